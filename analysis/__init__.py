@@ -1,0 +1,1 @@
+"""Records in; tables, figures and the results page out. Never imports torch."""

@@ -1,0 +1,1 @@
+"""Hydra groups: model, strategy, task, system, target and suite."""

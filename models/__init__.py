@@ -1,0 +1,1 @@
+"""The model families. Each computes energies and nothing else."""

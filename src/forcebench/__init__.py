@@ -1,0 +1,19 @@
+"""Gradient-checked benchmarks of force training for machine-learned interatomic potentials."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from forcebench.batch import Batch
+    from forcebench.prepared import prepare
+
+__all__ = ["Batch", "prepare"]
+
+# Loaded on first use, so that the command line and the reports start without torch.
+_HOMES = {"Batch": "forcebench.batch", "prepare": "forcebench.prepared"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'forcebench' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

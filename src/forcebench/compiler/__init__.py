@@ -1,0 +1,1 @@
+"""Compiles energy, forces and their backward pass with Inductor, from one joint trace."""

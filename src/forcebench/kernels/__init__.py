@@ -1,0 +1,1 @@
+"""Native kernels, generated from per-item formulas and differentiable to any order."""

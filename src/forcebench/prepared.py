@@ -1,0 +1,57 @@
+"""`prepare`: a model and a strategy, as one module that returns derivatives."""
+
+from typing import Any, Self
+
+import torch
+from torch import nn
+
+from forcebench.batch import Batch
+from forcebench.derivatives import Outputs
+from forcebench.errors import InputError
+from forcebench.strategies import Strategy, load_strategy
+
+
+def prepare(model: nn.Module, strategy: str = "compile", *, stress: bool = False) -> "Prepared":
+    """A module that shares the model's parameters and returns `energy`, `forces` and `stress`.
+
+    The outputs can be differentiated, for a loss or a Hessian-vector product. Call it under
+    `torch.no_grad()` when they will not be: it then keeps no graph, and is faster.
+    """
+    if not isinstance(model, nn.Module):
+        raise InputError(f"model must be a torch.nn.Module, not {type(model).__name__}")
+    return Prepared(load_strategy(strategy)(model, stress))
+
+
+class Prepared(nn.Module):
+    def __init__(self, strategy: Strategy) -> None:
+        super().__init__()
+        self._strategy = strategy
+        # The model's own tables, not copies: parameter names and state_dict stay the model's.
+        for table in ("_parameters", "_buffers", "_non_persistent_buffers_set", "_modules"):
+            self.__dict__[table] = strategy.model.__dict__[table]
+        self.training = strategy.model.training
+
+    @property
+    def cutoff(self) -> Any:
+        return self._strategy.model.cutoff
+
+    @property
+    def compilations(self) -> int:
+        """How many graphs this module has compiled or loaded from the cache."""
+        return self._strategy.compilations
+
+    def train(self, mode: bool = True) -> Self:
+        self._strategy.model.train(mode)
+        self.training = mode
+        return self
+
+    def forward(self, batch: Batch) -> Outputs:
+        model = self._strategy.model
+        if torch.is_inference_mode_enabled():
+            raise InputError("forces need autograd: use torch.no_grad(), not inference_mode()")
+        cutoff = float(getattr(model, "cutoff", 0.0))
+        if batch.cutoff is not None and batch.cutoff < cutoff * (1 - 1e-6):
+            raise InputError(
+                f"the batch lists neighbours to {batch.cutoff} Å, but the model needs {cutoff} Å"
+            )
+        return self._strategy(batch.indexed(model))

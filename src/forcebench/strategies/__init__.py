@@ -1,0 +1,35 @@
+"""Ways to get derivatives from a model. Each is a module here that names its class `STRATEGY`."""
+
+import pkgutil
+from abc import ABC, abstractmethod
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from forcebench.errors import InputError
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from forcebench.batch import Batch
+    from forcebench.derivatives import Outputs
+
+
+class Strategy(ABC):
+    def __init__(self, model: "nn.Module", stress: bool) -> None:
+        self.model = model
+        self.stress = stress
+
+    @property
+    def compilations(self) -> int:
+        return 0
+
+    @abstractmethod
+    def __call__(self, batch: "Batch") -> "Outputs":
+        """Energy, forces and, if asked for, stress; differentiable unless grad mode is off."""
+
+
+def load_strategy(name: str) -> type[Strategy]:
+    names = sorted(module.name for module in pkgutil.iter_modules(__path__))
+    if name not in names:
+        raise InputError(f"unknown strategy {name!r}; choose from {', '.join(names)}")
+    return import_module(f"{__name__}.{name}").STRATEGY

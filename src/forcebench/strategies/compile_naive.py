@@ -1,0 +1,32 @@
+"""Plain `torch.compile(model)`, differentiated by autograd: what people try first."""
+
+import torch
+from torch import nn
+from torch._dynamo.utils import counters
+
+from forcebench.batch import Batch
+from forcebench.derivatives import Outputs, by_autograd
+from forcebench.strategies import Strategy
+
+
+class CompileNaive(Strategy):
+    def __init__(self, model: nn.Module, stress: bool) -> None:
+        super().__init__(model, stress)
+        self._compiled = self.compile(model)
+        self._graphs = 0
+
+    def compile(self, model: nn.Module) -> nn.Module:
+        return torch.compile(model)  # type: ignore[return-value]
+
+    @property
+    def compilations(self) -> int:
+        return self._graphs
+
+    def __call__(self, batch: Batch) -> Outputs:
+        before = counters["stats"]["unique_graphs"]
+        outputs = by_autograd(self._compiled, batch, self.stress)
+        self._graphs += counters["stats"]["unique_graphs"] - before
+        return outputs
+
+
+STRATEGY = CompileNaive

@@ -1,0 +1,13 @@
+"""Autograd with `create_graph`."""
+
+from forcebench.batch import Batch
+from forcebench.derivatives import Outputs, by_autograd
+from forcebench.strategies import Strategy
+
+
+class Eager(Strategy):
+    def __call__(self, batch: Batch) -> Outputs:
+        return by_autograd(self.model, batch, self.stress)
+
+
+STRATEGY = Eager
