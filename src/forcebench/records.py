@@ -1,0 +1,115 @@
+"""Records on disk: one strict JSON file per measured process. See `docs/records.md`."""
+
+import json
+import logging
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NoReturn
+
+from forcebench.errors import InputError
+
+SCHEMA = 1
+AXES = ("model", "strategy", "task", "system", "target", "dtype")
+STATUSES = ("ok", "wrong", "error", "timeout", "out_of_memory", "unsupported", "unavailable")
+
+Record = dict[str, Any]
+
+_log = logging.getLogger(__name__)
+
+
+def blank_record() -> Record:
+    """Every field of a record, with the value that means "not measured"."""
+    return {
+        "schema": SCHEMA,
+        "cell": {},
+        "status": None,
+        "reason": None,
+        "expected": None,
+        "run": None,
+        "repeat": None,
+        "atoms": None,
+        "edges": None,
+        "structures": None,
+        "seconds": [],
+        "overhead_seconds": [],
+        "setup_seconds": None,
+        "setup_cache": None,
+        "peak_bytes": None,
+        "compilations": None,
+        "recompilations": None,
+        "matmul_flops": None,
+        "matmul_rate": None,
+        "errors": {},
+        "tolerances": {},
+        "parameter_errors": {},
+        "checks": [],
+        "metrics": {},
+        "config": {},
+        "environment": {},
+    }
+
+
+def write_json(path: str | Path, content: Mapping[str, Any]) -> None:
+    """Write the whole file or nothing. NaN and infinity are refused: JSON has neither."""
+    path = Path(path)
+    text = json.dumps(content, indent=1, allow_nan=False) + "\n"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
+    try:
+        with partial.open("w", encoding="utf-8") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def read_record(path: Path) -> Record | None:
+    """The record in `path`, or None after a warning if the file is damaged."""
+    try:
+        record = json.loads(path.read_text(encoding="utf-8-sig"), parse_constant=_refuse)
+    except (OSError, ValueError) as error:
+        _log.warning("skipping the damaged record %s: %s", path, error)
+        return None
+    schema = record.get("schema") if isinstance(record, dict) else None
+    if isinstance(schema, int) and schema > SCHEMA:
+        raise InputError(
+            f"{path} has schema {schema}, but this forcebench reads up to {SCHEMA}: upgrade it"
+        )
+    if damage := _damage(record):
+        _log.warning("skipping the damaged record %s: %s", path, damage)
+        return None
+    return blank_record() | record
+
+
+def read_records(directory: str | Path) -> list[Record]:
+    """Every sound record in `directory/records`, in order of file name."""
+    folder = Path(directory) / "records"
+    if not folder.is_dir():
+        raise InputError(f"{directory} has no records folder; `forcebench run out=DIR` makes one")
+    records = (read_record(path) for path in sorted(folder.glob("*.json")))
+    return [record for record in records if record is not None]
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(f"{constant} is not JSON")
+
+
+def _damage(record: object) -> str | None:
+    if not isinstance(record, dict) or record.get("schema") not in range(1, SCHEMA + 1):
+        return "it has no schema number"
+    for field, blank in blank_record().items():
+        if isinstance(blank, list | dict) and not isinstance(record.get(field, blank), type(blank)):
+            return f"its {field} field is not a {type(blank).__name__}"
+    if not all(isinstance(record.get("cell", {}).get(axis), str) for axis in AXES):
+        return f"its cell does not name all of {', '.join(AXES)}"
+    if record.get("status") not in STATUSES:
+        return f"its status is not one of {', '.join(STATUSES)}"
+    seconds = record.get("seconds", [])
+    if not all(isinstance(sample, int | float) and sample > 0 for sample in seconds):
+        return "its seconds are not all positive numbers"
+    if record["status"] == "ok" and not seconds:
+        return "its status is ok, but it has no seconds"
+    return None
