@@ -1,0 +1,7 @@
+name: pme
+family: pme
+_target_: forcebench.models.pme.PME
+cutoff: 5.0
+smearing: 1.1
+nodes: 5
+mesh_spacing: 0.5

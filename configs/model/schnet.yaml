@@ -1,0 +1,9 @@
+name: schnet
+family: schnet
+_target_: forcebench.models.schnet.SchNet
+cutoff: 5.0
+channels: 128
+layers: 6
+radial_functions: 50
+checkpoint: null
+trust_checkpoint: false

@@ -1,0 +1,9 @@
+name: tensornet
+family: tensornet
+_target_: forcebench.models.tensornet.TensorNet
+cutoff: 5.0
+channels: 128
+layers: 2
+radial_functions: 32
+checkpoint: null
+trust_checkpoint: false

@@ -1,0 +1,1 @@
+name: custom_op_compile

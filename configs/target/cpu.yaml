@@ -1,0 +1,2 @@
+name: cpu
+_target_: forcebench.targets.cpu.Cpu

@@ -1,0 +1,2 @@
+name: forces
+_target_: forcebench.tasks.forces.Forces

@@ -1,0 +1,2 @@
+name: hvp
+_target_: forcebench.tasks.hvp.HessianVector

@@ -1,0 +1,2 @@
+name: stress
+_target_: forcebench.tasks.stress.Stress

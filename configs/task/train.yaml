@@ -1,0 +1,2 @@
+name: train
+_target_: forcebench.tasks.train.Train
