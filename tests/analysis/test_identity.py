@@ -1,0 +1,58 @@
+import pytest
+
+from forcebench.analysis.tables import cell_table, winners
+
+DIFFERENCES = {
+    "machine": {"environment": {"machine": "laptop"}},
+    "workload": {"environment": {"workload": "other"}},
+    "torch": {"environment": {"torch": "2.11.0"}},
+    "torch build": {"environment": {"torch_build": "def"}},
+    "task": {"task": "train"},
+    "task setting": {"config": {"task": {"name": "forces", "steps": 3}}},
+    "target setting": {"config": {"target": {"name": "cpu", "instruction_set": "avx2"}}},
+    "dtype": {"config": {"dtype": "float64"}},
+    "threads": {"config": {"threads": 1}},
+    "allocator": {"config": {"allocator": "stock"}},
+    "size": {"sizes": {"channels": 8}},
+}
+
+
+@pytest.mark.parametrize("difference", DIFFERENCES.values(), ids=DIFFERENCES)
+def test_unequal_work_is_never_compared_and_reads_differently(record, difference):
+    table = cell_table([record("eager", 4), record("compile", 1, **difference)])
+    assert table.set_index("strategy")["speedup"].isna().to_dict() == {
+        "eager": False,
+        "compile": True,
+    }
+    assert len(winners(table)) == 2
+    assert not table.duplicated(["model", "task", "workload"]).any()
+
+
+def test_each_machine_is_compared_with_its_own_eager(record):
+    laptop = {"environment": {"machine": "laptop"}}
+    records = [record("eager", 4), record("compile", 1)]
+    records += [record("eager", 9, **laptop), record("compile", 3, **laptop)]
+    best = winners(cell_table(records))
+    assert dict(zip(best["machine"], best["speedup"], strict=True)) == {"desk": 4, "laptop": 3}
+
+
+@pytest.mark.parametrize("run, commit", [("later", "1111111"), ("first", "2222222")])
+def test_only_the_newest_code_counts(processes, run, commit):
+    later = {"date": "2026-02-01T00:00:00Z", "commit": commit}
+    records = processes("eager", [2], run=run, environment=later)
+    [cell] = cell_table(records + processes("eager", [9, 9, 9], status="wrong")).itertuples()
+    assert (cell.seconds, cell.processes, cell.status) == (2, 1, "ok")
+
+
+def test_a_killed_process_joins_its_cell(record):
+    killed = record(seconds=[], status="timeout", errors={}) | {"atoms": None, "structures": None}
+    for field in ("torch", "torch_build", "threads", "allocator", "hardware"):
+        del killed["environment"][field]
+    [cell] = cell_table([record(), killed]).itertuples()
+    assert (cell.status, cell.processes, cell.workload) == ("timeout", 2, "water, 192 atoms")
+    assert list(cell_table([killed])["workload"]) == ["water"]
+
+
+def test_variants_of_a_model_name_what_differs(record):
+    records = [record(sizes={"channels": n, "layers": 2}) for n in (32, 64)]
+    assert list(cell_table(records)["model"]) == ["mace (channels=32)", "mace (channels=64)"]
