@@ -1,0 +1,62 @@
+"""Build the upstream packages' environments: peers/NAME.txt becomes .peers/NAME.
+
+Needs only the standard library. An environment is finished once it holds a copy of the
+requirements it was built from, so a second run skips it and an interrupted one is resumed.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+PINS = Path(__file__).resolve().parent
+
+
+def requirements(path: Path) -> list[str]:
+    """The file's requirements, with those of the files that it includes."""
+    found = []
+    for line in path.read_text().splitlines():
+        line = line.partition(" #")[0].strip()
+        if line.startswith("-r "):
+            found += requirements(path.parent / line.removeprefix("-r ").strip())
+        elif line and not line.startswith("#"):
+            found.append(line)
+    return found
+
+
+def build(pins: Path, environment: Path) -> bool:
+    python, receipt = environment / "bin" / "python", environment / "built-from.txt"
+    wanted = "\n".join(requirements(pins)) + "\n"
+    if python.exists() and receipt.exists() and receipt.read_text() == wanted:
+        print(f"{environment.name}: up to date")
+        return True
+    print(f"{environment.name}: installing {', '.join(wanted.splitlines())}", flush=True)
+    receipt.unlink(missing_ok=True)
+    if not (python.exists() and (environment / "bin" / "pip").exists()):
+        venv.create(environment, with_pip=True, symlinks=True, clear=False)
+    # Byte-compiling every module takes longer than the install, and few are ever imported.
+    install = [str(python), "-m", "pip", "install", "--quiet", "--no-compile", "-r", str(pins)]
+    if subprocess.run(install).returncode != 0:
+        return False
+    receipt.write_text(wanted)
+    return True
+
+
+def main() -> int:
+    known = sorted(path.stem for path in PINS.glob("*.txt"))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"default: all of {', '.join(known)}")
+    names = parser.parse_args().names or known
+    if unknown := [name for name in names if name not in known]:
+        parser.error(f"unknown environment {unknown[0]!r}; choose from {', '.join(known)}")
+    root = Path(os.environ.get("FORCEBENCH_PEERS") or PINS.parent / ".peers")
+    failed = [name for name in names if not build(PINS / f"{name}.txt", root / name)]
+    if failed:
+        print(f"pip failed for {', '.join(failed)}; run this again to resume", file=sys.stderr)
+    return 1 if failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
