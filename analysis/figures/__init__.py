@@ -1,1 +1,45 @@
-"""Figures."""
+"""The figures. Each makes one point, and is drawn only if the records support it."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import matplotlib
+import pandas as pd
+
+from ..scaling import one_size_per_sweep, scaling_table, sweeps
+from ..upstream import ladder_table
+from . import growth, ratios, verdicts
+from .style import SETTINGS, Chart
+
+
+def write_figures(table: pd.DataFrame, folder: Path, suffix: str = "svg") -> dict[str, Chart]:
+    """Draw a cell table into `folder`, and return each chart under the name of its file."""
+    folder.mkdir(parents=True, exist_ok=True)
+    written: dict[str, Chart] = {}
+    with matplotlib.rc_context(SETTINGS):
+        for chart in filter(None, _charts(table)):
+            stem = re.sub(r"[^a-z0-9_]+", "-", chart.name.lower())[:80].strip("-")
+            while f"{stem}.{suffix}" in written:
+                stem += "_"
+            chart.figure.savefig(folder / f"{stem}.{suffix}", metadata={"Date": None})
+            written[f"{stem}.{suffix}"] = chart
+    return written
+
+
+def _charts(table: pd.DataFrame) -> Iterator[Chart | None]:
+    if len(ladders := ladder_table(table)):
+        for task, rungs in ladders.groupby("task"):
+            yield ratios.upstream(str(task), rungs)
+    tasks = one_size_per_sweep(table).groupby("task")
+    for draw in (ratios.speedup, ratios.memory):
+        for task, cells in tasks:
+            yield draw(str(task), cells)
+    yield verdicts.status_grid(table)
+    yield verdicts.accuracy(table)
+    if len(swept := sweeps(table)):
+        fits = scaling_table(table)
+        for (axis, task), cells in swept.groupby(["axis", "task"]):
+            yield growth.scaling(
+                str(task), str(axis), cells, fits[fits["sweep"].isin(cells["sweep"])]
+            )

@@ -1,0 +1,221 @@
+"""The page's tables as plain text cells, for HTML and Markdown alike."""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Any
+
+import pandas as pd
+
+from .identity import in_order
+from .units import MEBIBYTE, MISSING, count, error, number, times
+
+Row = Mapping[Any, Any]
+Columns = dict[str, Callable[[Row], str]]
+
+
+@dataclass(frozen=True)
+class Listing:
+    title: str
+    note: str
+    header: list[str]
+    rows: list[list[str]]
+
+    def markdown(self) -> str:
+        lines = [self.header, ["---"] * len(self.header), *self.rows]
+        table = "\n".join(f"| {' | '.join(map(markdown_text, line))} |" for line in lines)
+        return f"## {self.title}\n\n{self.note}\n\n{table}\n"
+
+
+def markdown_text(text: str) -> str:
+    return re.sub(r"([\\`*|<>&\[\]]|\b_|_\b)", r"\\\1", " ".join(text.split()))
+
+
+def answer(best: pd.DataFrame) -> Listing:
+    return _listing(
+        "The fastest strategy whose derivatives are right",
+        "Speed-up is over the same model in eager. A tie is a strategy whose times overlap the "
+        "winner's. Break-even is the number of steps that pays for the extra set-up, with a cold "
+        "and with a warm cache.",
+        best,
+        {
+            **_names("model", "task"),
+            "fastest": lambda r: r["strategy"],
+            "speed-up": lambda r: _ratio(r, "speedup"),
+            "tied with": lambda r: ", ".join(r["ties"]),
+            **_names("workload"),
+            "step (ms)": lambda r: number(1e3 * r["seconds"]),
+            "peak (MiB)": lambda r: number(r["peak_bytes"] / MEBIBYTE),
+            "break-even, cold / warm": _break_even,
+            "did not pass": lambda r: ", ".join(r["failed"]),
+        },
+    )
+
+
+def against_upstream(headlines: pd.DataFrame) -> Listing:
+    return _listing(
+        "Against the upstream packages",
+        "Our fastest strategy against upstream's fastest configuration that passed the gate, and "
+        "against upstream in eager. Upstream's own neighbour search is taken out of its time. "
+        "A speed below 1× is a loss; memory is our peak over upstream's in eager.",
+        headlines,
+        {
+            **_names("model", "task", "workload"),
+            "ours": lambda r: r["strategy"] if r["status"] == "ok" else "none passed",
+            "over their fastest": lambda r: _ratio(r, "over_best"),
+            "outcome": lambda r: r["outcome"],
+            "their fastest": lambda r: r["upstream_best"] or "none passed",
+            "of configurations tried": lambda r: count(r["tried"]),
+            "over their eager": lambda r: _ratio(r, "over_eager"),
+            "memory": lambda r: times(r["memory_over_eager"]),
+            "ours (ms)": lambda r: number(1e3 * r["seconds"]),
+            "their fastest (ms)": lambda r: number(1e3 * r["upstream_best_seconds"]),
+        },
+    )
+
+
+def ladder(ladders: pd.DataFrame) -> Listing:
+    """One line a ladder: the step time of upstream, then of each of our strategies."""
+    lines, strategies = [], {}
+    for _, rungs in ladders.groupby("ladder") if len(ladders) else ():
+        ours = rungs[~rungs["upstream"]]
+        eager = rungs[rungs["upstream"] & (rungs["strategy"] == "eager")]
+        steps = {row["strategy"]: _step(row) for row in ours.to_dict("records")}
+        fastest = eager.sort_values("net_seconds").head(1).to_dict("records")
+        lines.append({**ours.iloc[0], "steps": steps, "eager": "".join(map(_step, fastest))})
+        strategies.update(steps)
+
+    def column(strategy: str) -> Callable[[Row], str]:
+        return lambda r: r["steps"].get(strategy, MISSING)
+
+    return _listing(
+        "Where the gain comes from",
+        "Step time in ms: upstream without its neighbour search, then each of our strategies.",
+        pd.DataFrame(lines),
+        {
+            **_names("model", "task", "workload"),
+            "upstream, eager": lambda r: r["eager"],
+            "upstream, fastest": lambda r: number(1e3 * r["upstream_best_seconds"]),
+            **{strategy: column(strategy) for strategy in in_order(strategies)},
+        },
+    )
+
+
+def scaling(fits: pd.DataFrame) -> Listing:
+    return _listing(
+        "Scaling",
+        "The exponent is the slope of log time against log size; fixed costs lower it at small "
+        "sizes. Max/min compares the cost per atom from about 1,500 to 15,000 atoms, over the "
+        "sizes that passed; 1× is flat.",
+        fits,
+        {
+            **_names("model", "task", "strategy", "system", "conditions"),
+            "sizes": lambda r: f"{_span(r['smallest'], r['largest'])} {r['axis']}",
+            "exponent": lambda r: number(r["exponent"]),
+            "from 1,500 atoms": lambda r: number(r["exponent_large"]),
+            "time max/min": lambda r: times(r["time_flatness"]),
+            "memory max/min": lambda r: times(r["memory_flatness"]),
+            "over atoms": lambda r: _span(r["flat_from"], r["flat_to"]),
+            "did not pass": lambda r: ", ".join(f"{count(n)}: {why}" for n, why in r["failed"]),
+        },
+    )
+
+
+def task_metrics(table: pd.DataFrame) -> list[Listing]:
+    """A table for each task that reports numbers of its own, such as `md` and `train_loop`."""
+
+    def column(name: str) -> Callable[[Row], str]:
+        return lambda r: _metric(r["metrics"].get(name, math.nan))
+
+    return [
+        _listing(
+            f"The {task} task",
+            "Medians over processes. Recompilations are counted after warm-up.",
+            cells,
+            {
+                **_names("model", "strategy", "workload", "status"),
+                **{name: column(name) for metrics in cells["metrics"] for name in metrics},
+                "recompilations": lambda r: count(r["recompilations"]),
+            },
+        )
+        for task, cells in table.groupby("task")
+        if any(cells["metrics"])
+    ]
+
+
+def failures(table: pd.DataFrame) -> Listing:
+    cells = table[(table["status"] != "ok") | ~table["as_declared"]]
+    return _listing(
+        "Failures and surprises",
+        "Every cell that did not pass, and any that passed though declared to fail. "
+        "None of the failed cells is ranked.",
+        cells.sort_values("as_declared", kind="stable"),
+        {
+            **_names("model", "strategy", "task", "workload", "status"),
+            "declared": lambda r: "yes" if r["as_declared"] else f"no: expected {r['expected']}",
+            **_names("reason"),
+        },
+    )
+
+
+def all_cells(table: pd.DataFrame) -> Listing:
+    return _listing(
+        "Every cell",
+        "The error is the one nearest to its tolerance. Matmul share is the time that the step's "
+        "matrix multiplies would take at the machine's measured rate, over the step time. "
+        "Overhead is upstream's own neighbour search, and is part of its step time here.",
+        table,
+        {
+            **_names("model", "task", "workload", "strategy", "status"),
+            "step (ms)": lambda r: number(1e3 * r["seconds"]),
+            "spread (ms)": lambda r: _span(1e3 * r["seconds_low"], 1e3 * r["seconds_high"], number),
+            "processes": lambda r: count(r["processes"]),
+            "speed-up": lambda r: _ratio(r, "speedup"),
+            "atoms/s": lambda r: number(r["atoms_per_second"]),
+            "peak (MiB)": lambda r: number(r["peak_bytes"] / MEBIBYTE),
+            "set-up, cold (s)": lambda r: number(r["setup_cold_seconds"], 2),
+            "set-up, warm (s)": lambda r: number(r["setup_warm_seconds"], 2),
+            "break-even, cold / warm": _break_even,
+            "matmul share (%)": lambda r: number(100 * r["matmul_share"], 2),
+            "overhead (ms)": lambda r: number(1e3 * r["overhead_seconds"] or math.nan),
+            "error": lambda r: error(r["error"]),
+            "tolerance": lambda r: error(r["tolerance"]),
+            "in": lambda r: r["quantity"],
+        },
+    )
+
+
+def _listing(title: str, note: str, table: pd.DataFrame, columns: Columns) -> Listing:
+    rows = table.to_dict("records")
+    cells = {name: [text(row) or MISSING for row in rows] for name, text in columns.items()}
+    filled = {name: column for name, column in cells.items() if set(column) != {MISSING}}
+    return Listing(title, note, list(filled), [list(r) for r in zip(*filled.values(), strict=True)])
+
+
+def _names(*columns: str) -> Columns:
+    return {column: itemgetter(column) for column in columns}
+
+
+def _ratio(row: Row, name: str) -> str:
+    return times(row[name], row[f"{name}_low"], row[f"{name}_high"])
+
+
+def _span(low: float, high: float, text: Callable[[float], str] = count) -> str:
+    if math.isnan(low + high):
+        return MISSING
+    return text(low) if low == high else f"{text(low)} to {text(high)}"
+
+
+def _step(row: Row) -> str:
+    return number(1e3 * row["net_seconds"]) if row["status"] == "ok" else row["status"]
+
+
+def _metric(value: float) -> str:
+    return count(value) if float(value).is_integer() else number(value)
+
+
+def _break_even(row: Row) -> str:
+    cold, warm = count(row["break_even_cold"]), count(row["break_even_warm"])
+    return cold if cold == warm else f"{cold} / {warm}"

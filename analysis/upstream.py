@@ -1,0 +1,104 @@
+"""Our models beside the packages that they reimplement, on equal work and at equal sizes."""
+
+import json
+import math
+from collections.abc import Mapping
+from functools import cache
+from importlib import resources
+from typing import Any
+
+import pandas as pd
+import yaml
+
+from .identity import EQUAL_SUBJECT, EQUAL_WORK
+from .tables import time_ratio
+
+_NOT_SIZES = {"name", "_target_", "family", "peer", "checkpoint", "trust_checkpoint", "defaults"}
+
+
+def ladder_table(table: pd.DataFrame) -> pd.DataFrame:
+    """Each of our cells that has an upstream counterpart, with upstream's cells before it.
+
+    Rows that share a `ladder` number are compared; `ours` names our model in it, and `tried` counts
+    upstream's cells. All ratios leave out upstream's `overhead_seconds`, and are NaN where either
+    side failed.
+
+    - `over_eager` (`_low`, `_high`), `memory_over_eager`: against `upstream_eager`, the fastest
+      upstream model that passed in eager.
+    - `over_best` (`_low`, `_high`), `outcome`: against `upstream_best`, the fastest upstream model
+      and strategy that passed. The outcome is `faster`, `slower` or, where they overlap, `tie`.
+    """
+    sized = table.assign(sizes=table["model_config"].map(_sizes)).dropna(subset="sizes")
+    ladders: list[list[dict[Any, Any]]] = []
+    for _, rivals in sized.groupby([*EQUAL_WORK, "family", "sizes"], sort=False):
+        theirs = rivals[rivals["upstream"]].to_dict("records")
+        if not theirs:
+            continue
+        eager = _fastest([cell for cell in theirs if cell["strategy"] == "eager"])
+        best = _fastest(theirs)
+        for _, ours in rivals[~rivals["upstream"]].groupby(EQUAL_SUBJECT, sort=False):
+            names = {"ladder": len(ladders), "ours": ours["model"].iloc[0], "tried": len(theirs)}
+            cells = [*theirs, *ours.to_dict("records")]
+            ladders.append([cell | names | _ratios(cell, eager, best) for cell in cells])
+    return pd.DataFrame([rung for ladder in ladders for rung in ladder])
+
+
+def headlines(ladders: pd.DataFrame) -> pd.DataFrame:
+    """Our fastest `ok` row of each ladder, or a failed one where none passed."""
+    if ladders.empty:
+        return ladders
+    ours = ladders[~ladders["upstream"]].sort_values(["ladder", "seconds"], kind="stable")
+    return ours.drop_duplicates("ladder", ignore_index=True)
+
+
+def _fastest(cells: list[dict[Any, Any]]) -> dict[Any, Any] | None:
+    timed = [cell for cell in cells if not math.isnan(cell["net_seconds"])]
+    return min(timed, key=lambda cell: cell["net_seconds"], default=None)
+
+
+def _ratios(
+    cell: Mapping[Any, Any], eager: Mapping[Any, Any] | None, best: Mapping[Any, Any] | None
+) -> dict[str, Any]:
+    ratios: dict[str, Any] = {"outcome": ""}
+    for name, baseline in (("eager", eager), ("best", best)):
+        values = time_ratio(baseline, cell, "net_seconds") if baseline else (math.nan,) * 3
+        if baseline is cell:
+            values = (1.0, math.nan, math.nan)
+        for suffix, value in zip(("", "_low", "_high"), values, strict=True):
+            ratios[f"over_{name}{suffix}"] = value
+    ratios["upstream_eager"] = eager["model"] if eager else ""
+    ratios["upstream_best"] = f"{best['model']}, {best['strategy']}" if best else ""
+    ratios["upstream_best_seconds"] = best["net_seconds"] if best else math.nan
+    their_peak = eager["peak_bytes"] if eager else None
+    ratios["memory_over_eager"] = cell["peak_bytes"] / (their_peak or math.nan)
+    if best and not math.isnan(cell["net_seconds"]):
+        faster = cell["net_seconds_high"] < best["net_seconds_low"]
+        slower = cell["net_seconds_low"] > best["net_seconds_high"]
+        ratios["outcome"] = "faster" if faster else "slower" if slower else "tie"
+    return ratios
+
+
+def _sizes(model_config: str) -> str | None:
+    """The model's sizes as text that can be compared, or None where they are not known."""
+    config = json.loads(model_config)
+    reference = {k: v for k, v in _shipped(config.get("family")).items() if k not in _NOT_SIZES}
+    if not reference or config.get("checkpoint"):
+        return None
+    # Any other key may be a size under upstream's own name, unless it is the value that we ship.
+    others = config.keys() - reference.keys() - _NOT_SIZES
+    if any(config[key] != _shipped(config["name"]).get(key) for key in others):
+        return None
+    if config["name"].endswith("_small") and not config.keys() & reference.keys():
+        return None
+    sizes = {key: config.get(key, value) for key, value in reference.items()}
+    return json.dumps({k: float(v) if type(v) is int else v for k, v in sizes.items()})
+
+
+@cache
+def _shipped(name: str | None) -> dict[str, Any]:
+    for file in (resources.files("forcebench.configs") / "model").iterdir():
+        if file.name == f"{name}.yaml":
+            config = yaml.safe_load(file.read_text(encoding="utf-8"))
+            parents = [_shipped(parent) for parent in config.get("defaults", [])]
+            return {key: value for one in [*parents, config] for key, value in one.items()}
+    return {}

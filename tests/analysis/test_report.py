@@ -1,0 +1,82 @@
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+
+from forcebench.analysis.report import write_report
+from forcebench.errors import InputError
+from forcebench.records import blank_record
+
+
+def report(folder, records):
+    (folder / "records").mkdir(exist_ok=True)
+    for number, record in enumerate(records):
+        (folder / "records" / f"{number}.json").write_text(json.dumps(record))
+    page = write_report(folder)
+    assert page == folder / "site" / "index.html"
+    return page.read_text(encoding="utf-8"), (page.parent / "summary.md").read_text("utf-8")
+
+
+def test_the_page_answers_first_and_needs_nothing_outside_its_folder(tmp_path, processes, record):
+    records = processes("eager", [0.9, 1, 1.2]) + processes("custom_op", [0.2, 0.25, 0.3])
+    records += processes("eager", [2, 2, 2], model="upstream_mace", overhead_seconds=[0.5])
+    records += processes("eager", [1, 1, 1], task="md", metrics={"ns_per_day": 0.0432})
+    records.append(record("compile_naive", status="error", expected="error", reason="no backward"))
+    page, summary = report(tmp_path, records)
+
+    assert page.index("Test CPU") < page.index("4.00× (3.0 to 6.0)") < page.index("<img")
+    assert "| mace | forces | custom_op | 4.00× (3.0 to 6.0) |" in summary
+    assert "| custom_op | 6.00× (5.0 to 7.5) | faster | upstream_mace, eager |" in summary
+    assert "| water, 192 atoms | 1,500 | 1,500 | 1,000 | 250 | error |" in summary
+    assert "| mace | eager | water, 192 atoms | ok | 0.0432 | 0 |" in summary
+    assert "| error | yes | no backward |" in summary
+    assert "no interval" not in page
+    assert "<script" not in page
+    links = set(re.findall(r'(?:src|href)="([^"]*)"', page)) - {"data:,", "#failures"}
+    assert links == {f"figures/{file.name}" for file in (tmp_path / "site/figures").iterdir()}
+
+
+def test_names_and_reasons_stay_text(tmp_path, record):
+    name, reason = "<b>$x^$", "<script>alert(1)</script> a|b\nnext"
+    odd = {"model": name, "task": "../up"}
+    records = [record(**odd), record("compile", status="error", reason=reason, **odd)]
+    page, summary = report(tmp_path, records)
+    assert "<script" not in page and "<b>" not in page
+    assert "&lt;script&gt;alert(1)&lt;/script&gt;" in page
+    assert r"| no: expected ok | \<script\>alert(1)\</script\> a\|b next |" in summary
+    assert (tmp_path / "site/figures/speedup-up.svg").is_file()
+    assert "no interval across processes" in page
+
+
+def test_a_run_in_which_no_worker_reported_still_has_a_page(tmp_path, record):
+    (stale := tmp_path / "site/figures/speedup-forces.svg").parent.mkdir(parents=True)
+    stale.touch()
+    bare = blank_record() | {"schema": 1, "status": "unavailable", "reason": "run make peers"}
+    cells = [record(model=model)["cell"] for model in ("mace", "upstream_mace")]
+    page, _ = report(tmp_path, [bare | {"cell": cell} for cell in cells])
+    assert "No cell passed" in page and "run make peers" in page
+    assert [file.name for file in stale.parent.iterdir()] == ["status.svg"]
+
+
+def test_an_empty_folder_is_bad_input(tmp_path):
+    with pytest.raises(InputError, match="no records"):
+        write_report(tmp_path)
+    with pytest.raises(InputError, match="no records"):
+        report(tmp_path, [])
+    assert not (tmp_path / "site").exists()
+
+
+def test_a_site_that_cannot_be_written_is_bad_input(tmp_path, record):
+    (tmp_path / "site").touch()
+    with pytest.raises(InputError, match="cannot write the report"):
+        report(tmp_path, [record()])
+
+
+def test_tables_load_no_matplotlib_and_the_report_no_torch():
+    script = (
+        "import sys, forcebench.analysis.tables; assert 'matplotlib' not in sys.modules;"
+        "import forcebench.analysis.report; assert 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
