@@ -60,8 +60,8 @@ def newest_cells(records: Iterable[Record]) -> list[tuple[dict[str, Any], list[R
     newest = []
     for members in cells.values():
         last = members[-1][0]
-        code = (last["run"], last["commit"])
-        newest.append((last, [r for one, r in members if (one["run"], one["commit"]) == code]))
+        code = (last["run"], last["code"])
+        newest.append((last, [r for one, r in members if (one["run"], one["code"]) == code]))
     return newest
 
 
@@ -101,13 +101,14 @@ def _identity(record: Record) -> dict[str, Any]:
     canonical = {group: json.dumps(value, sort_keys=True) for group, value in groups.items()}
     # Without a hash of the structures, only an equal request counts as equal work.
     request = hashlib.sha256(canonical["system"].encode()).hexdigest()
+    commit = (environment.get("commit") or "") + "+" * bool(environment.get("dirty"))
     return {
         **record["cell"],
         **{f"{group}_config": text for group, text in canonical.items()},
         "family": groups["model"].get("family") or "",
         "upstream": record["cell"]["model"].startswith("upstream_"),
         "atoms": record.get("atoms"),
-        "structures": record.get("structures"),
+        "structures": record.get("structures") or groups["system"].get("structures"),
         "machine": environment.get("machine") or "",
         "workload_hash": environment.get("workload") or request,
         "threads": config.get("threads") or environment.get("threads") or 0,
@@ -117,14 +118,17 @@ def _identity(record: Record) -> dict[str, Any]:
         "torch": environment.get("torch") or "",
         "torch_build": str(environment.get("torch_build") or ""),
         "run": record.get("run") or "",
-        "commit": (environment.get("commit") or "") + "+" * bool(environment.get("dirty")),
+        "commit": commit,
+        # A run can be resumed across commits that leave the measured code as it was.
+        "code": environment.get("fingerprint") or commit,
     }
 
 
 def _fill_in(described: list[tuple[dict[str, Any], Record]]) -> None:
     """A worker that was killed reported nothing, so take its facts from its neighbours."""
     for facts, shared in (
-        (("atoms", "structures"), ("workload_hash",)),
+        (("atoms",), ("workload_hash",)),
+        (("structures",), ("workload_hash",)),
         (("torch", "torch_build"), ("machine", "interpreter", "run")),
         (("torch", "torch_build"), ("machine", "interpreter")),
     ):

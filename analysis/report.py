@@ -106,9 +106,9 @@ def _machines(records: list[Record]) -> list[str]:
     }
     lines = []
     for machine, cells in table.groupby("machine"):
-        values = {column: sorted(map(str, filter(None, set(cells[column])))) for column in forms}
-        parts = [forms[name].format(" and ".join(one)) for name, one in values.items() if one]
-        lines.append(f"Measured on {machine or 'an unlabelled machine'}: {'; '.join(parts)}.")
+        values = {column: sorted({str(one) for one in cells[column] if one}) for column in forms}
+        facts = [forms[name].format(" and ".join(one)) for name, one in values.items() if one]
+        lines.append(f"Measured on {str(machine) or 'an unlabelled machine'}: {'; '.join(facts)}.")
     return lines
 
 

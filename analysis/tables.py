@@ -68,7 +68,8 @@ def winners(table: pd.DataFrame) -> pd.DataFrame:
         fastest.append(ranked.index[0])
         ties.append(list(others.loc[others["seconds_low"] <= best["seconds_high"], "strategy"]))
         failed.append(list(rivals.loc[rivals["status"] != "ok", "strategy"]))
-    return table.loc[fastest].reset_index(drop=True).assign(ties=ties, failed=failed)
+    names = pd.DataFrame({"ties": ties, "failed": failed})
+    return table.loc[fastest].reset_index(drop=True).join(names)
 
 
 def time_ratio(

@@ -39,7 +39,7 @@ def _charts(table: pd.DataFrame) -> Iterator[Chart | None]:
     yield verdicts.accuracy(table)
     if len(swept := sweeps(table)):
         fits = scaling_table(table)
-        for (axis, task), cells in swept.groupby(["axis", "task"]):
+        for (axis, name), cells in swept.groupby(["axis", "task"]):
             yield growth.scaling(
-                str(task), str(axis), cells, fits[fits["sweep"].isin(cells["sweep"])]
+                str(name), str(axis), cells, fits[fits["sweep"].isin(cells["sweep"])]
             )

@@ -44,6 +44,11 @@ def test_only_the_newest_code_counts(processes, run, commit):
     assert (cell.seconds, cell.processes, cell.status) == (2, 1, "ok")
 
 
+def test_a_run_resumed_on_unchanged_code_is_one_set(record):
+    records = [record(environment={"commit": name, "fingerprint": "same"}) for name in "abc"]
+    assert cell_table(records)["processes"].item() == 3
+
+
 def test_a_killed_process_joins_its_cell(record):
     killed = record(seconds=[], status="timeout", errors={}) | {"atoms": None, "structures": None}
     for field in ("torch", "torch_build", "threads", "allocator", "hardware"):
