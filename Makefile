@@ -1,0 +1,43 @@
+PYTHON ?= python3
+SUITE ?= quick
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.PHONY: help bench test test-slow test-peers peers lint
+
+help: ## list these targets
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-11s %s\n", $$1, $$2}'
+
+bench: $(INSTALLED) ## run SUITE=quick (or smoke, peers, scaling) through asv, and write the report
+	@$(BIN)/python -m forcebench.runner.bench suite=$(SUITE) out=results/local/$(SUITE) $(ARGS)
+
+test: $(INSTALLED) ## run the tests
+	$(BIN)/python -m pytest $(ARGS)
+
+test-slow: $(INSTALLED) ## run the tests that compile many graphs
+	$(BIN)/python -m pytest -m slow $(ARGS)
+
+test-peers: $(INSTALLED) ## compare with the upstream packages, after `make peers`
+	$(BIN)/python -m pytest -m peers $(ARGS)
+
+peers: $(INSTALLED) ## build the upstream packages' environments in .peers
+	$(BIN)/python peers/build.py $(ARGS)
+
+lint: $(INSTALLED) ## check style, formatting and types
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+# pip's own script is the last thing that venv writes, so a half-made environment is made again.
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
+	    echo "forcebench needs Python 3.11 or later, and '$(PYTHON)' is missing or older." \
+	        "Name another, as in: make $(MAKECMDGOALS) PYTHON=python3.11" >&2; exit 2; }
+	@$(PYTHON) -c 'import ensurepip, venv' 2>/dev/null || { \
+	    echo "'$(PYTHON)' cannot make virtual environments." \
+	        "On Debian and Ubuntu: apt install python3-venv" >&2; exit 2; }
+	$(PYTHON) -m venv .venv
+
+$(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[bench,dev]'
+	@touch $@

@@ -1,0 +1,97 @@
+"""The `forcebench` command."""
+
+import argparse
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import IO
+
+from forcebench.errors import InputError
+
+_RUN_EXAMPLES = """examples:
+  forcebench run model=mace strategy=compile task=train system.atoms=192 out=DIR
+  forcebench run suite=quick task=train
+  forcebench run -m model=schnet,mace strategy=eager,custom_op
+
+`forcebench list` shows every group, value and key."""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    # argparse takes positionals in one stretch, but -m may stand between the overrides.
+    options, rest = parser.parse_known_args(arguments)
+    if rest and (options.command != "run" or any(word.startswith("-") for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if options.command == "run":
+        return exit_status(lambda: _run(options.overrides + rest, options.multirun))
+    return exit_status(_list if options.command == "list" else lambda: _report(options.directory))
+
+
+def exit_status(command: Callable[[], int], messages: IO[str] | None = None) -> int:
+    """The command's status; 2 and one message for bad input, 130 if it is interrupted."""
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return command()
+    except (InputError, OSError) as error:
+        print(f"forcebench: {error}", file=messages or sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("forcebench: interrupted; the same command resumes", file=messages or sys.stderr)
+        return 130
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="forcebench",
+        description="Find the fastest way to get an interatomic potential's derivatives right.",
+        epilog="exit status: 0 all as declared, 1 a wrong or unexpected result, 2 bad input",
+    )
+    commands = parser.add_subparsers(dest="command", required=True)
+    run = commands.add_parser(
+        "run",
+        help="check and time a cell, a sweep or a suite",
+        epilog=_RUN_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    run.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="Hydra overrides")
+    run.add_argument("-m", "--multirun", action="store_true", help="sweep over values such as a,b")
+    report = commands.add_parser("report", help="write DIR/site/index.html and the figures")
+    report.add_argument("directory", type=Path, metavar="DIR", help="the out folder of a run")
+    commands.add_parser("list", help="show the models, strategies, tasks, systems and suites")
+    return parser
+
+
+def _run(arguments: list[str], multirun: bool) -> int:
+    from forcebench.runner.cells import plan
+    from forcebench.runner.launchers import launch
+    from forcebench.runner.overrides import is_for_hydra, parse_jobs
+    from forcebench.runner.progress import make_console
+    from forcebench.runner.schedule import run_cells
+    from forcebench.runner.summary import conclude
+
+    ours = [argument for argument in arguments if not is_for_hydra(argument)]
+    cells, console = plan(parse_jobs(ours, multirun)), make_console()
+    out = Path(cells[0].config["out"]).expanduser()
+    # Without a launcher a sweep is one run, so that its repeats interleave.
+    results = run_cells(cells, console) if ours == arguments else launch(arguments, multirun, out)
+    if any(result.paths for result in results):
+        console.print(f"Records are in {out / 'records'}")
+    return conclude(results, console)
+
+
+def _report(directory: Path) -> int:
+    from forcebench.analysis.report import write_report
+
+    print(write_report(directory))
+    return 0
+
+
+def _list() -> int:
+    from forcebench.runner.listing import print_listing
+    from forcebench.runner.progress import make_console
+
+    print_listing(make_console())
+    return 0

@@ -1,0 +1,102 @@
+"""Which Python runs a cell, and with which environment variables."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from forcebench.cache import cache_directory
+from forcebench.errors import Unavailable
+from forcebench.runner.provenance import MAPPED_PACKAGES, checkout, digest, package_folder
+
+# glibc then keeps freed memory, instead of faulting every large tensor in afresh.
+_WARM_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
+_THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+# Variables that can change a measurement, by how their names start.
+_INFLUENTIAL = (
+    *("ATEN_", "CC", "CUDA_", "CXX", "DNNL_", "FORCEBENCH_", "GLIBC_", "GOMP_", "KMP_"),
+    *("LD_PRELOAD", "MKL_", "OMP_", "ONEDNN_", "PYTORCH_", "TORCH"),
+)
+# Lists what is installed without importing it. torch's version.py tells source builds apart.
+_PROBE = """
+import importlib.util, json, os, sys
+torch = importlib.util.find_spec("torch")
+version = torch and torch.origin and os.path.join(os.path.dirname(torch.origin), "version.py")
+print(json.dumps({
+    "python": sys.version_info[:3],
+    "torch": version and open(version).read(),
+    "packages": sorted(
+        name for folder in sys.path if os.path.isdir(folder)
+        for name in os.listdir(folder) if name.endswith(".dist-info")
+    ),
+}))
+"""
+
+
+def peer_python(name: str) -> Path:
+    root = os.environ.get("FORCEBENCH_PEERS") or (checkout() or Path()) / ".peers"
+    return Path(root).absolute() / name / "bin" / "python"
+
+
+def find_python(config: Mapping[str, Any]) -> str:
+    if chosen := config["python"]:
+        if found := shutil.which(Path(chosen).expanduser()):
+            # Not resolved: a virtual environment's python is a link out of that environment.
+            return str(Path(found).absolute())
+        raise Unavailable(f"there is no interpreter {chosen}")
+    if peer := config["model"].get("peer"):
+        if peer_python(peer).exists():
+            return str(peer_python(peer))
+        raise Unavailable(f"the {peer} environment is not built: run `make peers`")
+    return sys.executable
+
+
+def worker_environment(python: str, config: Mapping[str, Any], scratch: Path) -> dict[str, str]:
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("MALLOC_")}
+    environment |= _WARM_HEAP if config["allocator"] == "warm" else {}
+    environment |= dict.fromkeys(_THREADS, str(config["threads"]))
+    environment |= {
+        "TORCHINDUCTOR_CACHE_DIR": str(cache_directory().absolute() / "inductor"),
+        "PATH": os.pathsep.join([str(Path(python).parent), os.environ.get("PATH", os.defpath)]),
+        "PYTHONFAULTHANDLER": "1",
+        "PYTHONSAFEPATH": "1",
+        "PYTHONUNBUFFERED": "1",
+    }
+    if python != sys.executable:
+        environment.pop("PYTHONHOME", None)
+        environment |= {"PYTHONPATH": str(linked_source(scratch)), "PYTHONNOUSERSITE": "1"}
+    return environment
+
+
+def linked_source(scratch: Path) -> Path:
+    """A folder for PYTHONPATH that holds this forcebench and none of its neighbours."""
+    package = scratch / "source" / "forcebench"
+    if not package.exists():
+        package.mkdir(parents=True)
+        parts = {path.name: path for path in package_folder().iterdir()}
+        parts |= {name: package_folder(name) for name in MAPPED_PACKAGES}
+        for name, path in parts.items():
+            if name != "__pycache__":
+                (package / name).symlink_to(path)
+    return package.parent
+
+
+def installed_hash(python: str, environment: Mapping[str, str]) -> str:
+    """A hash of the interpreter's packages and of the variables that steer them."""
+    try:
+        probe = subprocess.run(
+            [python, "-c", _PROBE], env=environment, capture_output=True, check=True, timeout=60
+        )
+        installed = json.loads(probe.stdout.splitlines()[-1])
+    except (OSError, subprocess.SubprocessError, ValueError, IndexError) as error:
+        raise Unavailable(f"{python} does not run as a Python interpreter") from error
+    if installed["python"] < [3, 11]:
+        raise Unavailable(f"{python} is older than Python 3.11")
+    if not installed["torch"]:
+        raise Unavailable(f"{python} has no torch: install it there with pip")
+    variables = {name: value for name, value in os.environ.items() if name.startswith(_INFLUENTIAL)}
+    return digest([installed, variables])

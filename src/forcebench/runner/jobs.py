@@ -1,0 +1,98 @@
+"""Everything that a cell's worker needs, made ready before the first cell starts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from forcebench.errors import Unavailable
+from forcebench.runner.cells import Cell
+from forcebench.runner.interpreters import find_python, installed_hash, worker_environment
+from forcebench.runner.provenance import code_hash, digest, file_hash, machine_label, revision
+from forcebench.runner.suites import BOOKKEEPING
+
+
+class SavedWorkload(NamedTuple):
+    path: Path
+    hash: str
+    atoms: int
+
+
+@dataclass(eq=False)
+class Job:
+    cell: Cell
+    workload: SavedWorkload
+    # The runner's part of the record's `environment`.
+    provenance: dict[str, Any]
+    python: str = ""
+    environment: dict[str, str] = field(default_factory=dict)
+    checkpoint: Path | None = None
+    unavailable: str | None = None
+
+    @property
+    def slot(self) -> str:
+        """Equal for two jobs if the later one's records replace the earlier one's."""
+        config = {key: value for key, value in self.cell.config.items() if key not in BOOKKEEPING}
+        names = "-".join(self.cell.axes[axis] for axis in ("model", "strategy", "task", "system"))
+        return f"{names}-{digest([config, self.provenance['machine']])[:10]}"
+
+
+class JobFactory:
+    """Builds each workload, converts each checkpoint and looks at each interpreter only once."""
+
+    def __init__(self, scratch: Path) -> None:
+        self._scratch = scratch
+        commit, dirty = revision()
+        self._source = {"commit": commit, "dirty": dirty, "code": code_hash()}
+        self._hardware = machine_label()
+        self._workloads: dict[str, SavedWorkload] = {}
+        self._checkpoints: dict[str, Path] = {}
+        self._interpreters: dict[str, str] = {}
+
+    def jobs(self, cells: Sequence[Cell]) -> list[Job]:
+        return [self._job(cell) for cell in cells]
+
+    def _job(self, cell: Cell) -> Job:
+        config = cell.config
+        workload = self._workload(config["system"], config["seed"])
+        checkpoint = config["model"].get("checkpoint")
+        checkpoint = Path(checkpoint).expanduser() if checkpoint else None
+        inputs = {"workload": workload.hash, "checkpoint": checkpoint and file_hash(checkpoint)}
+        machine = config["machine"] or self._hardware
+        job = Job(cell, workload, {"machine": machine, **self._source, **inputs})
+        try:
+            job.python = find_python(config)
+            job.environment = worker_environment(job.python, config, self._scratch)
+            if job.python not in self._interpreters:
+                self._interpreters[job.python] = installed_hash(job.python, job.environment)
+            if checkpoint:
+                job.checkpoint = self._converted(checkpoint, config["model"], workload)
+        except Unavailable as error:
+            job.unavailable = str(error)
+        request = {k: v for k, v in config.items() if k not in ("out", "resume", "repeats")}
+        installed = self._interpreters.get(job.python)
+        job.provenance["fingerprint"] = digest(
+            [self._source["code"], request, inputs, installed, self._hardware]
+        )
+        return job
+
+    def _workload(self, system: dict[str, Any], seed: int) -> SavedWorkload:
+        from forcebench.systems import build_workload
+
+        key = digest([system, seed])
+        if key not in self._workloads:
+            workload, path = build_workload(system, seed), self._scratch / f"{key}.npz"
+            workload.save(path)
+            self._workloads[key] = SavedWorkload(path, workload.hash, workload.atoms)
+        return self._workloads[key]
+
+    def _converted(self, path: Path, model: dict[str, Any], workload: SavedWorkload) -> Path:
+        from forcebench.models.checkpoints import convert
+
+        family, trust = model["family"], model["trust_checkpoint"]
+        key = digest([str(path), family, trust, workload.hash])
+        if key not in self._checkpoints:
+            folder = self._scratch / key
+            folder.mkdir(exist_ok=True)
+            self._checkpoints[key] = convert(path, family, trust, workload.path, folder)
+        return self._checkpoints[key]

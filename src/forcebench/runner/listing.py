@@ -1,0 +1,37 @@
+"""`forcebench list`: every group's values, with their keys and defaults."""
+
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from forcebench.runner.catalog import load_defaults, load_option, options
+from forcebench.runner.interpreters import peer_python
+from forcebench.runner.suites import GROUPS, expand_suite, spelled
+from forcebench.runner.validation import settable_keys
+
+
+def print_listing(console: Console) -> None:
+    defaults = load_defaults()
+    for group in (*GROUPS, "suite"):
+        table = Table(box=None, show_header=False)
+        table.add_column(no_wrap=True)
+        for name in options(group):
+            mark = " (default)" if name == defaults.get(group, {}).get("name") else ""
+            table.add_row(Text(name + mark), Text(_described(group, load_option(group, name))))
+        console.print(group, style="bold")
+        console.print(table, soft_wrap=False)
+    console.print("other keys", style="bold")
+    console.print(" " + _keys({k: v for k, v in defaults.items() if k not in GROUPS}))
+
+
+def _described(group: str, option: dict[str, Any]) -> str:
+    if group == "suite":
+        return f"{len(expand_suite(option))} cells. {option.get('description', '')}"
+    missing = option.get("peer") and not peer_python(option["peer"]).exists()
+    return ("(needs `make peers`) " if missing else "") + _keys(option)
+
+
+def _keys(option: dict[str, Any]) -> str:
+    return " ".join(f"{key}={spelled(option[key])}" for key in settable_keys(option))

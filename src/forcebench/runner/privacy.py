@@ -1,0 +1,57 @@
+"""Records get published, so they hold no absolute path, user name or host name."""
+
+import getpass
+import re
+import socket
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from forcebench.runner.overrides import PATH_KEYS
+
+_FOLDERS = re.compile(r"(?<![\w.~/)\]])~?/(?:[^\s/'\"]+/)+")
+
+
+def without_paths(content: Any) -> Any:
+    """Strings, at any depth, with each absolute path cut down to its last part."""
+    if isinstance(content, dict):
+        return {key: without_paths(value) for key, value in content.items()}
+    if isinstance(content, list):
+        return [without_paths(value) for value in content]
+    return _FOLDERS.sub("", _without_home(content)) if isinstance(content, str) else content
+
+
+def public_text(text: str) -> str:
+    """A message or a log, which can also spell out the user and the host."""
+    host = socket.gethostname()
+    names = {host: "HOST", host.partition(".")[0]: "HOST"}
+    with suppress(KeyError, OSError):
+        names[getpass.getuser()] = "USER"
+    text = without_paths(text)
+    for name, placeholder in names.items():
+        if name not in ("", "root", "localhost"):
+            text = re.sub(rf"(?<!\w){re.escape(name)}(?!\w)", placeholder, text)
+    return text
+
+
+def public_config(config: Mapping[str, Any]) -> dict[str, Any]:
+    public = {
+        key: dict(value) if isinstance(value, dict) else value
+        for key, value in config.items()
+        if key not in ("out", "resume")
+    }
+    for key in PATH_KEYS:
+        group, _, field = key.rpartition(".")
+        holder = public[group] if group else public
+        if holder.get(field) and Path(holder[field]).is_absolute():
+            # Every interpreter is called python: its environment's folder tells them apart.
+            kept = 3 if key == "python" else 1
+            parts = Path(_without_home(holder[field]).lstrip("/")).parts
+            holder[field] = "/".join(parts[-kept:])
+    return public
+
+
+def _without_home(text: str) -> str:
+    home = str(Path.home())
+    return re.sub(rf"{re.escape(home)}(?![\w.-])", "~", text) if home != "/" else text

@@ -1,0 +1,71 @@
+"""A results folder: what can be reused, and where new records go. Nothing is overwritten."""
+
+from pathlib import Path
+
+from forcebench.errors import InputError
+from forcebench.records import Record, read_record, write_json
+from forcebench.runner.jobs import Job
+
+
+class Store:
+    def __init__(self, directory: Path, run: str) -> None:
+        self.directory = directory
+        self.run = run
+        self.superseded = 0
+        self._read: dict[Path, Record | None] = {}
+        try:
+            (directory / "records").mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"cannot write to out={directory}: {error.strerror}") from error
+
+    def reusable(self, job: Job, repeat: int) -> Path | None:
+        """This process's record from an earlier run, brought up to today's declared outcomes."""
+        for path, record in self._current(job).items():
+            if record["repeat"] == repeat:
+                expected = job.cell.declared.expected(record["status"], record["reason"])
+                if expected != record["expected"]:
+                    record["expected"] = expected
+                    write_json(path, record)
+                return path
+        return None
+
+    def run_of(self, job: Job) -> str:
+        """A resumed cell continues the run that began it, so its processes count as one set."""
+        return next((record["run"] for record in self._current(job).values()), self.run)
+
+    def new_path(self, job: Job, repeat: int) -> Path:
+        return self.directory / "records" / f"{job.slot}-{self.run}-{repeat}.json"
+
+    def save(self, job: Job, record: Record, log: str) -> Path:
+        """Write the record, and move the ones that it replaces to `superseded/`."""
+        current = self._current(job)
+        stale = [path for path in self._records(job) if path not in current]
+        path = self.new_path(job, record["repeat"])
+        if record["status"] != "ok" and log:
+            path.with_suffix(".log").write_text(log, encoding="utf-8")
+        write_json(path, record)
+        self._read[path] = record
+        for old in stale:
+            if old != path:
+                (self.directory / "superseded").mkdir(exist_ok=True)
+                for file in filter(Path.exists, (old, old.with_suffix(".log"))):
+                    file.rename(self.directory / "superseded" / file.name)
+                self.superseded += 1
+        return path
+
+    def _current(self, job: Job) -> dict[Path, Record]:
+        return {
+            path: record
+            for path, record in self._records(job).items()
+            if record["environment"].get("fingerprint") == job.provenance["fingerprint"]
+            and (job.cell.config["resume"] or record["run"] == self.run)
+            # What was missing may be installed by now, and asking again costs little.
+            and record["status"] != "unavailable"
+        }
+
+    def _records(self, job: Job) -> dict[Path, Record]:
+        paths = sorted((self.directory / "records").glob(f"{job.slot}-*.json"))
+        for path in paths:
+            if path not in self._read:
+                self._read[path] = read_record(path)
+        return {path: record for path in paths if (record := self._read[path])}

@@ -1,0 +1,117 @@
+"""Refuses a bad key, value or combination before any cell starts."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from forcebench.errors import InputError
+from forcebench.runner.catalog import unknown
+from forcebench.runner.overrides import PATH_KEYS
+from forcebench.runner.suites import GROUPS, Settings, spelled
+
+_FIXED = ("name", "_target_", "family", "peer", "expect")
+_CHOICES = {"dtype": ("float32", "float64"), "allocator": ("warm", "stock")}
+_CHECKPOINT_KEYS = ("model.checkpoint", "model.trust_checkpoint")
+# Every other number is a size, and must be above zero.
+_MAY_BE_ZERO = (
+    "seed",
+    "min_seconds",
+    "model.hidden_l",
+    "model.layers",
+    "model.max_l",
+    "model.smooth_from",
+    "task.skin",
+    "task.temperature",
+)
+# A value has the type of its default. These stand in for the defaults that are null.
+_LIKE_NULL = {"memory_limit": 1.0, "machine": "", **dict.fromkeys(PATH_KEYS, "")}
+
+
+def settable_keys(option: Mapping[str, Any]) -> list[str]:
+    return [key for key in option if key not in _FIXED]
+
+
+def set_value(config: dict[str, Any], key: str, value: object) -> None:
+    """Set a key that the YAML files define, to a value of the kind that they give it."""
+    group, dot, field = key.partition(".")
+    if not dot:
+        holder, field = config, key
+        if key not in config:
+            raise unknown("key", key, [*config, "suite"])
+    elif group not in GROUPS:
+        raise unknown("group", group, GROUPS)
+    else:
+        holder = config[group]
+        settable = settable_keys(holder)
+        if not settable:
+            raise InputError(f"unknown key {key!r}: {group}={holder['name']} has no keys")
+        if field not in settable:
+            raise unknown(f"key of {group}={holder['name']}:", field, settable)
+    default = holder[field]
+    if default is None and (value is None or key not in _LIKE_NULL):
+        holder[field] = value
+    else:
+        holder[field] = _checked(key, value, _LIKE_NULL.get(key, default))
+
+
+def _checked(key: str, value: Any, like: object) -> Any:
+    if key in _CHOICES and value not in _CHOICES[key]:
+        raise unknown(key, value, _CHOICES[key])
+    if isinstance(like, bool):
+        sound, wanted = isinstance(value, bool), "true or false"
+    elif isinstance(like, int | float):
+        whole, may_be_zero = isinstance(like, int), key in _MAY_BE_ZERO or like == 0
+        sound = type(value) in ((int,) if whole else (int, float)) and value < math.inf
+        sound = sound and (value > 0 or (value == 0 and may_be_zero) or like < 0)
+        wanted = f"a {'whole ' * whole}number {'of 0 or more' if may_be_zero else 'above 0'}"
+        value = type(like)(value) if sound else value
+    elif isinstance(like, list):
+        sound, wanted = isinstance(value, list) and bool(value), f"a list such as {spelled(like)}"
+        if sound and like:
+            value = [_checked(f"each entry of {key}", entry, like[0]) for entry in value]
+    elif isinstance(like, str):
+        sound, wanted = type(value) in (str, int) and value != "", "a name or a path"
+        value = str(value) if sound else value
+    else:
+        sound, wanted = isinstance(value, type(like)), f"like {spelled(like)}"
+    if not sound:
+        raise InputError(f"{key} must be {wanted}, not {spelled(value) or 'empty'}")
+    return value
+
+
+def check_combination(config: Mapping[str, Any], settings: Settings) -> None:
+    for group in GROUPS:
+        for field, value in config[group].items():
+            if value == "???":
+                raise InputError(f"{group}={config[group]['name']} needs {group}.{field}=...")
+    if len(config["system"].get("repeat", [1, 1, 1])) != 3:
+        raise InputError("system.repeat must list three counts, such as [2,2,1]")
+    if config["seed"] >= 2**32:
+        raise InputError(f"seed must be below 2**32, not {config['seed']}")
+    _check_model(config["model"], settings)
+
+
+def _check_model(model: Mapping[str, Any], settings: Settings) -> None:
+    if model.get("checkpoint"):
+        if not Path(model["checkpoint"]).expanduser().is_file():
+            raise InputError(f"model.checkpoint: there is no file {model['checkpoint']}")
+        sizes = [k for k in settings if k.startswith("model.") and k not in _CHECKPOINT_KEYS]
+        if sizes:
+            raise InputError(f"{sizes[0]} cannot be set: the checkpoint fixes the architecture")
+    if model.get("layers") == 0 and model.get("family") != "tensornet":
+        raise InputError(f"model.layers must be at least 1 for {model['name']}")
+    if "smooth_from" in model and model["smooth_from"] >= model.get("cutoff", math.inf):
+        raise InputError(
+            f"model.smooth_from ({model['smooth_from']}) must be below "
+            f"model.cutoff ({model['cutoff']})"
+        )
+    if "embedding" in model and model.get("axis", 0) > model["embedding"][-1]:
+        raise InputError(
+            f"model.axis ({model['axis']}) cannot exceed the last width of "
+            f"model.embedding ({model['embedding'][-1]})"
+        )
+    if "hidden_l" in model and model["hidden_l"] > model.get("max_l", math.inf):
+        raise InputError(
+            f"model.hidden_l ({model['hidden_l']}) cannot exceed model.max_l ({model['max_l']})"
+        )
