@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from .identity import in_order
-from .units import MEBIBYTE, MISSING, count, error, number, times
+from .units import MEGABYTE, MISSING, count, error, number, times
 
 Row = Mapping[Any, Any]
 Columns = dict[str, Callable[[Row], str]]
@@ -47,7 +47,7 @@ def answer(best: pd.DataFrame) -> Listing:
             "tied with": lambda r: ", ".join(r["ties"]),
             **_names("workload"),
             "step (ms)": lambda r: number(1e3 * r["seconds"]),
-            "peak (MiB)": lambda r: number(r["peak_bytes"] / MEBIBYTE),
+            "peak (MB)": lambda r: number(r["peak_bytes"] / MEGABYTE),
             "break-even, cold / warm": _break_even,
             "did not pass": lambda r: ", ".join(r["failed"]),
         },
@@ -174,7 +174,7 @@ def all_cells(table: pd.DataFrame) -> Listing:
             "processes": lambda r: count(r["processes"]),
             "speed-up": lambda r: _ratio(r, "speedup"),
             "atoms/s": lambda r: number(r["atoms_per_second"]),
-            "peak (MiB)": lambda r: number(r["peak_bytes"] / MEBIBYTE),
+            "peak (MB)": lambda r: number(r["peak_bytes"] / MEGABYTE),
             "set-up, cold (s)": lambda r: number(r["setup_cold_seconds"], 2),
             "set-up, warm (s)": lambda r: number(r["setup_warm_seconds"], 2),
             "break-even, cold / warm": _break_even,

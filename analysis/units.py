@@ -3,7 +3,7 @@
 import math
 
 MISSING = "-"
-MEBIBYTE = 2**20
+MEGABYTE = 1e6
 
 
 def number(value: float, digits: int = 3) -> str:

@@ -28,7 +28,7 @@ def scaling(task: str, axis: str, cells: pd.DataFrame, fits: pd.DataFrame) -> Ch
         names = " · ".join(filter(None, sweep[["model", "system", "conditions"]].iloc[0]))
         time.set_title(textwrap.fill(names, 36), loc="left", weight="bold")
         _panel(time, sweep, "seconds", 1e6, "µs per atom")
-        _panel(memory, sweep, "peak_bytes", 2**-10, "KiB per atom")
+        _panel(memory, sweep, "peak_bytes", 1e-3, "kB per atom")
     for axes in grid.flat:
         if axis == "atoms" and len(flatness):
             axes.axvspan(*FLAT_ATOMS, color="#f1f1f1", zorder=0)
