@@ -1,0 +1,44 @@
+"""Changing a model's parameters for a while, in place, as an optimiser would."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+Weights = dict[str, Tensor]
+
+
+def copy_of(model: nn.Module, names: list[str]) -> Weights:
+    return {name: model.get_parameter(name).detach().clone() for name in names}
+
+
+@torch.no_grad()
+def assign(model: nn.Module, weights: Weights) -> None:
+    for name, value in weights.items():
+        model.get_parameter(name).copy_(value)
+
+
+@contextmanager
+def using(model: nn.Module, weights: Weights) -> Iterator[None]:
+    before = copy_of(model, list(weights))
+    try:
+        assign(model, weights)
+        yield
+    finally:
+        assign(model, before)
+
+
+def random_direction(weights: Weights, seed: int) -> Weights:
+    """Normal noise, in proportion to each weight, and to its tensor's mean so that zeros move."""
+    generator = torch.Generator().manual_seed(seed)
+    direction = {}
+    for name, value in weights.items():
+        size = value.abs() + 0.1 * (value.abs().mean() if value.any() else 1.0)
+        noise = torch.randn(value.shape, generator=generator, dtype=torch.float64)
+        direction[name] = size * noise.to(value)
+    return direction
+
+
+def stepped(weights: Weights, direction: Weights, step: float) -> Weights:
+    return {name: value + step * direction[name] for name, value in weights.items()}

@@ -1,0 +1,123 @@
+"""A cell's structures as plain arrays, which pass from the runner to the worker in one file."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from forcebench.errors import InputError
+from forcebench.frames import AtomsLike, Frame
+from forcebench.worker.instantiate import require_count
+
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True, eq=False)
+class Workload:
+    """The `base` structures, each repeated into a supercell. Labels belong to the base."""
+
+    base: tuple[Frame, ...]
+    masses: Floats  # by atomic number, in daltons; a worker may have no ASE to look them up in
+    repeat: tuple[int, ...] = (1, 1, 1)
+    energies: Floats | None = None
+    forces: Floats | None = None
+
+    @classmethod
+    def from_atoms(
+        cls, structures: Sequence[AtomsLike], repeat: Sequence[int] = (1, 1, 1)
+    ) -> "Workload":
+        from ase.data import atomic_masses
+
+        if not isinstance(repeat, Sequence) or len(repeat) != 3:
+            raise InputError(f"system.repeat must be three numbers such as [2,2,2], not {repeat!r}")
+        base = tuple(Frame.from_atoms(atoms) for atoms in structures)
+        for axis, count in enumerate(repeat):
+            require_count("each of system.repeat", count)
+            if count > 1 and not all(frame.pbc[axis] for frame in base):
+                raise InputError(
+                    f"system.repeat={list(repeat)} needs structures that are periodic "
+                    f"along cell vector {axis + 1}"
+                )
+        return cls(base, np.array(atomic_masses), tuple(repeat))
+
+    @property
+    def copies(self) -> int:
+        return prod(self.repeat)
+
+    @property
+    def atoms(self) -> int:
+        return self.copies * sum(len(frame.numbers) for frame in self.base)
+
+    @property
+    def elements(self) -> list[int]:
+        return np.unique(np.concatenate([frame.numbers for frame in self.base])).tolist()
+
+    @property
+    def hash(self) -> str:
+        digest = hashlib.sha256()
+        for name, array in self._arrays().items():
+            digest.update(name.encode() + array.tobytes())
+        return digest.hexdigest()[:16]
+
+    @property
+    def frames(self) -> list[Frame]:
+        """The structures at full size."""
+        return [supercell(frame, self.repeat) for frame in self.base]
+
+    @cached_property
+    def origin(self) -> NDArray[np.int64]:
+        """For each atom of `frames`, the atom of `base` that it is a copy of."""
+        atoms = self.by_structure(np.arange(self.atoms // self.copies))
+        return np.concatenate([np.tile(indices, self.copies) for indices in atoms])
+
+    def by_structure(self, values: NDArray[Any]) -> list[NDArray[Any]]:
+        """Split one value per atom of `base`."""
+        return np.split(values, np.cumsum([len(frame.numbers) for frame in self.base])[:-1])
+
+    def with_base(self, base: Sequence[Frame]) -> "Workload":
+        """Other structures, which the labels no longer describe."""
+        return replace(self, base=tuple(base), energies=None, forces=None)
+
+    def save(self, path: str | Path) -> None:
+        with Path(path).open("wb") as file:
+            np.savez(file, allow_pickle=False, **self._arrays())
+
+    @classmethod
+    def load(cls, path: str | Path) -> "Workload":
+        with np.load(path) as saved:
+            ends = np.cumsum(saved["sizes"])[:-1]
+            numbers, positions = (np.split(saved[name], ends) for name in ("numbers", "positions"))
+            base = tuple(map(Frame, numbers, positions, saved["cell"], saved["pbc"]))
+            repeat = tuple(saved["repeat"].tolist())
+            return cls(base, saved["masses"], repeat, saved.get("energies"), saved.get("forces"))
+
+    def _arrays(self) -> dict[str, NDArray[Any]]:
+        arrays = {
+            "sizes": np.array([len(frame.numbers) for frame in self.base]),
+            "numbers": np.concatenate([frame.numbers for frame in self.base]),
+            "positions": np.concatenate([frame.positions for frame in self.base]),
+            "cell": np.stack([frame.cell for frame in self.base]),
+            "pbc": np.stack([frame.pbc for frame in self.base]),
+            "masses": self.masses,
+            "repeat": np.array(self.repeat),
+        }
+        if self.energies is not None and self.forces is not None:
+            arrays |= {"energies": self.energies, "forces": self.forces}
+        return arrays
+
+
+def supercell(frame: Frame, repeat: Sequence[int]) -> Frame:
+    """Whole copies of the frame, one after another, starting with the frame itself."""
+    offsets = np.indices(repeat).reshape(3, -1).T @ frame.cell
+    return Frame(
+        np.tile(frame.numbers, len(offsets)),
+        (offsets[:, None] + frame.positions).reshape(-1, 3),
+        frame.cell * np.array(repeat)[:, None],
+        frame.pbc,
+    )

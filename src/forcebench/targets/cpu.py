@@ -1,0 +1,38 @@
+"""The host's processor."""
+
+import os
+import platform
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from forcebench.targets import Target, Usage
+from forcebench.targets.events import profiled_usage
+
+
+class Cpu(Target):
+    device = torch.device("cpu")
+
+    def synchronize(self) -> None:
+        """Nothing to wait for: a call returns when its work is done."""
+
+    def observe(self, work: Callable[[], object]) -> Usage:
+        return profiled_usage(work)
+
+    def hardware(self) -> dict[str, Any]:
+        usable = getattr(os, "sched_getaffinity", None)
+        return {
+            "cpu": _processor_name(),
+            "cores": len(usable(0)) if usable else os.cpu_count(),
+            "memory_bytes": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
+            "instruction_set": torch.backends.cpu.get_cpu_capability(),
+        }
+
+
+def _processor_name() -> str:
+    table = Path("/proc/cpuinfo")
+    named = table.exists() and re.search(r"model name\s*:\s*(.+)", table.read_text())
+    return named[1].strip() if named else platform.processor() or platform.machine()

@@ -1,0 +1,60 @@
+"""Memory and matrix multiplies, read from the profiler's events.
+
+The profiler sits below the dispatcher's Python modes and beside the allocator, so it also sees what
+compiled graphs and native kernels allocate and multiply.
+"""
+
+import gc
+from collections.abc import Callable, Iterable, Iterator
+from math import prod
+from typing import Any
+
+from torch._C._profiler import _EventType
+from torch.autograd.profiler import profile
+
+from forcebench.targets import Usage
+
+# Where the first factor stands among the arguments. The `out=` forms have the same names.
+_FIRST_FACTOR = {
+    **dict.fromkeys(["mm", "bmm", "mv"], 0),
+    **dict.fromkeys(["addmm", "baddbmm", "addbmm", "addmv"], 1),
+}
+
+
+def profiled_usage(work: Callable[[], object]) -> Usage:
+    with profile(use_kineto=True, profile_memory=True, record_shapes=True) as profiler:
+        work()
+        gc.collect()
+    roots = profiler.kineto_results.experimental_event_tree()  # type: ignore[union-attr]
+    # By address, so that freeing a tensor from before the work does not count in its favour.
+    sizes: dict[int, int] = {}
+    alive = peak = 0
+    for _, address, size in sorted(_allocations(roots), key=lambda event: event[0]):
+        alive -= sizes.pop(address, 0)
+        if size > 0:
+            sizes[address] = size
+            alive += size
+            peak = max(peak, alive)
+    return Usage(peak, alive, _flops(roots))
+
+
+def _allocations(events: Iterable[Any]) -> Iterator[tuple[int, int, int]]:
+    for event in events:
+        if event.tag == _EventType.Allocation:
+            fields = event.extra_fields
+            yield event.start_time_ns, fields.ptr, fields.alloc_size
+        else:
+            yield from _allocations(event.children)
+
+
+def _flops(events: Iterable[Any]) -> int:
+    total = 0
+    for event in events:
+        namespace, _, name = event.name.partition("::")
+        first = _FIRST_FACTOR.get(name.rstrip("_")) if namespace == "aten" else None
+        if first is None:
+            total += _flops(event.children)
+        else:  # without its children, which may be the same product again
+            left, right = (each.sizes for each in event.extra_fields.inputs[first : first + 2])
+            total += 2 * prod(left) * (right[-1] if len(right) > 1 else 1)
+    return total

@@ -1,0 +1,15 @@
+"""Energy and forces, with no graph kept."""
+
+import torch
+from torch import nn
+
+from forcebench.tasks import Quantities, Task
+from forcebench.tasks.probe import Case
+
+
+class Forces(Task):
+    def step(self, fast: nn.Module, case: Case) -> Quantities:
+        with torch.no_grad():
+            outputs = fast(case.batch)
+        names = ("energy", "forces", "stress") if self.stress else ("energy", "forces")
+        return {name: outputs[name] for name in names}

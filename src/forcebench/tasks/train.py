@@ -1,0 +1,78 @@
+"""A loss on energies and forces, and its gradient for every parameter."""
+
+import torch
+from torch import Tensor, nn
+
+from forcebench.derivatives import Outputs
+from forcebench.errors import Unsupported
+from forcebench.tasks import Quantities, Task
+from forcebench.tasks.probe import Case
+
+WHOLE_LOSS = "parameter_gradients"
+FORCE_LOSS = "force_loss_gradients"
+
+
+def loss_terms(outputs: Outputs, case: Case) -> tuple[Tensor, Tensor]:
+    """Mean squared errors in energy per atom and in forces. A supercell has its base cell's."""
+    return (
+        nn.functional.mse_loss(outputs["energy"] / case.sizes, case.energy_targets),
+        nn.functional.mse_loss(outputs["forces"], case.force_targets),
+    )
+
+
+def trainable(model: nn.Module) -> dict[str, nn.Parameter]:
+    return {name: value for name, value in model.named_parameters() if value.requires_grad}
+
+
+class Train(Task):
+    trains = True
+    second_order = True
+
+    def configure(self, model: nn.Module) -> None:
+        super().configure(model)
+        if not trainable(model):
+            raise Unsupported("the model has no parameter to train")
+
+    def step(self, fast: nn.Module, case: Case, energy_weight: float = 1.0) -> Quantities:
+        parameters = trainable(fast)
+        for parameter in parameters.values():
+            parameter.grad = None
+        outputs = fast(case.batch)
+        energy_term, force_term = loss_terms(outputs, case)
+        loss = energy_weight * energy_term + force_term
+        if loss.requires_grad:
+            loss.backward()
+        found = {name: outputs[name].detach() for name in ("energy", "forces")}
+        for name, parameter in parameters.items():
+            found[f"{WHOLE_LOSS}/{name}"] = _or_zeros(parameter.grad, parameter)
+        return found
+
+    def checked(self, fast: nn.Module, case: Case) -> Quantities:
+        found = {key: value.clone() for key, value in self.step(fast, case).items()}
+        # A weight of zero, and not a shorter loss, so that the graph is the one that is timed.
+        for key, value in self.step(fast, case, energy_weight=0.0).items():
+            if key.startswith(WHOLE_LOSS):
+                found[key.replace(WHOLE_LOSS, FORCE_LOSS, 1)] = value
+        return found
+
+    def expected(self, eager: nn.Module, case: Case) -> Quantities:
+        outputs = eager(case.batch)
+        found = {name: outputs[name].detach() for name in ("energy", "forces")}
+        parameters = trainable(eager)
+        of_energy, of_forces = (
+            torch.autograd.grad(term, [*parameters.values()], retain_graph=True, allow_unused=True)
+            if term.requires_grad
+            else [None] * len(parameters)
+            for term in loss_terms(outputs, case)
+        )
+        for (name, like), first, second in zip(
+            parameters.items(), of_energy, of_forces, strict=True
+        ):
+            found[f"{WHOLE_LOSS}/{name}"] = _or_zeros(first, like) + _or_zeros(second, like)
+            found[f"{FORCE_LOSS}/{name}"] = _or_zeros(second, like)
+        return found
+
+
+def _or_zeros(gradient: Tensor | None, like: Tensor) -> Tensor:
+    """Hides nothing: the gate fails zeros wherever the reference has a gradient."""
+    return torch.zeros_like(like) if gradient is None else gradient

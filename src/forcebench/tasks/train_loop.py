@@ -1,0 +1,103 @@
+"""Adam over batches that change, each with its own new neighbour list."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import nn
+
+from forcebench.gate import Gate
+from forcebench.gate.verdict import Wrong
+from forcebench.gate.weights import copy_of, using
+from forcebench.systems.workload import Workload
+from forcebench.tasks import Loop
+from forcebench.tasks.probe import Case, Probe
+from forcebench.tasks.train import Train, loss_terms, trainable
+from forcebench.worker.instantiate import require_count, require_positive
+
+_RATTLE = 0.04  # Å
+
+
+class TrainLoop(Train, Loop):
+    """Trains on the system's labels if it has them, and on made-up targets if not."""
+
+    def __init__(self, steps: int = 30, batch_size: int = 4, learning_rate: float = 1e-4) -> None:
+        require_count("task.steps", steps, least=2)
+        require_count("task.batch_size", batch_size)
+        require_positive("task.learning_rate", learning_rate)
+        self.steps, self.batch_size, self.learning_rate = steps, batch_size, learning_rate
+
+    def first_probe(self, whole: Probe) -> Probe:
+        rng = np.random.default_rng(whole.seed)
+        self._batches = [
+            whole.on(_drawn(whole.workload, self.batch_size, rng)) for _ in range(self.steps)
+        ]
+        return self._batches[0]
+
+    def run(self, fast: nn.Module, first: Probe) -> Iterator[None]:
+        parameters = trainable(fast)
+        optimiser = torch.optim.Adam(parameters.values(), self.learning_rate, foreach=True)
+        self._losses: list[float] = []
+        self._edges: list[int] = []
+        with using(fast, copy_of(fast, list(parameters))):
+            try:
+                yield
+                for probe in self._batches:
+                    self._update(fast, optimiser, _labelled(probe, probe.case(fast)))
+                    yield
+            finally:
+                optimiser.zero_grad()
+                self._trained = copy_of(fast, list(parameters))
+
+    def conclude(self, gate: Gate, step_seconds: float) -> dict[str, float]:
+        # The gate keeps to made-up targets: near a fit, real residuals are mostly rounding.
+        last = replace(self._batches[-1], rattle=1)
+        gate.check("trained_weights", last, weights=self._trained, keep=False)
+        atoms = [probe.workload.atoms for probe in self._batches]
+        return {
+            "atoms_per_second": float(np.mean(atoms)) / step_seconds,
+            "most_atoms": max(atoms),
+            "fewest_edges": min(self._edges),
+            "most_edges": max(self._edges),
+            "first_loss": self._losses[0],
+            "last_loss": self._losses[-1],
+        }
+
+    def _update(self, fast: nn.Module, optimiser: torch.optim.Optimizer, case: Case) -> None:
+        optimiser.zero_grad()
+        energy_term, force_term = loss_terms(fast(case.batch), case)
+        loss = energy_term + force_term
+        if not loss.isfinite():
+            raise Wrong(f"the loss is NaN or infinite at step {len(self._losses)} of the run")
+        loss.backward()
+        optimiser.step()
+        self._losses.append(loss.item())
+        self._edges.append(len(case.batch.shifts))
+
+
+def _drawn(workload: Workload, size: int, rng: np.random.Generator) -> Workload:
+    """With replacement where there are too few structures for batches to differ otherwise."""
+    chosen = rng.choice(len(workload.base), size, replace=len(workload.base) <= size)
+    frames = [workload.base[index] for index in chosen]
+    if workload.energies is None or workload.forces is None:
+        shaken = [rng.normal(frame.positions, _RATTLE) for frame in frames]
+        return workload.with_base(
+            [replace(frame, positions=new) for frame, new in zip(frames, shaken, strict=True)]
+        )
+    forces = workload.by_structure(workload.forces)
+    return replace(
+        workload,
+        base=tuple(frames),
+        energies=workload.energies[chosen],
+        forces=np.concatenate([forces[index] for index in chosen]),
+    )
+
+
+def _labelled(probe: Probe, case: Case) -> Case:
+    workload = probe.workload
+    if workload.energies is None or workload.forces is None:
+        return case
+    energies = case.sizes.new_tensor(workload.energies * workload.copies)
+    forces = case.sizes.new_tensor(workload.forces[workload.origin])
+    return replace(case, energy_targets=energies / case.sizes, force_targets=forces)

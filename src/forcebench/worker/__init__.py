@@ -1,0 +1,1 @@
+"""One cell in one process: `python -m forcebench.worker JOB.json`. Needs only torch and NumPy."""

@@ -1,0 +1,170 @@
+"""One cell from start to end: build, set up, gate, time, gate again."""
+
+import traceback
+from collections import deque
+from collections.abc import Callable, Iterable
+from functools import partial
+from importlib import import_module
+from itertools import islice
+from pathlib import Path
+from statistics import fmean, median
+from time import perf_counter
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from forcebench.batch import TENSOR_FIELDS, Batch
+from forcebench.errors import InputError
+from forcebench.gate import Gate
+from forcebench.gate.reference import Reference, default_dtype
+from forcebench.gate.verdict import Verdict
+from forcebench.prepared import prepare
+from forcebench.strategies import load_strategy
+from forcebench.systems.workload import Workload
+from forcebench.targets import Target
+from forcebench.tasks import Loop, Task
+from forcebench.tasks.probe import Probe
+from forcebench.worker import caches, environment
+from forcebench.worker.failures import status_of
+from forcebench.worker.instantiate import instantiate
+from forcebench.worker.profiling import save_profile
+from forcebench.worker.sampling import Sampler
+
+_DTYPES = {"float32": torch.float32, "float64": torch.float64}
+_WARM_UP_SECONDS = 0.2
+
+
+def run_job(job: dict[str, Any]) -> dict[str, Any]:
+    """The measured fields of a record. Only bad input raises; any other failure is a status."""
+    config = job["config"]
+    if config["dtype"] not in _DTYPES:
+        raise InputError(f"dtype must be {' or '.join(_DTYPES)}, not {config['dtype']!r}")
+    torch.set_num_threads(config["threads"])
+    cell = _Cell(job)
+    try:
+        with default_dtype(_DTYPES[config["dtype"]]):
+            cell.run()
+        status, reason = "ok", None
+    except InputError:
+        raise
+    except Exception as error:
+        status, reason = status_of(error, upstream=bool(config["model"].get("peer")))
+        if status == "error":
+            traceback.print_exc()
+    if not cell.verdict.ok:
+        status, reason = "wrong", cell.verdict.reason
+    described = environment.describe(config, cell.target) if hasattr(cell, "target") else {}
+    outcome = {"status": status, "reason": reason, "environment": described}
+    return outcome | cell.fields | cell.verdict.fields()
+
+
+class _Cell:
+    """Fills in `fields` as it goes, so that a failure keeps what was measured before it."""
+
+    def __init__(self, job: dict[str, Any]) -> None:
+        self.job, self.config = job, job["config"]
+        self.verdict = Verdict()
+        self.fields: dict[str, Any] = {"seconds": [], "overhead_seconds": [], "metrics": {}}
+        self.fields |= dict.fromkeys(["atoms", "edges", "structures", "peak_bytes"])
+        self.fields |= dict.fromkeys(["setup_seconds", "setup_cache", "compilations"])
+        self.fields |= dict.fromkeys(["recompilations", "matmul_flops", "matmul_rate"])
+
+    def run(self) -> None:
+        config, fields = self.config, self.fields
+        self.target: Target = instantiate(config["target"])
+        self.sampler = Sampler(self.target, config["min_samples"], config["min_seconds"])
+        self.task: Task = instantiate(config["task"])
+        workload = Workload.load(self.job["workload"])
+        fields.update(atoms=workload.atoms, structures=len(workload.base))
+        whole = Probe(workload, torch.get_default_dtype(), self.target.device, config["seed"])
+        probe = self.task.first_probe(whole.on(workload))
+
+        build = partial(_build_model, config, self.job.get("checkpoint"), workload.elements)
+        model = build().to(self.target.device)
+        identity = environment.reference_identity(config, self.job.get("checkpoint"), self.target)
+        reference = Reference(model, build, self.task, identity)
+        self.task.configure(model)
+
+        cached, start = caches.built_files(), perf_counter()
+        fast = prepare(model, config["strategy"]["name"], stress=self.task.stress)
+        preparing = perf_counter() - start
+        gate = Gate(self.task, model, fast, reference, probe)
+        self.verdict, batch = gate.verdict, gate.case.batch
+        fields.update(atoms=len(batch.numbers), edges=len(batch.shifts), structures=len(batch.cell))
+        first_step = self.sampler.once(lambda: self.task.step(fast, gate.case))
+        fields["setup_seconds"] = preparing + first_step
+        fields["setup_cache"] = caches.cache_state(cached, fast.compilations)
+
+        gate.before_timing()
+        fields["compilations"] = fast.compilations
+        if not self.verdict.ok:
+            return
+
+        step = partial(self.task.step, fast, gate.case)
+        warm_up = Sampler(self.target, 1, min(_WARM_UP_SECONDS, config["min_seconds"])).steps(step)
+        fields["setup_seconds"] = preparing + max(first_step - median(warm_up), 0.0)
+        warm = fast.compilations
+        if isinstance(self.task, Loop):
+            self._measure_loop(self.task, gate)
+        else:
+            self._measure_step(step, gate)
+        self._measure_extras(step, gate)
+        strategy = load_strategy(config["strategy"]["name"])
+        gate.after_timing(getattr(strategy, "dynamic_shapes", True))
+        fields.update(compilations=fast.compilations, recompilations=fast.compilations - warm)
+
+    def _measure_step(self, step: Callable[[], object], gate: Gate) -> None:
+        self.fields["seconds"] = self.sampler.steps(step)
+        usage = self.target.observe(step)
+        resident = [*_model_tensors(gate.model), *_batch_tensors(gate.case.batch, gate.model)]
+        self.fields["peak_bytes"] = usage.peak_bytes + _bytes(resident)
+        self.fields["matmul_flops"] = usage.matmul_flops
+
+    def _measure_loop(self, task: Loop, gate: Gate) -> None:
+        run = partial(task.run, gate.fast, gate.probe)
+        # Before the timing, while a cache that grows with each new size has yet to fill.
+        one_step = self.target.observe(lambda: deque(islice(run(), 2), maxlen=0))
+        usage = self.target.observe(lambda: deque(run(), maxlen=0))
+        self.fields["peak_bytes"] = usage.peak_bytes + _bytes(_model_tensors(gate.model))
+        self.fields["matmul_flops"] = usage.matmul_flops // task.steps
+        self.fields["seconds"] = seconds = self.sampler.loops(run, task.steps)
+        growth = max(usage.retained_bytes - one_step.retained_bytes, 0)
+        self.fields["metrics"] = task.conclude(gate, fmean(seconds)) | {
+            "memory_growth_bytes": growth
+        }
+
+    def _measure_extras(self, step: Callable[[], object], gate: Gate) -> None:
+        if untimed_work := getattr(gate.model, "untimed_work", None):
+            work = untimed_work(gate.case.batch)
+            work()
+            brief = Sampler(self.target, self.sampler.min_samples, self.sampler.min_seconds / 10)
+            self.fields["overhead_seconds"] = brief.steps(work)
+        self.fields["matmul_rate"] = self.sampler.matmul_rate(gate.probe.dtype)
+        if self.job.get("profile"):
+            save_profile(step, Path(self.job["profile"]))
+
+
+def _build_model(config: dict[str, Any], checkpoint: str | None, elements: list[int]) -> nn.Module:
+    torch.manual_seed(config["seed"])
+    if checkpoint:
+        return import_module("forcebench.models.checkpoints").load(Path(checkpoint))
+    model = instantiate(config["model"], elements=elements)
+    if not isinstance(model, nn.Module):
+        raise InputError(f"{config['model']['_target_']} must return a torch.nn.Module")
+    return model
+
+
+def _model_tensors(model: nn.Module) -> list[Tensor]:
+    return [*model.parameters(), *model.buffers()]
+
+
+def _batch_tensors(batch: Batch, model: nn.Module) -> list[Tensor]:
+    indexed = [module for module in model.modules() if hasattr(type(module), "topology")]
+    topologies = [tensor for module in indexed for tensor in batch.topology(module).values()]
+    return [getattr(batch, name) for name in TENSOR_FIELDS] + topologies
+
+
+def _bytes(tensors: Iterable[Tensor]) -> int:
+    storages = (tensor.untyped_storage() for tensor in tensors)
+    return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())

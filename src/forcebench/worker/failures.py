@@ -1,0 +1,39 @@
+"""An exception as a record's status, with a reason of one sentence."""
+
+import re
+
+import torch
+
+from forcebench.errors import Unavailable, Unsupported
+from forcebench.gate.verdict import Inconclusive, Wrong
+
+_STATUSES = {
+    Wrong: "wrong",
+    Unsupported: "unsupported",
+    Unavailable: "unavailable",
+    Inconclusive: "error",
+}
+# On the CPU, torch raises a plain RuntimeError.
+_ALLOCATION_FAILED = re.compile("can't allocate memory|not enough memory|std::bad_alloc")
+_LONGEST = 300
+
+
+def status_of(error: Exception, upstream: bool) -> tuple[str, str]:
+    for kind, status in _STATUSES.items():
+        if isinstance(error, kind):
+            return status, " ".join(str(error).split())
+    if isinstance(error, ModuleNotFoundError):
+        cure = "run `make peers`" if upstream else "install it"
+        return "unavailable", f"{error.name or error} cannot be imported; {cure}"
+    where = "".join(f" ({note})" for note in getattr(error, "__notes__", ())[-1:])
+    where = where if len(where) < _LONGEST and "\n" not in where else ""
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or _ALLOCATION_FAILED.search(
+        str(error)
+    ):
+        size = re.search(r"allocate (\d+) bytes", str(error))
+        amount = f" of {int(size[1]) / 1e9:.3g} GB" if size else ""
+        return "out_of_memory", f"an allocation{amount} failed{where}"
+    paragraph = " ".join(str(error).strip().partition("\n\n")[0].split())
+    if len(paragraph) > _LONGEST:
+        paragraph = f"{paragraph[:_LONGEST]}…"
+    return "error", f"{type(error).__name__}: {paragraph}".removesuffix(": ") + where
