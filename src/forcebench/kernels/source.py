@@ -1,0 +1,178 @@
+"""C++ for a program: vectorised over channels if it has any, otherwise over items."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from importlib.resources import files
+
+from forcebench.kernels.program import OWN_ROW, Operand, Place, Program, Row
+
+_ARITHMETIC = {"add": "{} + {}", "multiply": "{} * {}", "negate": "-{}", "reciprocal": "1 / {}"}
+
+
+def generate(program: Program, real_bytes: int, channels: int) -> str:
+    loop = _over_channels if program.channelled else _over_items
+    return "\n".join(
+        [
+            f"typedef {'float' if real_bytes == 4 else 'double'} Real;",
+            f"#define REAL_BYTES {real_bytes}",
+            f"#define CHANNELS {channels if program.channelled else 'LANES'}",
+            files(__package__).joinpath("vectors.h").read_text(),
+            *_tables(program),
+            "static void evaluate(int64_t begin, int64_t end, Real** inputs, Real** outputs,",
+            "                     const int64_t** indices) {",
+            *loop(program),
+            "}",
+            files(__package__).joinpath("driver.h").read_text(),
+        ]
+    )
+
+
+def _row_size(operand: Operand) -> str:
+    return f"{operand.components}{' * CHANNELS' if operand.channelled else ''}"
+
+
+def _tables(program: Program) -> Iterator[str]:
+    operands = program.inputs + program.outputs
+    uses = [0] * len(operands)
+    for place in program.loads:
+        uses[place.operand] |= 1 << place.row.tensor + 1
+    for place, _ in program.stores:
+        uses[len(program.inputs) + place.operand] |= 1 << place.row.tensor + 1
+    yield f"constexpr int INPUTS = {len(program.inputs)}, OUTPUTS = {len(program.outputs)};"
+    yield f"constexpr int INDICES = {len(program.index_widths)};"
+    tables: dict[str, Iterable[object]] = {
+        "WIDTH": [*program.index_widths, 0],  # an array may not be empty
+        "USES": uses,
+        "SUMMED": map(int, program.summed),
+        "ROW_SIZE": map(_row_size, operands),
+    }
+    for name, values in tables.items():
+        yield f"constexpr int64_t {name}[] = {{{', '.join(map(str, values))}}};"
+
+
+def _statements(
+    program: Program,
+    numbers: Iterable[int],
+    load: Callable[[Place], str],
+    store: Callable[[Place, str], str] | None,
+) -> Iterator[str]:
+    """The given nodes in order, each load just before its first use and each store at once."""
+    stores = defaultdict(list)
+    for place, number in program.stores:
+        stores[number].append(place)
+    pending: dict[int, str] = {}
+    for number in numbers:
+        operation, *arguments = program.nodes[number]
+        if operation == "load":
+            pending[number] = f"const auto v{number} = {load(arguments[0])};"
+        elif operation == "constant":
+            yield f"constexpr Real v{number} = {arguments[0]!r};"
+        else:
+            yield from (pending.pop(argument) for argument in arguments if argument in pending)
+            form = _ARITHMETIC.get(operation, f"vector_{operation}(splat({{}}))")
+            yield f"const auto v{number} = {form.format(*(f'v{a}' for a in arguments))};"
+        if store and stores[number]:
+            if number in pending:
+                yield pending.pop(number)
+            yield from (store(place, f"splat(v{number})") for place in stores[number])
+    yield from pending.values()
+
+
+def _over_channels(program: Program) -> Iterator[str]:
+    def pointer(kind: str, place: Place) -> str:
+        return f"{kind}{place.operand}_{place.row.tensor + 1}_{place.row.column}"
+
+    def row(row: Row) -> str:
+        if row == OWN_ROW:
+            return "item"
+        return f"indices[{row.tensor}][item * {program.index_widths[row.tensor]} + {row.column}]"
+
+    def load(place: Place) -> str:
+        if program.inputs[place.operand].channelled:
+            return f"load({pointer('in', place)} + {place.component} * CHANNELS + c, active)"
+        return f"{pointer('in', place)}[{place.component}]"
+
+    def store(place: Place, value: str) -> str:
+        if not program.outputs[place.operand].channelled:
+            return f"{pointer('sum', place)}_{place.component} += only({value}, active);"
+        write = "accumulate" if program.summed[place.operand] else "store"
+        target = f"{pointer('out', place)} + {place.component} * CHANNELS + c"
+        return f"{write}({target}, {value}, active);"
+
+    varies: list[bool] = []
+    for operation, *arguments in program.nodes:
+        if operation == "load":
+            varies.append(program.inputs[arguments[0].operand].channelled)
+        else:
+            varies.append(operation != "constant" and any(varies[a] for a in arguments))
+    places = [place for place, _ in program.stores]
+    sums = [place for place in places if not program.outputs[place.operand].channelled]
+
+    yield "for (int64_t item = begin; item < end; item++) {"
+    for kind, operands, used in (
+        ("in", program.inputs, program.loads),
+        ("out", program.outputs, places),
+    ):
+        for name, place in {pointer(kind, place): place for place in used}.items():
+            start = f"{row(place.row)} * ({_row_size(operands[place.operand])})"
+            yield f"Real* const {name} = {kind}puts[{place.operand}] + {start};"
+    yield from _statements(program, (n for n, v in enumerate(varies) if not v), load, None)
+    yield from (f"Vector {pointer('sum', place)}_{place.component} = {{}};" for place in sums)
+    yield "#pragma GCC unroll 1"
+    yield "for (int c = 0; c < CHANNELS; c += LANES) {"
+    yield "const Active active = active_lanes(CHANNELS - c);"
+    yield from _statements(program, (n for n, v in enumerate(varies) if v), load, store)
+    yield from (store(place, f"splat(v{n})") for place, n in program.stores if not varies[n])
+    yield "}"
+    for place in sums:
+        assign = "+=" if program.summed[place.operand] else "="
+        total = f"sum_lanes({pointer('sum', place)}_{place.component})"
+        yield f"{pointer('out', place)}[{place.component}] {assign} {total};"
+    yield "}"
+
+
+def _over_items(program: Program) -> Iterator[str]:
+    """Rows are staged through small arrays with one lane per item, so the middle is all vectors."""
+
+    def stage(kind: str, place: Place) -> str:
+        return f"{kind}{place.operand}_{place.row.tensor + 1}"
+
+    def staged(kind: str, place: Place) -> str:
+        return f"*(Vector*)&{stage(kind, place)}[{place.row.column}][{place.component}][lane]"
+
+    def width(place: Place) -> int:
+        return 1 if place.row == OWN_ROW else program.index_widths[place.row.tensor]
+
+    def copy(kind: str, place: Place, components: int, statement: str) -> Iterator[str]:
+        row = f"indices[{place.row.tensor}][(first + lane) * {width(place)} + column]"
+        row = "(first + lane)" if place.row == OWN_ROW else row
+        yield "for (int lane = 0; lane < count; lane++)"
+        yield f"for (int column = 0; column < {width(place)}; column++) {{"
+        yield f"Real* const row = {kind}puts[{place.operand}] + {row} * {components};"
+        yield "#pragma GCC unroll 16"
+        yield f"for (int k = 0; k < {components}; k++)"
+        yield statement.format(stage=f"{stage(kind, place)}[column][k][lane]") + "; }"
+
+    reads = {stage("in", place): place for place in program.loads}
+    writes = {stage("out", place): place for place, _ in program.stores}
+    yield "constexpr int BLOCK = 32;"
+    for operands, used in ((program.inputs, reads), (program.outputs, writes)):
+        for name, place in used.items():
+            shape = f"[{width(place)}][{operands[place.operand].components}][BLOCK]"
+            yield f"alignas(VECTOR_BYTES) Real {name}{shape} = {{}};"
+    yield "for (int64_t first = begin; first < end; first += BLOCK) {"
+    yield "const int count = end - first < BLOCK ? end - first : BLOCK;"
+    for place in reads.values():
+        yield from copy("in", place, program.inputs[place.operand].components, "{stage} = row[k]")
+    yield "for (int lane = 0; lane < count; lane += LANES) {"
+    yield from _statements(
+        program,
+        range(len(program.nodes)),
+        lambda place: staged("in", place),
+        lambda place, value: f"{staged('out', place)} = {value};",
+    )
+    yield "}"
+    for place in writes.values():
+        statement = "row[k] += {stage}" if program.summed[place.operand] else "row[k] = {stage}"
+        yield from copy("out", place, program.outputs[place.operand].components, statement)
+    yield "}"

@@ -1,0 +1,121 @@
+// Vector arithmetic in the compiler's own vector types, which lower to AVX-512, AVX2 or NEON.
+// The generated source defines Real, REAL_BYTES and CHANNELS first.
+#include <stdint.h>
+#include <string.h>
+
+#if defined(__AVX512F__)
+#define VECTOR_BYTES 64
+#elif defined(__AVX__)
+#define VECTOR_BYTES 32
+#else
+#define VECTOR_BYTES 16
+#endif
+#define LANES (VECTOR_BYTES / REAL_BYTES)
+#define INLINE static inline __attribute__((always_inline))
+
+#if REAL_BYTES == 4
+typedef int32_t Whole;
+#define BY_PRECISION(single, twice) single
+#else
+typedef int64_t Whole;
+#define BY_PRECISION(single, twice) twice
+#endif
+typedef Real Vector __attribute__((vector_size(VECTOR_BYTES), aligned(REAL_BYTES), may_alias));
+typedef Whole Bits __attribute__((vector_size(VECTOR_BYTES)));
+
+INLINE Vector splat(Real x) { return x - Vector{}; }
+INLINE Vector splat(Vector x) { return x; }
+
+// `active` says how many lanes of the last vector of a row hold channels.
+#if CHANNELS % LANES == 0
+typedef int Active;
+INLINE Active active_lanes(int) { return LANES; }
+INLINE Vector load(const Real* from, Active) { return *(const Vector*)from; }
+INLINE void store(Real* to, Vector x, Active) { *(Vector*)to = x; }
+INLINE Vector only(Vector x, Active) { return x; }
+#elif defined(__AVX512F__)
+#include <immintrin.h>
+typedef BY_PRECISION(__mmask16, __mmask8) Active;
+INLINE Active active_lanes(int left) { return left < LANES ? (1 << left) - 1 : -1; }
+INLINE Vector load(const Real* from, Active active) {
+  return BY_PRECISION(_mm512_maskz_loadu_ps, _mm512_maskz_loadu_pd)(active, from);
+}
+INLINE void store(Real* to, Vector x, Active active) {
+  BY_PRECISION(_mm512_mask_storeu_ps, _mm512_mask_storeu_pd)(to, active, x);
+}
+INLINE Vector only(Vector x, Active active) {
+  return BY_PRECISION(_mm512_maskz_mov_ps, _mm512_maskz_mov_pd)(active, x);
+}
+#else
+typedef bool Active;  // all lanes, or the remainder
+INLINE Active active_lanes(int left) { return left >= LANES; }
+INLINE Vector load(const Real* from, Active all) {
+  if (all) return *(const Vector*)from;
+  Vector x = {};
+  memcpy(&x, from, CHANNELS % LANES * REAL_BYTES);
+  return x;
+}
+INLINE void store(Real* to, Vector x, Active all) {
+  if (all) *(Vector*)to = x;
+  else memcpy(to, &x, CHANNELS % LANES * REAL_BYTES);
+}
+INLINE Vector only(Vector x, Active all) { return load((const Real*)&x, all); }
+#endif
+
+INLINE void accumulate(Real* to, Vector x, Active active) {
+  store(to, load(to, active) + x, active);
+}
+
+template <int bytes> struct Part { typedef Real Type __attribute__((vector_size(bytes))); };
+
+template <int bytes = VECTOR_BYTES> INLINE Real sum_lanes(typename Part<bytes>::Type x) {
+  if constexpr (bytes == 2 * REAL_BYTES) {
+    return x[0] + x[1];
+  } else {
+    union { typename Part<bytes>::Type whole; typename Part<bytes / 2>::Type half[2]; } both = {x};
+    return sum_lanes<bytes / 2>(both.half[0] + both.half[1]);
+  }
+}
+
+// exp(x) = scale * (1 + excess), kept apart so that tanh loses nothing near zero.
+struct Exponential { Vector scale, excess; };
+
+INLINE Exponential exponential(Vector x) {
+  constexpr int mantissa = BY_PRECISION(23, 52), bias = BY_PRECISION(127, 1023);
+  // Far from underflow, so that products of the result do not become slow subnormals.
+  constexpr Real limit = BY_PRECISION(60, 600);
+  constexpr Real rounder = Real(3) * (Whole(1) << (mantissa - 1));
+  constexpr Real ln2_high = 0.693145751953125, ln2_low = 1.42860682030941723212e-6;
+  x = x < -limit ? splat(-limit) : x;
+  x = x > limit ? splat(limit) : x;
+  Vector rounded = x * Real(1.44269504088896340736) + rounder, n = rounded - rounder;
+  Vector r = x - n * ln2_high - n * ln2_low;
+  constexpr int degree = BY_PRECISION(7, 13);  // |r| <= ln(2) / 2: the next term is below rounding
+  Real coefficient = 1 / BY_PRECISION(5040.0, 6227020800.0);
+  Vector series = splat(coefficient);
+#pragma GCC unroll 16
+  for (int k = degree; k > 1; k--) series = series * r + (coefficient *= k);
+  return {(Vector)(((Bits)rounded + bias) << mantissa), series * r};
+}
+
+INLINE Vector vector_exp(Vector x) {
+  Exponential e = exponential(x);
+  return e.scale + e.scale * e.excess;
+}
+INLINE Vector vector_sigmoid(Vector x) { return 1 / (1 + vector_exp(-x)); }
+INLINE Vector vector_tanh(Vector x) {
+  Exponential e = exponential(x + x);
+  Vector minus_one = (e.scale - 1) + e.scale * e.excess;
+  return minus_one / (minus_one + 2);
+}
+INLINE Vector vector_sqrt(Vector x) {
+#pragma omp simd
+  for (int lane = 0; lane < LANES; lane++)
+    x[lane] = BY_PRECISION(__builtin_sqrtf, __builtin_sqrt)(x[lane]);
+  return x;
+}
+static Vector vector_erfc(Vector x) {
+  for (int lane = 0; lane < LANES; lane++)
+    x[lane] = BY_PRECISION(__builtin_erfcf, __builtin_erfc)(x[lane]);
+  return x;
+}

@@ -1,0 +1,33 @@
+"""Autograd over native kernels at the model's hot spots."""
+
+from torch import nn
+
+from forcebench.batch import Batch
+from forcebench.derivatives import Outputs
+from forcebench.errors import Unsupported
+from forcebench.kernels.fusable import hot_spots, native_kernels
+from forcebench.strategies import Strategy
+from forcebench.strategies.eager import Eager
+
+
+class WithKernels(Strategy):
+    """Runs the strategy that follows it among a class's bases, with the kernels switched on."""
+
+    def __init__(self, model: nn.Module, stress: bool) -> None:
+        super().__init__(model, stress)
+        self._hot_spots = hot_spots(model)
+        if not self._hot_spots:
+            raise Unsupported(f"{type(model).__name__} has no module with a native kernel")
+
+    def __call__(self, batch: Batch) -> Outputs:
+        if batch.positions.device.type != "cpu":
+            raise Unsupported(f"native kernels run on the CPU, not on {batch.positions.device}")
+        with native_kernels(self._hot_spots):
+            return super().__call__(batch)  # type: ignore[safe-super]
+
+
+class CustomOp(WithKernels, Eager):
+    pass
+
+
+STRATEGY = CustomOp
