@@ -1,0 +1,88 @@
+"""The rows of the environment matrices, and their contraction with the embedding."""
+
+import torch
+from torch import Tensor
+
+from forcebench.batch import Batch, Topology
+from forcebench.kernels.fusable import Fusable
+from forcebench.kernels.op import run
+from forcebench.kernels.program import OWN_ROW, Formula
+
+from ..layers.blocks import sort_into_blocks
+from ..layers.pairs import both_directions, pair_topology
+from ..layers.potential import sum_rows
+
+
+def environment_rows(batch: Batch, species: Tensor, slots: Tensor, one_side: bool) -> Topology:
+    """One row per evaluation of an embedding network, in blocks that share the network.
+
+    A row counts `weight` times for its `centre` and `mirror` times for its `neighbour`:
+
+    - Two atoms of one element see the same embedding, so one row serves both.
+    - DeePMD pads each atom to `slots` neighbours per element, and an empty slot adds to the
+      descriptor as a neighbour on the cutoff would. One row per atom and element stands for all
+      of them. Its weight goes negative past `slots`, so no neighbour is dropped and the energy
+      stays smooth.
+    """
+    pairs = pair_topology(batch)
+    first, second, shifts = pairs["first"], pairs["second"], pairs["shifts"]
+    atoms, elements = len(species), len(slots)
+    alike = species[first] == species[second]
+    unlike = (~alike).nonzero()[:, 0]
+    receivers, senders = both_directions(first, second)
+    filled = (receivers * elements + species[senders]).bincount(minlength=atoms * elements)
+    padding = torch.arange(atoms * elements, device=species.device)
+
+    centre = torch.cat([first, second[unlike], padding // elements])
+    neighbour = torch.cat([second, first[unlike], padding // elements])
+    real = len(first) + len(unlike)
+    neighbour_species = torch.cat([species[neighbour[:real]], padding % elements])
+    kind = species[centre] * elements + neighbour_species
+    blocks = sort_into_blocks(neighbour_species if one_side else kind)
+
+    def in_blocks(values: Tensor) -> Tensor:
+        """Given for the first rows; zero for the others and for the unused ends of blocks."""
+        spread = values.new_zeros(blocks.rows.numel(), *values.shape[1:])
+        spread[blocks.slot[: len(values)]] = values
+        return spread.unflatten(0, blocks.rows.shape)
+
+    ones = torch.ones_like(centre[:real])
+    return {
+        "network": blocks.group,
+        "centre": centre[blocks.rows],
+        "neighbour": neighbour[blocks.rows],
+        "kind": kind[blocks.rows],
+        "shifts": in_blocks(torch.cat([shifts, -shifts[unlike]])),
+        "is_real": in_blocks(ones.bool()),
+        "weight": in_blocks(torch.cat([ones, slots.repeat(atoms) - filled])),
+        "mirror": in_blocks(alike),
+    }
+
+
+class EnvironmentSum(Fusable):
+    """Each atom's (4, channels) sum of environment row times embedding row.
+
+    `embedding` is (rows, channels); `environments` is (rows, 8): the four numbers that the centre
+    sees, then the four that the neighbour sees.
+    """
+
+    def plain(
+        self, embedding: Tensor, environments: Tensor, centre: Tensor, neighbour: Tensor, atoms: int
+    ) -> Tensor:
+        seen, mirrored = environments[:, :, None].split(4, 1)
+        sums = sum_rows(seen * embedding[:, None], centre, atoms)
+        return sums.index_add(0, neighbour, mirrored * embedding[:, None])
+
+    def native(
+        self, embedding: Tensor, environments: Tensor, centre: Tensor, neighbour: Tensor, atoms: int
+    ) -> Tensor:
+        inputs = [embedding[:, None], environments]
+        return run(self.program, inputs, [centre, neighbour], [atoms])[0]
+
+    def describe(self, formula: Formula) -> None:
+        centre, neighbour = formula.index(), formula.index()
+        embedding = formula.input(1)[OWN_ROW]
+        environments = formula.input(8, channelled=False)[OWN_ROW]
+        sums = formula.output(4)
+        formula.add(sums, centre, environments[:4] * embedding)
+        formula.add(sums, neighbour, environments[4:] * embedding)

@@ -1,0 +1,107 @@
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from forcebench.batch import Batch, Topology
+from forcebench.errors import InputError
+
+from ..layers.blocks import sort_into_blocks
+from ..layers.pairs import PairVectors
+from ..layers.potential import Potential, sum_per_structure
+from .environment import EnvironmentSum, environment_rows
+from .network import ElementLinear, ElementNetworks
+
+# Neighbour slots per Å^3 if none are given: the 138 within 6 Å of DeePMD's model of water.
+_SLOT_DENSITY = 0.1525
+
+
+class DeepPot(Potential):
+    """`slots` is DeePMD's `sel`; `mean` and `std` are its statistics, by centre and neighbour."""
+
+    def __init__(
+        self,
+        elements: Sequence[int],
+        cutoff: float = 6.0,
+        smooth_from: float = 0.5,
+        embedding: Sequence[int] = (25, 50, 100),
+        axis: int = 16,
+        fitting: Sequence[int] = (240, 240, 240),
+        *,
+        slots: Sequence[int] | None = None,
+        one_side: bool = True,
+        embedding_time_steps: bool = False,
+        fitting_time_steps: bool = True,
+        embedding_activation: str = "tanh",
+        fitting_activation: str = "tanh",
+    ) -> None:
+        super().__init__(elements, cutoff)
+        count = len(elements)
+        if not 0 <= smooth_from < cutoff:
+            raise InputError(f"smooth_from must lie in [0, cutoff = {cutoff}), not {smooth_from}")
+        if not embedding or axis > embedding[-1]:
+            raise InputError(f"axis = {axis} exceeds the last embedding width of {list(embedding)}")
+        if slots is None:
+            slots = [math.ceil(_SLOT_DENSITY * 4 / 3 * math.pi * cutoff**3 / count)] * count
+        if len(slots) != count:
+            raise InputError(f"slots needs one number for each of {count} elements, not {slots}")
+        self.smooth_from, self.axis, self.one_side = smooth_from, axis, one_side
+        self.slots = tuple(slots)
+        # Typical of a liquid, so that the networks work in their sensitive range.
+        self.mean = nn.Buffer(torch.tensor([0.05, 0, 0, 0]).repeat(count, count, 1))
+        self.std = nn.Buffer(torch.tensor([0.13, 0.08, 0.08, 0.08]).repeat(count, count, 1))
+        self.references = nn.Buffer(torch.zeros(count))
+
+        self.vectors = PairVectors()
+        self.embedding = ElementNetworks(
+            count if one_side else count**2,
+            [1, *embedding],
+            embedding_activation,
+            embedding_time_steps,
+        )
+        self.contraction = EnvironmentSum()
+        widths = [embedding[-1] * axis, *fitting]
+        self.fitting = ElementNetworks(count, widths, fitting_activation, fitting_time_steps)
+        self.output = ElementLinear(count, widths[-1], 1)
+
+    def topology(self, batch: Batch) -> Topology:
+        species = self.species(batch)
+        atoms = sort_into_blocks(species)
+        return {
+            **environment_rows(batch, species, species.new_tensor(self.slots), self.one_side),
+            "species": species,
+            "atoms": atoms.rows,
+            "atom_species": atoms.group,
+            "atom_slot": atoms.slot,
+        }
+
+    def forward(self, batch: Batch) -> Tensor:
+        topology = batch.topology(self)
+        species, atoms, network = topology["species"], topology["atoms"], topology["atom_species"]
+        sums = self._environment_sums(batch, topology).index_select(0, atoms.flatten())
+        descriptors = (sums.mT @ sums[:, :, : self.axis]).flatten(1).unflatten(0, atoms.shape)
+        energies = self.output(self.fitting(descriptors, network), network).flatten()
+        energies = energies.index_select(0, topology["atom_slot"]) + self.references[species]
+        return sum_per_structure(energies, batch)
+
+    def _environment_sums(self, batch: Batch, topology: Topology) -> Tensor:
+        centre, neighbour, kind, is_real, weight, mirror = (
+            topology[name].flatten()
+            for name in ("centre", "neighbour", "kind", "is_real", "weight", "mirror")
+        )
+        vectors = self.vectors(batch, centre, neighbour, topology["shifts"].flatten(0, 1))
+        distances = torch.where(is_real, vectors.square().sum(-1), 4 * self.cutoff**2).sqrt()
+        u = ((distances - self.smooth_from) / (self.cutoff - self.smooth_from)).clamp(0, 1)
+        # 1 - 10 u^3 + 15 u^4 - 6 u^5, in factors that keep its digits near the cutoff.
+        strength = (1 - u) ** 3 * (1 + u * (3 + 6 * u)) / distances
+        radial, angular = strength[:, None], vectors * (strength / distances)[:, None]
+
+        mean, std = (table.flatten(0, 1).index_select(0, kind) for table in (self.mean, self.std))
+        seen = (torch.cat([radial, angular], 1) - mean) / std
+        mirrored = (torch.cat([radial, -angular], 1) - mean) / std
+        blocks = seen[:, :1].unflatten(0, topology["centre"].shape)
+        embedding = self.embedding(blocks, topology["network"]).flatten(0, 1)
+        environments = torch.cat([seen * weight[:, None], mirrored * mirror[:, None]], 1)
+        sums = self.contraction(embedding, environments, centre, neighbour, batch.numbers.shape[0])
+        return sums / sum(self.slots)

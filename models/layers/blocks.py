@@ -1,0 +1,39 @@
+"""Rows sorted into equal blocks that each use one element's weights.
+
+One batched matrix product then serves any number of elements, and only its shape changes from
+one structure to the next, so a compiled graph fits them all.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+# What fetching a block's weights costs, in rows of work.
+_BLOCK_OVERHEAD = 32
+
+
+class Blocks(NamedTuple):
+    rows: Tensor  # (blocks, size): the row in each slot; an empty slot repeats row 0
+    group: Tensor  # (blocks,)
+    slot: Tensor  # (rows,): where each row went, counted through all blocks
+
+
+def sort_into_blocks(groups: Tensor) -> Blocks:
+    counts = groups.bincount()
+    splits = torch.arange(1, 9, device=groups.device)
+    # Two blocks of two at the least, as compilers treat a size of one as a special case.
+    sizes = (-(-counts[:, None] // splits)).flatten().clamp(min=2)
+    blocks_by_size = -(-counts // sizes[:, None])
+    best = (blocks_by_size.sum(1).clamp(min=2) * (sizes + _BLOCK_OVERHEAD)).argmin()
+    size, blocks = int(sizes[best]), blocks_by_size[best]
+    blocks[-1] += (2 - blocks.sum()).clamp(min=0)
+
+    order = groups.argsort(stable=True)
+    empty = blocks * size - counts
+    places = torch.arange(len(groups), device=groups.device)
+    slot = torch.empty_like(groups)
+    slot[order] = places + (empty.cumsum(0) - empty)[groups[order]]
+    rows = groups.new_zeros(int(blocks.sum()) * size)
+    rows[slot] = places
+    return Blocks(rows.view(-1, size), torch.repeat_interleave(blocks), slot)

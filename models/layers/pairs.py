@@ -1,0 +1,63 @@
+"""Each pair of neighbours once, so that whatever depends on distance alone is computed once."""
+
+import torch
+from torch import Tensor
+
+from forcebench.batch import Batch, Topology
+from forcebench.errors import InputError
+from forcebench.kernels.fusable import Fusable
+from forcebench.kernels.op import run
+from forcebench.kernels.program import OWN_ROW, Formula
+
+_TILE = 16
+
+
+def pair_topology(batch: Batch) -> Topology:
+    """`first`, `second` and `shifts` of one direction of each edge.
+
+    Pairs come in tiles of a few atoms by a few atoms, whose features then stay in the cache.
+    """
+    receiver, sender = batch.edges
+    x, y, z = batch.shifts.unbind(1)
+    forwards = torch.where(x != 0, x, torch.where(y != 0, y, z)) > 0
+    kept = torch.where(receiver == sender, forwards, receiver < sender).nonzero()[:, 0]
+    if 2 * len(kept) != len(receiver):
+        raise InputError("edges must list both directions of every pair, and no atom with itself")
+    tile = receiver[kept] // _TILE * len(batch.numbers) + sender[kept] // _TILE
+    kept = kept[tile.argsort(stable=True)]
+    shifts = batch.shifts[kept].to(batch.positions.dtype)
+    return {"first": receiver[kept], "second": sender[kept], "shifts": shifts}
+
+
+def both_directions(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    """Receivers and senders: every pair forwards, then every pair backwards."""
+    return torch.cat([first, second]), torch.cat([second, first])
+
+
+class PairVectors(Fusable):
+    """From the first atom of each pair to the second."""
+
+    def plain(self, batch: Batch, first: Tensor, second: Tensor, shifts: Tensor) -> Tensor:
+        if batch.cell.shape[0] == 1:
+            offsets = shifts @ batch.cell[0]
+        else:
+            cells = batch.cell.index_select(0, batch.structure[first])
+            offsets = (shifts[:, :, None] * cells).sum(1)
+        positions = batch.positions
+        return positions.index_select(0, second) - positions.index_select(0, first) + offsets
+
+    def native(self, batch: Batch, first: Tensor, second: Tensor, shifts: Tensor) -> Tensor:
+        cells = batch.cell.flatten(1).index_select(0, batch.structure)
+        inputs = [batch.positions, cells, shifts]
+        return run(self.program, inputs, [first, second], [first.shape[0]])[0]
+
+    def describe(self, formula: Formula) -> None:
+        first, second = formula.index(), formula.index()
+        positions, cells, shifts = (formula.input(size, channelled=False) for size in (3, 9, 3))
+        offset = shifts[OWN_ROW] @ cells[first].reshape(3, 3)
+        vectors = formula.output(3, channelled=False)
+        formula.add(vectors, OWN_ROW, positions[second] - positions[first] + offset)
+
+
+def lengths(vectors: Tensor) -> Tensor:
+    return vectors.square().sum(-1).sqrt()

@@ -1,0 +1,41 @@
+"""What all our models share: a set of elements, a cutoff, and a sum over atoms."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from forcebench.batch import Batch
+from forcebench.errors import InputError
+
+
+class Potential(nn.Module):
+    def __init__(self, elements: Sequence[int], cutoff: float) -> None:
+        super().__init__()
+        self.elements = tuple(int(number) for number in elements)
+        self.cutoff = float(cutoff)
+        if not self.elements or len(set(self.elements)) < len(self.elements):
+            raise InputError(f"elements must be distinct atomic numbers, not {list(elements)}")
+        if not self.cutoff > 0:
+            raise InputError(f"cutoff must be a positive number of Å, not {cutoff}")
+
+    def species(self, batch: Batch) -> Tensor:
+        """Each atom's place in `elements`."""
+        matches = batch.numbers[:, None] == batch.numbers.new_tensor(self.elements)
+        known, species = matches.max(1)
+        if not known.all():
+            raise InputError(
+                f"the structure has atomic numbers {batch.numbers[~known].unique().tolist()}, "
+                f"but the model knows only {list(self.elements)}"
+            )
+        return species
+
+
+def sum_per_structure(values: Tensor, batch: Batch) -> Tensor:
+    # A running float32 sum over thousands of atoms would lose digits that the atoms have.
+    totals = values.new_zeros(batch.cell.shape[0], dtype=torch.float64)
+    return totals.index_add(0, batch.structure, values.double()).to(values.dtype)
+
+
+def sum_rows(values: Tensor, index: Tensor, rows: int) -> Tensor:
+    return values.new_zeros(rows, *values.shape[1:]).index_add(0, index, values)

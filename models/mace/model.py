@@ -1,0 +1,195 @@
+import math
+from collections.abc import Sequence
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from forcebench.batch import Batch, Topology
+from forcebench.errors import InputError
+
+from ..layers.blocks import sort_into_blocks
+from ..layers.irreps import IrrepLinear
+from ..layers.pairs import PairVectors, lengths, pair_topology
+from ..layers.potential import Potential, sum_per_structure, sum_rows
+from .contraction import SymmetricContraction
+from .convolution import TensorConvolution
+from .couplings import Couplings
+from .harmonics import Harmonics
+from .radial import BesselBasis, NormalisedNetwork, Repulsion
+
+T = TypeVar("T")
+
+
+class MACE(Potential):
+    """`correlation`, `residual`, `density` and `neighbours` take one value, or one per layer.
+
+    A layer divides its messages by `neighbours` or, with `density`, by a learnt count of them. The
+    default is about the square root of a liquid's count, which lets the cubic terms matter.
+    """
+
+    def __init__(
+        self,
+        elements: Sequence[int],
+        cutoff: float = 5.0,
+        channels: int = 128,
+        hidden_l: int = 1,
+        max_l: int = 3,
+        correlation: int | Sequence[int] = 3,
+        layers: int = 2,
+        radial_functions: int = 8,
+        radial_hidden: Sequence[int] = (64, 64, 64),
+        *,
+        residual: bool | Sequence[bool] = True,
+        density: bool | Sequence[bool] = False,
+        neighbours: float | Sequence[float] = 8.0,
+        readout_hidden: int = 16,
+        envelope_power: int = 5,
+        agnesi: Sequence[float] | None = None,
+        repulsion: bool = False,
+        radii: Sequence[float] = (),
+        couplings: Couplings | None = None,
+    ) -> None:
+        super().__init__(elements, cutoff)
+        count = len(elements)
+        if layers < 1 or not 0 <= hidden_l <= max_l:
+            raise InputError(
+                f"MACE needs layers >= 1 and 0 <= hidden_l <= max_l, not layers = {layers}, "
+                f"hidden_l = {hidden_l} and max_l = {max_l}"
+            )
+        if (agnesi is not None or repulsion) and len(radii) != count:
+            raise InputError(f"agnesi and repulsion need {count} covalent radii, not {len(radii)}")
+        couplings = couplings or Couplings()
+        self.vectors = PairVectors()
+        self.harmonics = Harmonics(max_l)
+        self.basis = BesselBasis(radial_functions, self.cutoff, envelope_power, agnesi, radii)
+        self.repulsion = Repulsion(elements, radii, envelope_power) if repulsion else None
+        self.embedding = nn.Parameter(torch.randn(count, channels))
+        self.layers = nn.ModuleList()
+        self.readouts = nn.ModuleList()
+        for layer in range(layers):
+            last = layer == layers - 1
+            self.layers.append(
+                Layer(
+                    count,
+                    channels,
+                    (hidden_l if layer else 0, max_l, 0 if last else hidden_l),
+                    [radial_functions, *radial_hidden],
+                    _of_layer("correlation", correlation, layer, layers),
+                    _of_layer("residual", residual, layer, layers),
+                    _of_layer("density", density, layer, layers),
+                    _of_layer("neighbours", neighbours, layer, layers),
+                    couplings,
+                )
+            )
+            widths = [channels, readout_hidden, 1] if last and layer else [channels, 1]
+            self.readouts.append(NormalisedNetwork(widths, couplings.silu_norm))
+        self.scale = nn.Buffer(torch.tensor(1.0))
+        self.shift = nn.Buffer(torch.tensor(0.0))
+        self.references = nn.Buffer(torch.zeros(count))
+
+    def topology(self, batch: Batch) -> Topology:
+        species = self.species(batch)
+        return {"species": species, **pair_topology(batch), **sort_into_blocks(species)._asdict()}
+
+    def forward(self, batch: Batch) -> Tensor:
+        topology = batch.topology(self)
+        species, first, second = topology["species"], topology["first"], topology["second"]
+        vectors = self.vectors(batch, first, second, topology["shifts"])
+        distances = lengths(vectors)
+        harmonics = self.harmonics(vectors / -distances[:, None])  # from sender to receiver
+        basis = self.basis(distances, species, first, second)
+
+        x = (self.embedding / math.sqrt(len(self.elements))).index_select(0, species)[:, None]
+        energies = []
+        for layer, readout in zip(self.layers, self.readouts, strict=True):
+            x = layer(x, harmonics, basis, topology)
+            energies.append(readout(x[:, 0]).squeeze(1))
+        if self.repulsion is not None:
+            repulsion = self.repulsion(distances, species, first, second)
+            energies.append(sum_rows(repulsion, first, species.shape[0]))
+        total = self.scale * sum(energies) + self.shift + self.references[species]
+        return sum_per_structure(total, batch)
+
+
+def _of_layer(name: str, values: T | Sequence[T], layer: int, layers: int) -> T:
+    if not isinstance(values, Sequence):
+        return values
+    if len(values) != layers:
+        raise InputError(f"{name} needs one value or {layers}, one per layer, not {list(values)}")
+    return values[layer]
+
+
+def _sizes(highest_l: int) -> list[int]:
+    return [2 * ell + 1 for ell in range(highest_l + 1)]
+
+
+class Layer(nn.Module):
+    """An interaction and its product. `ells` is the highest l of input, messages and output."""
+
+    def __init__(
+        self,
+        elements: int,
+        channels: int,
+        ells: tuple[int, int, int],
+        radial_widths: list[int],
+        correlation: int,
+        residual: bool,
+        density: bool,
+        neighbours: float,
+        couplings: Couplings,
+    ) -> None:
+        super().__init__()
+        in_l, max_l, out_l = ells
+        self.residual, self.neighbours = residual, float(neighbours)
+        self.send = IrrepLinear(_sizes(in_l), channels, channels**-0.5)
+        self.convolution = TensorConvolution(in_l, max_l, couplings)
+        paths = self.convolution.path_counts
+        widths = [*radial_widths, sum(paths) * channels]
+        self.radial = NormalisedNetwork(widths, couplings.silu_norm)
+        self.receive = nn.ParameterList(torch.randn(n * channels, channels) for n in paths)
+        self.density = NormalisedNetwork([radial_widths[0], 1], 1.0) if density else None
+        self.skip = ElementMix(elements, channels, min(in_l, out_l) if residual else max_l)
+        self.contraction = SymmetricContraction(
+            elements, channels, max_l, out_l, correlation, couplings
+        )
+        self.update = IrrepLinear(_sizes(out_l), channels, channels**-0.5)
+
+    def forward(self, x: Tensor, harmonics: Tensor, basis: Tensor, topology: Topology) -> Tensor:
+        first, second = topology["first"], topology["second"]
+        weights = self.radial(basis).unflatten(1, (-1, x.shape[2]))
+        sums = self.convolution(self.send(x), harmonics, weights, first, second)
+        parts = zip(sums, self.receive, strict=True)
+        messages = torch.cat([part @ w / math.sqrt(w.shape[0]) for part, w in parts], 1)
+        if self.density is None:
+            messages = messages / self.neighbours
+        else:
+            counts = torch.tanh(self.density(basis).square())
+            counts = sum_rows(counts, first, x.shape[0]).index_add(0, second, counts)
+            messages = messages / (counts[:, None] + 1)
+        if not self.residual:
+            messages = self.skip(messages, topology)
+        y = self.update(self.contraction(messages, topology["species"]))
+        if not self.residual:
+            return y
+        kept = self.skip(x, topology)
+        return y + nn.functional.pad(kept, (0, 0, 0, y.shape[1] - kept.shape[1]))
+
+
+class ElementMix(nn.Module):
+    """A linear map over channels for each l up to `highest_l`, with each element's own weights."""
+
+    def __init__(self, elements: int, channels: int, highest_l: int) -> None:
+        super().__init__()
+        self.sizes = _sizes(highest_l)
+        self.scale = (elements * channels) ** -0.5
+        self.weight = nn.Parameter(torch.randn(highest_l + 1, elements, channels, channels))
+
+    def forward(self, x: Tensor, topology: Topology) -> Tensor:
+        rows, mixed = topology["rows"], []
+        parts = x[:, : sum(self.sizes)].split(self.sizes, 1)
+        for part, weight in zip(parts, self.weight.unbind(), strict=True):
+            blocks = part.index_select(0, rows.flatten()).unflatten(0, rows.shape).flatten(1, 2)
+            blocks = blocks @ weight.index_select(0, topology["group"])
+            mixed.append(blocks.view(-1, *part.shape[1:]))
+        return torch.cat(mixed, 1).index_select(0, topology["slot"]) * self.scale

@@ -1,0 +1,102 @@
+"""Charges on a mesh, by cardinal B-splines, and the mesh's spectrum."""
+
+import math
+from itertools import count
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.polynomial import Polynomial
+from numpy.typing import NDArray
+from torch import Tensor
+
+from forcebench.kernels.fusable import Fusable
+from forcebench.kernels.op import run
+from forcebench.kernels.program import OWN_ROW, Formula
+
+from ..layers.constant import Constant
+from ..layers.potential import sum_rows
+
+
+def mesh_size(length: float, spacing: float) -> int:
+    """The smallest even size with no prime factor above 5, which FFTs are fast on."""
+    least = max(4, math.ceil(length / spacing - 1e-6))
+    return next(n for n in count(least + least % 2, 2) if pow(30, n.bit_length(), n) == 0)
+
+
+def spline_coefficients(nodes: int) -> NDArray[np.float64]:
+    """[power, k]: an atom at t in [0, 1) past a mesh point gives M(t + k) to the k-th one below."""
+    t, zero = Polynomial([0, 1]), Polynomial([0])
+    pieces = [Polynomial([1])]
+    for order in range(2, nodes + 1):
+        padded = [zero, *pieces, zero]
+        pieces = [
+            ((t + k) * padded[k + 1] + (order - k - t) * padded[k]) / (order - 1)
+            for k in range(order)
+        ]
+    return np.array([piece.coef for piece in pieces]).T
+
+
+class Spread(Fusable):
+    """Adds each charge to its nodes^3 mesh points, whose flat indices are in `stencil`."""
+
+    def __init__(self, nodes: int) -> None:
+        super().__init__()
+        self.nodes = nodes
+        self.coefficients = Constant(spline_coefficients(nodes))
+
+    def plain(self, charges: Tensor, offsets: Tensor, stencil: Tensor, points: int) -> Tensor:
+        x, y, z = _horner(self.coefficients.value.unbind(), offsets[:, :, None]).unbind(1)
+        shares = ((charges[:, None] * x)[:, :, None] * y[:, None])[..., None] * z[:, None, None]
+        return sum_rows(shares.flatten(), stencil.flatten(), points)
+
+    def native(self, charges: Tensor, offsets: Tensor, stencil: Tensor, points: int) -> Tensor:
+        return run(self.program, [charges[:, None], offsets], [stencil], [points])[0].squeeze(1)
+
+    def describe(self, formula: Formula) -> None:
+        stencil = formula.stencil(self.nodes**3)
+        charge = formula.input(1, channelled=False)[OWN_ROW]
+        offsets = formula.input(3, channelled=False)[OWN_ROW]
+        x, y, z = _horner(self.coefficients.exact, offsets[:, None])
+        shares = np.multiply.outer(np.multiply.outer(charge * x, y), z)
+        mesh = formula.output(1, channelled=False)
+        for row, share in zip(stencil, shares.ravel(), strict=True):
+            formula.add(mesh, row, share)
+
+
+def _horner(coefficients: Any, t: Any) -> Any:
+    value = coefficients[-1]
+    for coefficient in coefficients[-2::-1]:
+        value = value * t + coefficient
+    return value
+
+
+def multiplicity(size: int, like: Tensor) -> Tensor:
+    """How many waves each entry of a real FFT's last axis stands for: itself and its conjugate."""
+    wave = torch.arange(size // 2 + 1, device=like.device)
+    return 1 + ((wave > 0) & (2 * wave < size)).to(like.dtype)
+
+
+class Spectrum(torch.autograd.Function):
+    """The real FFT of (structures, x, y, z), with real and imaginary parts on a last axis.
+
+    Autograd's own backward pads to a full complex transform. Ours is a real one, at a third of the
+    cost. It needs the cotangent of a real field, which any function of |spectrum|^2 that is even in
+    k gives.
+    """
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(mesh: Tensor) -> Tensor:
+        return torch.view_as_real(torch.fft.rfftn(mesh, dim=(1, 2, 3)))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor], output: Tensor) -> None:
+        ctx.shape = inputs[0].shape[1:]
+
+    @staticmethod
+    def backward(ctx: Any, cotangent: Tensor) -> Tensor:
+        single = cotangent / multiplicity(ctx.shape[-1], cotangent)[:, None]
+        waves = torch.view_as_complex(single.contiguous())
+        return torch.fft.irfftn(waves, s=ctx.shape, dim=(1, 2, 3), norm="forward")

@@ -1,0 +1,146 @@
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from forcebench.batch import Batch, Topology
+from forcebench.errors import InputError, Unsupported
+
+from ..layers.pairs import pair_topology
+from ..layers.potential import Potential, sum_per_structure
+from .mesh import Spectrum, Spread, mesh_size, multiplicity
+from .pair_sum import ScreenedPairSum
+
+COULOMB = 14.399645478425667  # e^2 / (4 pi eps_0), in eV Å
+
+
+class PME(Potential):
+    """Point charges in a periodic cell, with a neutralising background; a direct sum in molecules.
+
+    Every listed pair counts, also beyond the cutoff, so the energy is smooth on a fixed list.
+    """
+
+    long_range = True
+
+    def __init__(
+        self,
+        elements: Sequence[int],
+        cutoff: float = 5.0,
+        smearing: float = 1.1,
+        nodes: int = 5,
+        mesh_spacing: float = 0.5,
+    ) -> None:
+        super().__init__(elements, cutoff)
+        if not 3 <= nodes <= 12:
+            raise InputError(f"nodes must be from 3 to 12, not {nodes}")
+        if not (smearing > 0 and mesh_spacing > 0):
+            raise InputError(
+                f"smearing {smearing} and mesh_spacing {mesh_spacing} must be positive"
+            )
+        self.smearing, self.nodes, self.mesh_spacing = smearing, nodes, mesh_spacing
+        # Close to water's charges for H and O, and off neutral so that the background matters.
+        charges = torch.linspace(0.4, -0.8, len(elements)) + 0.02 * torch.randn(len(elements))
+        self.charges = nn.Parameter(charges)
+        self.pair_sum = ScreenedPairSum()
+        self.spread = Spread(nodes)
+
+    def topology(self, batch: Batch) -> Topology:
+        periodic = batch.pbc.all(1)
+        if (batch.pbc.any(1) != periodic).any():
+            raise Unsupported("PME needs three periodic directions or none, not a slab or a wire")
+        topology = pair_topology(batch)
+        if not periodic.all():
+            topology = _with_whole_molecules(topology, batch, periodic)
+        if periodic.any():
+            # One mesh size serves the batch. Only the lengths of these tensors carry information.
+            longest = batch.cell.detach()[periodic].norm(dim=2).amax(0).tolist()
+            for axis, length in zip("xyz", longest, strict=True):
+                size = mesh_size(length, self.mesh_spacing)
+                topology[f"mesh_{axis}"] = torch.arange(size, device=periodic.device)
+        return {**topology, "species": self.species(batch)}
+
+    def forward(self, batch: Batch) -> Tensor:
+        topology = batch.topology(self)
+        charges = self.charges.index_select(0, topology["species"])
+        periodic = batch.pbc[:, 0].to(charges.dtype)
+        # Without screening, the pair sum of a molecule is the whole Coulomb energy.
+        alpha = periodic[batch.structure] / (math.sqrt(2) * self.smearing)
+        pairs = (topology[name] for name in ("first", "second", "shifts"))
+        own = charges.square() * alpha / math.sqrt(math.pi)
+        energy = sum_per_structure(self.pair_sum(batch, charges, alpha, *pairs) - own, batch)
+        if "mesh_x" in topology:
+            axes = [topology[f"mesh_{axis}"] for axis in "xyz"]
+            energy = energy + periodic * self._smooth_energy(batch, charges, axes)
+        return COULOMB * energy
+
+    def _smooth_energy(self, batch: Batch, charges: Tensor, axes: list[Tensor]) -> Tensor:
+        """The sum over waves and the background term."""
+        identity = torch.eye(3, dtype=charges.dtype, device=charges.device)
+        cell = torch.where(batch.pbc[:, :1, None], batch.cell, identity)  # a molecule may have none
+        normals = torch.linalg.cross(cell.roll(-1, 1), cell.roll(-2, 1))
+        volume = (cell[:, 0] * normals[:, 0]).sum(-1)
+        reciprocal = normals / volume[:, None, None]
+
+        spectrum = Spectrum.apply(self._mesh(batch, charges, reciprocal, axes))
+        power = self._influence(reciprocal, axes)[..., None] * spectrum.square()
+        background = math.pi * self.smearing**2 * sum_per_structure(charges, batch).square()
+        return (2 * math.pi * power.sum((1, 2, 3, 4)) - background) / volume.abs()
+
+    def _mesh(
+        self, batch: Batch, charges: Tensor, reciprocal: Tensor, axes: list[Tensor]
+    ) -> Tensor:
+        shape = [axis.shape[0] for axis in axes]
+        sizes = torch.stack([axis[-1] + 1 for axis in axes])
+        fractions = (reciprocal.index_select(0, batch.structure) * batch.positions[:, None]).sum(-1)
+        coordinates = fractions * sizes
+        corners = coordinates.detach().floor()
+        steps = torch.arange(self.nodes, device=sizes.device)
+        x, y, z = ((corners.long()[:, :, None] - steps) % sizes[:, None]).unbind(1)
+        planes = (batch.structure[:, None] * shape[0] + x) * shape[1]
+        stencil = ((planes[:, :, None] + y[:, None]) * shape[2])[..., None] + z[:, None, None]
+        points = reciprocal.shape[0] * shape[0] * shape[1] * shape[2]
+        mesh = self.spread(charges, coordinates - corners, stencil.flatten(1), points)
+        return mesh.view(reciprocal.shape[0], *shape)
+
+    def _influence(self, reciprocal: Tensor, axes: list[Tensor]) -> Tensor:
+        """exp(-(smearing k)^2 / 2) / k^2 over the splines' own spectrum, for the stored waves."""
+        x, y, z = axes
+        (mx, wx), (my, wy) = self._waves(x, x.shape[0]), self._waves(y, y.shape[0])
+        mz, wz = self._waves(torch.arange(z.shape[0] // 2 + 1, device=z.device), z.shape[0])
+        weights = (wx[:, None] * wy)[..., None] * (wz * multiplicity(z.shape[0], wz))
+        mx, my = mx[:, None, None], my[:, None]
+        g = ((2 * math.pi) ** 2 * reciprocal @ reciprocal.mT)[..., None, None, None]
+        in_plane = g[:, 0, 0] * mx**2 + 2 * g[:, 0, 1] * mx * my + g[:, 1, 1] * my**2
+        k2 = in_plane + (2 * (g[:, 0, 2] * mx + g[:, 1, 2] * my) + g[:, 2, 2] * mz) * mz
+        # Waves weaker than exp(-50) are below rounding, and would make slow subnormal numbers.
+        exponent = self.smearing**2 / 2 * k2
+        counts = (k2 > 0) & (exponent < 50)
+        return torch.exp(-exponent.clamp(max=50)) * (weights * counts) / torch.where(counts, k2, 1)
+
+    def _waves(self, index: Tensor, size: int) -> tuple[Tensor, Tensor]:
+        """Signed wave numbers, and the factor that undoes the splines' smoothing of each."""
+        at_mesh_points = self.spread.coefficients.value[0]
+        waves = torch.where(2 * index > size, index - size, index).to(at_mesh_points.dtype)
+        steps = torch.arange(self.nodes, device=index.device) - self.nodes / 2
+        modulus = (torch.cos(waves[:, None] * steps * (2 * math.pi) / size) * at_mesh_points).sum(1)
+        # The highest wave has no sign, and splines of odd order cannot represent it.
+        kept = 2 * index != size
+        return waves, kept / torch.where(kept, modulus, 1).square()
+
+
+def _with_whole_molecules(pairs: Topology, batch: Batch, periodic: Tensor) -> Topology:
+    """The pairs of the periodic structures, and all pairs of atoms within each molecule."""
+    kept = periodic[batch.structure[pairs["first"]]]
+    order = batch.structure.argsort(stable=True)
+    structure = batch.structure[order]
+    places = torch.arange(len(order), device=order.device)
+    later = (structure.bincount().cumsum(0)[structure] - places - 1) * ~periodic[structure]
+    first = torch.repeat_interleave(later)
+    second = first + 1 + torch.arange(len(first), device=order.device)
+    second -= (later.cumsum(0) - later)[first]
+    return {
+        "first": torch.cat([pairs["first"][kept], order[first]]),
+        "second": torch.cat([pairs["second"][kept], order[second]]),
+        "shifts": torch.cat([pairs["shifts"][kept], pairs["shifts"].new_zeros(len(first), 3)]),
+    }

@@ -1,0 +1,93 @@
+"""SchNet as TorchMD-Net's graph network (Schütt et al. 2018; Thölke and De Fabritiis 2022)."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from forcebench.batch import Batch, Topology
+
+from .layers.activations import Activation
+from .layers.convolution import FilterConvolution
+from .layers.pairs import PairVectors, lengths, pair_topology
+from .layers.potential import Potential
+from .layers.torchmd import EnergyHead, RadialBasis, cosine_envelope
+
+
+class SchNet(Potential):
+    def __init__(
+        self,
+        elements: Sequence[int],
+        cutoff: float = 5.0,
+        channels: int = 128,
+        layers: int = 6,
+        radial_functions: int = 50,
+        *,
+        radial_basis: str = "expnorm",
+        trainable_basis: bool = False,
+        activation: str = "silu",
+        neighbour_embedding: bool = True,
+    ) -> None:
+        super().__init__(elements, cutoff)
+        self.vectors = PairVectors()
+        self.basis = RadialBasis(radial_basis, radial_functions, self.cutoff, trainable_basis)
+        self.embedding = nn.Embedding(len(elements), channels)
+        self.neighbour_embedding = None
+        if neighbour_embedding:
+            self.neighbour_embedding = NeighbourEmbedding(len(elements), channels, radial_functions)
+        self.interactions = nn.ModuleList(
+            Interaction(channels, radial_functions, activation) for _ in range(layers)
+        )
+        self.head = EnergyHead(len(elements), channels, activation)
+
+    def topology(self, batch: Batch) -> Topology:
+        return {"species": self.species(batch), **pair_topology(batch)}
+
+    def forward(self, batch: Batch) -> Tensor:
+        topology = batch.topology(self)
+        species, first, second = topology["species"], topology["first"], topology["second"]
+        distances = lengths(self.vectors(batch, first, second, topology["shifts"]))
+        basis = self.basis(distances)
+        pairs = (cosine_envelope(distances, self.cutoff), first, second)
+
+        x = self.embedding(species)
+        if self.neighbour_embedding is not None:
+            x = self.neighbour_embedding(x, species, basis, pairs)
+        for interaction in self.interactions:
+            x = x + interaction(x, basis, pairs)
+        return self.head(x, species, batch)
+
+
+class NeighbourEmbedding(nn.Module):
+    def __init__(self, elements: int, channels: int, radial_functions: int) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(elements, channels)
+        self.filter = nn.Linear(radial_functions, channels)
+        self.convolution = FilterConvolution()
+        self.combine = nn.Linear(2 * channels, channels)
+
+    def forward(
+        self, x: Tensor, species: Tensor, basis: Tensor, pairs: tuple[Tensor, ...]
+    ) -> Tensor:
+        sent, filters = self.embedding(species), self.filter(basis)
+        around = self.convolution(sent[:, None], filters[:, None], *pairs)
+        return self.combine(torch.cat([x, around.squeeze(1)], 1))
+
+
+class Interaction(nn.Module):
+    def __init__(self, channels: int, radial_functions: int, activation: str) -> None:
+        super().__init__()
+        self.filter = nn.Sequential(
+            nn.Linear(radial_functions, channels),
+            Activation(activation),
+            nn.Linear(channels, channels),
+        )
+        self.send = nn.Linear(channels, channels, bias=False)
+        self.convolution = FilterConvolution()
+        self.update = nn.Sequential(
+            nn.Linear(channels, channels), Activation(activation), nn.Linear(channels, channels)
+        )
+
+    def forward(self, x: Tensor, basis: Tensor, pairs: tuple[Tensor, ...]) -> Tensor:
+        received = self.convolution(self.send(x)[:, None], self.filter(basis)[:, None], *pairs)
+        return self.update(received.squeeze(1))

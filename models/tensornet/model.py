@@ -1,0 +1,143 @@
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from forcebench.batch import Batch, Topology
+from forcebench.errors import InputError
+
+from ..layers.activations import Activation
+from ..layers.constant import Constant
+from ..layers.convolution import FilterConvolution
+from ..layers.irreps import IrrepLinear
+from ..layers.pairs import PairVectors, pair_topology
+from ..layers.potential import Potential
+from ..layers.torchmd import EnergyHead, RadialBasis, cosine_envelope
+from .tensors import PARTS, EmbeddingSum, TensorProduct, orthonormal_basis
+
+
+class TensorNet(Potential):
+    def __init__(
+        self,
+        elements: Sequence[int],
+        cutoff: float = 5.0,
+        channels: int = 128,
+        layers: int = 2,
+        radial_functions: int = 32,
+        *,
+        group: str = "O(3)",
+        radial_basis: str = "expnorm",
+        trainable_basis: bool = False,
+        activation: str = "silu",
+    ) -> None:
+        super().__init__(elements, cutoff)
+        if group not in ("O(3)", "SO(3)"):
+            raise InputError(f"unknown group {group!r}; choose from O(3), SO(3)")
+        self.vectors = PairVectors()
+        self.basis = RadialBasis(radial_basis, radial_functions, self.cutoff, trainable_basis)
+        self.embedding = TensorEmbedding(len(elements), channels, radial_functions, activation)
+        self.interactions = nn.ModuleList(
+            Interaction(channels, radial_functions, activation, group) for _ in range(layers)
+        )
+        self.readout = nn.Sequential(
+            nn.LayerNorm(3 * channels), nn.Linear(3 * channels, channels), Activation(activation)
+        )
+        self.head = EnergyHead(len(elements), channels, activation)
+
+    def topology(self, batch: Batch) -> Topology:
+        """Every atom is also its own neighbour, at distance zero; its periodic images are not."""
+        pairs = pair_topology(batch)
+        atoms = torch.arange(len(batch.numbers), device=batch.numbers.device)
+        return {
+            "species": self.species(batch),
+            "first": torch.cat([pairs["first"], atoms]),
+            "second": torch.cat([pairs["second"], atoms]),
+            "shifts": torch.cat([pairs["shifts"], pairs["shifts"].new_zeros(len(atoms), 3)]),
+            "is_loop": torch.cat([torch.zeros_like(pairs["first"]), torch.ones_like(atoms)]).bool(),
+        }
+
+    def forward(self, batch: Batch) -> Tensor:
+        topology = batch.topology(self)
+        species, first, second = topology["species"], topology["first"], topology["second"]
+        vectors = self.vectors(batch, first, second, topology["shifts"])
+        # A loop's length is taken as 1 and then zeroed: the square root has no derivative at 0.
+        loop = topology["is_loop"].to(vectors.dtype)
+        divisors = (vectors.square().sum(-1) + loop).sqrt()
+        distances = divisors * (1 - loop)
+        directions = vectors * ((loop - 1) / divisors)[:, None]  # towards the first atom
+        basis = self.basis(distances)
+        # A pair acts in both directions, so a loop counts half in each.
+        pairs = (cosine_envelope(distances, self.cutoff) * (1 - loop / 2), first, second)
+
+        x = self.embedding(species, directions, basis, pairs)
+        for interaction in self.interactions:
+            x = interaction(x, basis, pairs)
+        norms = torch.cat([part.sum(1) for part in x.square().split(PARTS, 1)], 1)
+        return self.head(self.readout(norms), species, batch)
+
+
+class TensorEmbedding(nn.Module):
+    def __init__(
+        self, elements: int, channels: int, radial_functions: int, activation: str
+    ) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(elements, channels)
+        self.pair = nn.Linear(2 * channels, channels)
+        self.filter = nn.Linear(radial_functions, 3 * channels)
+        self.symmetric_basis = Constant(orthonormal_basis()[4:].T)
+        self.sum = EmbeddingSum()
+        self.gate = nn.Sequential(
+            nn.LayerNorm(channels),
+            nn.Linear(channels, 2 * channels),
+            Activation(activation),
+            nn.Linear(2 * channels, 3 * channels),
+            Activation(activation),
+        )
+        self.mix = IrrepLinear(PARTS, channels)
+
+    def forward(
+        self, species: Tensor, directions: Tensor, basis: Tensor, pairs: tuple[Tensor, ...]
+    ) -> Tensor:
+        envelope, first, second = pairs
+        # A linear map of two joined embeddings is a sum of two terms, each known per element.
+        own, sent = (self.embedding.weight @ half.T for half in self.pair.weight.chunk(2, 1))
+        terms = torch.stack([own + self.pair.bias, sent], 1).index_select(0, species)
+
+        outer = (directions[:, :, None] * directions[:, None]).flatten(1)
+        identity = torch.full_like(envelope, 3**0.5)[:, None]
+        geometry = torch.cat([identity, 2**0.5 * directions, outer @ self.symmetric_basis.value], 1)
+        filters = self.filter(basis).unflatten(1, (3, -1))
+        x = self.sum(terms, filters, geometry * envelope[:, None], first, second)
+
+        gates = self.gate(x.square().sum(1)).unflatten(1, (3, -1)).split(1, 1)
+        parts = zip(self.mix(x).split(PARTS, 1), gates, strict=True)
+        return torch.cat([part * gate for part, gate in parts], 1)
+
+
+class Interaction(nn.Module):
+    def __init__(self, channels: int, radial_functions: int, activation: str, group: str) -> None:
+        super().__init__()
+        self.filter = nn.Sequential(
+            nn.Linear(radial_functions, channels),
+            Activation(activation),
+            nn.Linear(channels, 2 * channels),
+            Activation(activation),
+            nn.Linear(2 * channels, 3 * channels),
+        )
+        self.send = IrrepLinear(PARTS, channels)
+        self.convolution = FilterConvolution(PARTS, activation)
+        self.couple = TensorProduct(symmetric=group == "O(3)")
+        self.update = IrrepLinear(PARTS, channels)
+        self.square = TensorProduct(symmetric=False)
+
+    def forward(self, x: Tensor, basis: Tensor, pairs: tuple[Tensor, ...]) -> Tensor:
+        x = _normalised(x)
+        sent = self.send(x)
+        received = self.convolution(sent, self.filter(basis).unflatten(1, (3, -1)), *pairs)
+        coupled = self.couple(sent, received)
+        change = self.update(_normalised(coupled if self.couple.symmetric else 2 * coupled))
+        return x + change + self.square(change, change)
+
+
+def _normalised(x: Tensor) -> Tensor:
+    return x * (x.square().sum(1, keepdim=True) + 1).reciprocal()
