@@ -1,0 +1,115 @@
+"""A compiled forward and backward pair, as one node of autograd."""
+
+import hashlib
+from collections.abc import Callable
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._inductor.codecache import PyCodeCache
+from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
+
+from forcebench.cache import cached_file
+from forcebench.compiler.inputs import Inputs
+from forcebench.compiler.trace import Sizes, actual_sizes, fingerprint, output_names, typical_sizes
+from forcebench.derivatives import Outputs
+from forcebench.errors import Unsupported
+from forcebench.kernels.build import compiler
+
+
+class CompiledGraph:
+    def __init__(self, artefact: dict[str, Any], inputs: Inputs, stress: bool) -> None:
+        self._names = output_names(stress)
+        self._axes = {
+            name: (slot, axis)
+            for slot, names in enumerate(inputs.axes())
+            for axis, name in enumerate(names)
+            if name is not None
+        }
+        self._guard = compile(artefact["guard"], "<guard>", "eval")
+        self._artefact = artefact
+        self._calls: dict[str, Callable[[list[Any]], Any]] = {}
+
+    @classmethod
+    def build(cls, inputs: Inputs, stress: bool) -> "CompiledGraph":
+        compiler()  # Inductor's own message for a missing compiler does not say what to install
+        actual = actual_sizes(inputs)
+        graph = cls(_artefact(inputs, stress, typical_sizes(actual)), inputs, stress)
+        if not graph.fits(inputs):  # the model branches on a size
+            graph = cls(_artefact(inputs, stress, actual), inputs, stress)
+        return graph
+
+    def fits(self, inputs: Inputs) -> bool:
+        sizes = {name: inputs.tensors[slot].shape[k] for name, (slot, k) in self._axes.items()}
+        return eval(self._guard, dict(SYMPY_INTERP), {"L": sizes})
+
+    def __call__(self, inputs: Inputs) -> Outputs:
+        if inputs.differentiated:
+            outputs = _Node.apply(self, inputs.differentiated, *inputs.tensors)
+        else:
+            with torch.no_grad():
+                outputs = self.run("forward", list(inputs.tensors))
+        return dict(zip(self._names, outputs, strict=True))
+
+    def run(self, direction: str, arguments: list[Any]) -> list[Any]:
+        """Empties `arguments`, so that each tensor is freed after its last use."""
+        if direction not in self._calls:
+            code = self._artefact[direction]
+            key, path = PyCodeCache.write(code["source"])
+            module = PyCodeCache.load_by_key_path(key, path, attrs=code["constants"])
+            self._calls[direction] = module.call
+        return list(self._calls[direction](arguments))
+
+
+class _Node(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, graph: CompiledGraph, differentiated: tuple[int, ...], *tensors: Tensor
+    ) -> tuple[Tensor, ...]:
+        # Detached, so that saved views of parameters are plain data.
+        results = graph.run("forward", [tensor.detach() for tensor in tensors])
+        outputs, saved = results[: len(graph._names)], results[len(graph._names) :]
+        ctx.graph, ctx.differentiated = graph, differentiated
+        ctx.sizes = [None if isinstance(value, Tensor) else value for value in saved]
+        ctx.save_for_backward(*(value if isinstance(value, Tensor) else None for value in saved))
+        return tuple(outputs)
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            raise Unsupported(
+                "a compiled model has two derivatives: drop create_graph=True from the backward "
+                "pass through its forces, or use the eager or custom_op strategy for a third"
+            )
+        values = [cotangent.contiguous() for cotangent in cotangents]
+        values += [
+            x if x is not None else n for x, n in zip(ctx.saved_tensors, ctx.sizes, strict=True)
+        ]
+        arguments = [values[place] for place in ctx.graph._artefact["backward_inputs"]]
+        del values
+        ctx.maybe_clear_saved_tensors()
+        found = dict(zip(ctx.differentiated, ctx.graph.run("backward", arguments), strict=True))
+        return None, None, *(found.get(slot) for slot in range(len(ctx.needs_input_grad) - 2))
+
+
+@cache
+def _toolchain() -> str:
+    """What the generated code depends on, besides the traced operations."""
+    own = sorted(f.read_text() for f in files(__package__).iterdir() if f.name.endswith(".py"))
+    build = (torch.__version__, torch.version.git_version, torch.backends.cpu.get_cpu_capability())
+    return repr((own, build))
+
+
+def _artefact(inputs: Inputs, stress: bool, sizes: Sizes) -> dict[str, Any]:
+    parts = (_toolchain(), torch.get_num_threads(), sizes, fingerprint(inputs, stress, sizes))
+    name = f"graphs/{hashlib.sha256(repr(parts).encode()).hexdigest()[:32]}.pt"
+
+    def write(path: Path) -> None:
+        from forcebench.compiler.inductor import compile_graphs  # seconds of imports
+
+        torch.save(compile_graphs(inputs, stress, sizes), path)
+
+    return torch.load(cached_file(name, write), weights_only=True)
