@@ -21,7 +21,7 @@ CONFIGS = "forcebench.configs"
 
 def unknown(kind: str, given: object, choices: Iterable[object]) -> InputError:
     names = [str(choice) for choice in choices]
-    close = get_close_matches(str(given), names, n=1)
+    close = get_close_matches(str(given), names, n=1, cutoff=0.7)
     hint = f" (did you mean {close[0]}?)" if close else ""
     return InputError(f"unknown {kind} {given!r}{hint}; choose from {', '.join(names)}")
 

@@ -12,10 +12,10 @@ from forcebench.errors import InputError
 from forcebench.runner.catalog import load_defaults, load_option, options, unknown
 from forcebench.runner.outcomes import Declaration, declaration
 from forcebench.runner.suites import GROUPS, Entry, Settings, cell_name, expand_suite
-from forcebench.runner.validation import check_combination, set_value
+from forcebench.runner.validation import architecture_keys, check_combination, set_value
 
 # The upstream environments are an optional install, so their absence is no surprise.
-_WITHOUT_PEERS = {"status": "unavailable", "reason": "make peers", "optional": True}
+_WITHOUT_PEERS = {"status": "unavailable", "reason": "is not built", "optional": True}
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +52,10 @@ def build_cell(entry: Entry) -> Cell:
             set_value(config, key, value)
     config = _interpolated(config)
     check_combination(config, settings)
+    if config["model"].get("checkpoint"):
+        # The file fixes the architecture, so the preset's sizes would misdescribe the cell.
+        for key in architecture_keys(config["model"]):
+            del config["model"][key]
 
     rules = list(entry.expect)
     for group in GROUPS:

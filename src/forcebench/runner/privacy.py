@@ -36,7 +36,7 @@ def public_text(text: str) -> str:
 
 
 def public_config(config: Mapping[str, Any]) -> dict[str, Any]:
-    public = {
+    public: dict[str, Any] = {
         key: dict(value) if isinstance(value, dict) else value
         for key, value in config.items()
         if key not in ("out", "resume")

@@ -12,7 +12,6 @@ from forcebench.runner.suites import GROUPS, Settings, spelled
 
 _FIXED = ("name", "_target_", "family", "peer", "expect")
 _CHOICES = {"dtype": ("float32", "float64"), "allocator": ("warm", "stock")}
-_CHECKPOINT_KEYS = ("model.checkpoint", "model.trust_checkpoint")
 # Every other number is a size, and must be above zero.
 _MAY_BE_ZERO = (
     "seed",
@@ -30,6 +29,10 @@ _LIKE_NULL = {"memory_limit": 1.0, "machine": "", **dict.fromkeys(PATH_KEYS, "")
 
 def settable_keys(option: Mapping[str, Any]) -> list[str]:
     return [key for key in option if key not in _FIXED]
+
+
+def architecture_keys(model: Mapping[str, Any]) -> list[str]:
+    return [key for key in settable_keys(model) if key not in ("checkpoint", "trust_checkpoint")]
 
 
 def set_value(config: dict[str, Any], key: str, value: object) -> None:
@@ -96,9 +99,9 @@ def _check_model(model: Mapping[str, Any], settings: Settings) -> None:
     if model.get("checkpoint"):
         if not Path(model["checkpoint"]).expanduser().is_file():
             raise InputError(f"model.checkpoint: there is no file {model['checkpoint']}")
-        sizes = [k for k in settings if k.startswith("model.") and k not in _CHECKPOINT_KEYS]
-        if sizes:
-            raise InputError(f"{sizes[0]} cannot be set: the checkpoint fixes the architecture")
+        for key in architecture_keys(model):
+            if f"model.{key}" in settings:
+                raise InputError(f"model.{key} cannot be set: a checkpoint fixes the architecture")
     if model.get("layers") == 0 and model.get("family") != "tensornet":
         raise InputError(f"model.layers must be at least 1 for {model['name']}")
     if "smooth_from" in model and model["smooth_from"] >= model.get("cutoff", math.inf):

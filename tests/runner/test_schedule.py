@@ -1,0 +1,81 @@
+import pytest
+
+from forcebench.records import read_records
+from forcebench.runner import jobs
+
+SWEEP = ("-m", "strategy=eager,compile")
+
+
+def test_repeats_are_interleaved(worker):
+    assert worker.run(*SWEEP, "repeats=2") == 0
+    assert [call["strategy"] for call in worker.calls] == ["eager", "compile"] * 2
+    assert [record["repeat"] for record in read_records(worker.out)] == [0, 1, 0, 1]
+
+
+def test_a_failed_cell_is_neither_repeated_nor_ranked(worker, capsys):
+    worker.does("if strategy == 'compile': result.update(status='wrong', reason='zero forces')")
+    assert worker.run("-m", "strategy=eager,compile,custom_op", "repeats=2") == 1
+    assert len(worker.calls) == 5
+    shown = capsys.readouterr().out
+    assert "wrong: zero forces" in shown
+    assert shown.endswith("forces, water, 24 atoms: custom_op (1.10 ms, 4.00× eager)\n")
+
+
+def test_the_same_command_measures_only_what_is_missing(worker, capsys):
+    worker.run("strategy=eager")
+    assert worker.run(*SWEEP, "repeats=2") == 0
+    assert [call["strategy"] for call in worker.calls] == ["eager", "compile"] * 2
+    assert "Reused 1 record" in capsys.readouterr().out
+    eager = [r for r in read_records(worker.out) if r["cell"]["strategy"] == "eager"]
+    assert [r["run"] for r in eager] == [eager[0]["run"]] * 2
+
+
+def test_a_reused_failure_still_fails_the_run(worker):
+    worker.does("result.update(status='wrong', reason='zero forces')")
+    assert [worker.run(), worker.run(), len(worker.calls)] == [1, 1, 1]
+
+
+@pytest.mark.parametrize("change", ["resume", "config", "code", "input", "packages", "variable"])
+def test_any_change_measures_again_and_keeps_the_old_record(worker, monkeypatch, capsys, change):
+    structure = worker.folder / "pair.xyz"
+    structure.write_text("2\n\nH 0 0 0\nH 0 0 0.8\n")
+    worker.arguments[-1:] = ["system=file", f"system.path={structure}"]
+    worker.run()
+    (first,) = worker.out.glob("records/*.json")
+    content = first.read_text()
+    assert str(worker.folder) not in content
+
+    if change == "code":
+        monkeypatch.setattr(jobs, "code_hash", lambda: "edited")
+    elif change == "input":
+        structure.write_text("2\n\nH 0 0 0\nH 0 0 0.9\n")
+    elif change == "packages":
+        (worker.folder / "torch").write_text("2.14")
+    elif change == "variable":
+        monkeypatch.setenv("ATEN_CPU_CAPABILITY", "another")
+    worker.run(*{"resume": ["resume=false"], "config": ["min_samples=9"]}.get(change, []))
+
+    assert (len(worker.calls), len(read_records(worker.out))) == (2, 1)
+    assert (worker.out / "superseded" / first.name).read_text() == content
+    assert "Moved 1 older record" in capsys.readouterr().out
+
+
+def test_other_cells_and_other_machines_keep_their_records(worker):
+    for setting in ("seed=0", "seed=1", "machine=elsewhere"):
+        worker.run(setting)
+    assert len(read_records(worker.out)) == 3
+
+
+def test_a_damaged_record_is_measured_again(worker):
+    worker.run()
+    next(worker.out.glob("records/*.json")).write_text("{")
+    assert (worker.run(), len(worker.calls), len(read_records(worker.out))) == (0, 2, 1)
+
+
+def test_a_hydra_launcher_runs_the_sweep_and_leaves_no_stray_folder(worker, capsys):
+    worker.does("if strategy == 'compile': result.update(status='wrong', reason='zero forces')")
+    assert worker.run(*SWEEP, "hydra/launcher=basic") == 1
+    assert len(read_records(worker.out)) == 2
+    assert "24 atoms: eager" in capsys.readouterr().out
+    assert [path.name for path in worker.folder.iterdir() if path.is_dir()] == ["out"]
+    assert worker.run(*SWEEP, "hydra/launcher=absent") == 2

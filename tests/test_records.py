@@ -1,0 +1,54 @@
+import json
+import math
+
+import pytest
+
+from forcebench.errors import InputError
+from forcebench.records import AXES, blank_record, read_records, write_json
+
+SOUND = blank_record() | {"cell": dict.fromkeys(AXES, "x"), "status": "ok", "seconds": [0.5]}
+
+
+def test_a_record_comes_back_as_written(tmp_path):
+    write_json(tmp_path / "records/a.json", SOUND)
+    assert read_records(tmp_path) == [SOUND]
+
+
+def test_a_refused_write_leaves_the_old_file_and_nothing_else(tmp_path):
+    write_json(tmp_path / "a.json", {"value": 1})
+    with pytest.raises(ValueError, match="JSON"):
+        write_json(tmp_path / "a.json", {"value": math.nan})
+    assert [json.loads(path.read_text()) for path in tmp_path.iterdir()] == [{"value": 1}]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "[1]",
+        json.dumps(SOUND)[:50],
+        json.dumps(SOUND | {"peak_bytes": math.nan}),
+        json.dumps(SOUND | {"cell": {"model": "x"}}),
+        json.dumps(SOUND | {"status": "fine"}),
+        json.dumps(SOUND | {"seconds": ["1"]}),
+        json.dumps(SOUND | {"seconds": []}),
+        json.dumps(SOUND | {"errors": 3}),
+    ],
+    ids=range(9),
+)
+def test_a_damaged_record_is_named_and_skipped(tmp_path, caplog, text):
+    write_json(tmp_path / "records/sound.json", SOUND)
+    (tmp_path / "records/broken.json").write_text(text)
+    assert read_records(tmp_path) == [SOUND]
+    assert "broken.json" in caplog.text
+
+
+def test_a_newer_schema_is_refused(tmp_path):
+    write_json(tmp_path / "records/a.json", {"schema": 2})
+    with pytest.raises(InputError, match=r"a\.json has schema 2"):
+        read_records(tmp_path)
+
+
+def test_a_folder_without_records_is_refused(tmp_path):
+    with pytest.raises(InputError, match="no records folder"):
+        read_records(tmp_path)
