@@ -81,15 +81,15 @@ class Gate:
             verdict.checks.append("tiled_reference")
 
         differences = reference.difference_errors(probe)
-        error = worst(differences.values())
-        verdict.tolerances["finite_differences"] = tolerances.FINITE_DIFFERENCES
-        verdict.add("finite_differences", {"finite_differences": error})
-        if not verdict.ok:
-            limit = tolerances.FINITE_DIFFERENCES
-            failed = [f"{q} by {e:.1e}" for q, e in differences.items() if not e <= limit]
+        limit = tolerances.FINITE_DIFFERENCES
+        verdict.checks.append("finite_differences")
+        if failed := [f"{q} by {e:.1e}" for q, e in differences.items() if not e <= limit]:
+            # Only a failure stands among the errors: a pass says how good the differences are.
+            verdict.errors["finite_differences"] = worst(differences.values())
+            verdict.tolerances["finite_differences"] = limit
             verdict.reason = (
-                f"the eager float64 model itself disagrees with finite differences: "
-                f"{', '.join(failed)}"
+                "the eager float64 model itself disagrees with finite differences: "
+                + ", ".join(failed)
             )
 
         sizes = magnitudes(reference.expected(probe))

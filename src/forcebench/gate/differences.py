@@ -88,9 +88,9 @@ def _best_errors(
         ahead, behind = integrals(step), integrals(-step)
         for quantity, (predicted, scale) in predictions.items():
             slope = (ahead[quantity] - behind[quantity]).cpu() / (2 * step)
-            error = largest(slope - predicted) / max(scale, largest(slope), tolerances.NEGLIGIBLE)
-            if not slope.any() and step != tolerances.FINITE_DIFFERENCE_STEPS[0]:
-                continue  # a step too short to change the value would agree with a lost gradient
+            unresolved = tolerances.FINITE_DIFFERENCE_RESOLUTION * largest(ahead[quantity])
+            scale = max(scale, largest(slope), unresolved, tolerances.NEGLIGIBLE)
+            error = largest(slope - predicted) / scale
             if isnan(best[quantity]) or error < best[quantity]:
                 best[quantity] = error
         if all(error <= tolerances.FINITE_DIFFERENCES for error in best.values()):

@@ -84,6 +84,13 @@ class Workload:
         """Other structures, which the labels no longer describe."""
         return replace(self, base=tuple(base), energies=None, forces=None)
 
+    def expanded(self) -> "Workload":
+        """The same structures and labels, with no memory of a smaller base."""
+        whole = Workload(tuple(self.frames), self.masses)
+        if self.energies is None or self.forces is None:
+            return whole
+        return replace(whole, energies=self.energies * self.copies, forces=self.forces[self.origin])
+
     def save(self, path: str | Path) -> None:
         with Path(path).open("wb") as file:
             np.savez(file, allow_pickle=False, **self._arrays())

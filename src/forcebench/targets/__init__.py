@@ -25,8 +25,8 @@ class Target(ABC):
         """Wait until the device has done all that it was given."""
 
     @abstractmethod
-    def observe(self, work: Callable[[], object]) -> Usage:
-        """Run `work` once, untimed."""
+    def observe(self, *work: Callable[[], object]) -> Usage:
+        """Run the pieces of `work` in turn, untimed. Pieces bound the observer's own memory."""
 
     @abstractmethod
     def hardware(self) -> dict[str, Any]:

@@ -19,7 +19,7 @@ class Cpu(Target):
     def synchronize(self) -> None:
         """Nothing to wait for: a call returns when its work is done."""
 
-    def observe(self, work: Callable[[], object]) -> Usage:
+    def observe(self, *work: Callable[[], object]) -> Usage:
         return profiled_usage(work)
 
     def hardware(self) -> dict[str, Any]:

@@ -21,21 +21,23 @@ _FIRST_FACTOR = {
 }
 
 
-def profiled_usage(work: Callable[[], object]) -> Usage:
-    with profile(use_kineto=True, profile_memory=True, record_shapes=True) as profiler:
-        work()
-        gc.collect()
-    roots = profiler.kineto_results.experimental_event_tree()  # type: ignore[union-attr]
+def profiled_usage(work: Iterable[Callable[[], object]]) -> Usage:
     # By address, so that freeing a tensor from before the work does not count in its favour.
     sizes: dict[int, int] = {}
-    alive = peak = 0
-    for _, address, size in sorted(_allocations(roots), key=lambda event: event[0]):
-        alive -= sizes.pop(address, 0)
-        if size > 0:
-            sizes[address] = size
-            alive += size
-            peak = max(peak, alive)
-    return Usage(peak, alive, _flops(roots))
+    alive = peak = flops = 0
+    for piece in work:
+        with profile(use_kineto=True, profile_memory=True, record_shapes=True) as profiler:
+            piece()
+            gc.collect()  # or a tensor freed between two pieces would seem to live on
+        roots = profiler.kineto_results.experimental_event_tree()
+        flops += _flops(roots)
+        for _, address, size in sorted(_allocations(roots), key=lambda event: event[0]):
+            alive -= sizes.pop(address, 0)
+            if size > 0:
+                sizes[address] = size
+                alive += size
+                peak = max(peak, alive)
+    return Usage(peak, alive, flops)
 
 
 def _allocations(events: Iterable[Any]) -> Iterator[tuple[int, int, int]]:

@@ -41,6 +41,8 @@ class Probe:
 
     def on(self, workload: Workload) -> "Probe":
         """These settings on other structures. Also the way to round a new probe's own."""
+        if workload.copies > 1 and all(len(frame.numbers) == 1 for frame in workload.base):
+            workload = workload.expanded()  # a lone atom moves with its images, and feels no force
         return replace(self, workload=_rounded(workload, self.dtype), rattle=0)
 
     def on_base_cell(self) -> "Probe":

@@ -95,9 +95,8 @@ def _drawn(workload: Workload, size: int, rng: np.random.Generator) -> Workload:
 
 
 def _labelled(probe: Probe, case: Case) -> Case:
-    workload = probe.workload
-    if workload.energies is None or workload.forces is None:
+    if probe.workload.energies is None:
         return case
-    energies = case.sizes.new_tensor(workload.energies * workload.copies)
-    forces = case.sizes.new_tensor(workload.forces[workload.origin])
+    whole = probe.workload.expanded()
+    energies, forces = map(case.sizes.new_tensor, (whole.energies, whole.forces))
     return replace(case, energy_targets=energies / case.sizes, force_targets=forces)

@@ -33,6 +33,7 @@ from forcebench.worker.sampling import Sampler
 
 _DTYPES = {"float32": torch.float32, "float64": torch.float64}
 _WARM_UP_SECONDS = 0.2
+_STEPS_OBSERVED_AT_ONCE = 25
 
 
 def run_job(job: dict[str, Any]) -> dict[str, Any]:
@@ -125,7 +126,9 @@ class _Cell:
         run = partial(task.run, gate.fast, gate.probe)
         # Before the timing, while a cache that grows with each new size has yet to fill.
         one_step = self.target.observe(lambda: deque(islice(run(), 2), maxlen=0))
-        usage = self.target.observe(lambda: deque(run(), maxlen=0))
+        loop, pieces = run(), (task.steps + 1) // _STEPS_OBSERVED_AT_ONCE + 1
+        advance = [lambda: deque(islice(loop, _STEPS_OBSERVED_AT_ONCE), maxlen=0)] * pieces
+        usage = self.target.observe(*advance)
         self.fields["peak_bytes"] = usage.peak_bytes + _bytes(_model_tensors(gate.model))
         self.fields["matmul_flops"] = usage.matmul_flops // task.steps
         self.fields["seconds"] = seconds = self.sampler.loops(run, task.steps)
