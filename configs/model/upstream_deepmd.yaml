@@ -1,0 +1,9 @@
+name: upstream_deepmd
+family: deepmd
+peer: deepmd
+_target_: forcebench.models.upstream.deepmd.UpstreamDeepPot
+cutoff: 6.0
+smooth_from: 0.5
+embedding: [25, 50, 100]
+axis: 16
+fitting: [240, 240, 240]

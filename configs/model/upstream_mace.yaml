@@ -1,0 +1,12 @@
+name: upstream_mace
+family: mace
+peer: mace
+_target_: forcebench.models.upstream.mace.UpstreamMACE
+cutoff: 5.0
+channels: 128
+hidden_l: 1
+max_l: 3
+correlation: 3
+layers: 2
+radial_functions: 8
+radial_hidden: [64, 64, 64]

@@ -1,0 +1,9 @@
+name: upstream_pme
+family: pme
+peer: torchmd
+_target_: forcebench.models.upstream.pme.UpstreamPME
+cutoff: 5.0
+smearing: 1.1
+nodes: 5
+mesh_spacing: 0.5
+interpolation: lagrange

@@ -1,0 +1,9 @@
+name: upstream_tensornet
+family: tensornet
+peer: torchmd
+_target_: forcebench.models.upstream.torchmd.UpstreamTensorNet
+cutoff: 5.0
+channels: 128
+layers: 2
+radial_functions: 32
+warp: true

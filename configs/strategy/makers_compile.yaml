@@ -1,0 +1,9 @@
+name: makers_compile
+
+expect:
+  - when:
+      model:
+        [tensornet, tensornet_small, schnet, schnet_small, deepmd, deepmd_small, mace, mace_small,
+         pme, pme_small, upstream_pme]
+    status: unsupported
+    reason: no compile recipe

@@ -1,0 +1,217 @@
+"""deepmd-kit's DeepPot-SE and DPA-3 on its PyTorch backend, handed forcebench's neighbour list."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from deepmd.pt.model.model import get_model
+from deepmd.utils.econf_embd import type_map as symbols
+from torch import Tensor, nn
+
+from forcebench.batch import Batch, Topology
+from forcebench.derivatives import Outputs
+from forcebench.errors import Unsupported
+
+from ..layers.potential import sum_per_structure
+from .adapter import randomise_constant_weights, values_are_hidden
+from .deepmd_lists import EMPTY, extended_positions, ghosts, most_neighbours, padded_rows
+
+
+class DeePMDAdapter(nn.Module):
+    def __init__(
+        self,
+        elements: Sequence[int],
+        cutoff: float,
+        descriptor: dict[str, Any],
+        fitting: dict[str, Any],
+    ) -> None:
+        super().__init__()
+        self.cutoff, self.elements = cutoff, list(elements)
+        precision = {"precision": str(torch.get_default_dtype()).removeprefix("torch.")}
+        self.settings: dict[str, Any] = {
+            "type_map": [symbols[number - 1] for number in elements],
+            "descriptor": descriptor | precision,
+            "fitting_net": fitting | precision,
+        }
+        self.network = get_model(self.settings).cpu()
+
+    def neighbours(self, topology: Topology) -> Tensor:
+        """The padded list, with the network made ready for it."""
+        raise NotImplementedError
+
+    def for_recipe(self, topology: Topology) -> tuple[Any, Tensor]:
+        """A network of fixed shape with the same trainable parameters, and its padded list."""
+        raise NotImplementedError
+
+    def forward(self, batch: Batch) -> Tensor:
+        topology = batch.topology(self)
+        atomic = self.network.atomic_model.forward_common_atomic(
+            extended_positions(batch, topology)[None],
+            topology["types"][None],
+            self.neighbours(topology)[None],
+            mapping=topology["origin"][None],
+        )
+        return sum_per_structure(atomic["energy"][0, :, 0], batch).to(batch.positions.dtype)
+
+    def makers_compile(self, stress: bool) -> Callable[[Batch], Outputs]:
+        from .deepmd_recipe import Recipe
+
+        return Recipe(self, stress)
+
+
+class UpstreamDeepPot(DeePMDAdapter):
+    """`se_e2_a`, with exactly as many neighbour slots (`sel`) as each batch needs.
+
+    Upstream's cost is proportional to `sel`, and it drops neighbours that do not fit. With a zero
+    mean, `sel` changes the descriptor only by a constant factor, which is divided out here.
+    """
+
+    def __init__(
+        self,
+        elements: Sequence[int],
+        cutoff: float = 6.0,
+        smooth_from: float = 0.5,
+        embedding: Sequence[int] = (25, 50, 100),
+        axis: int = 16,
+        fitting: Sequence[int] = (240, 240, 240),
+    ) -> None:
+        descriptor = {
+            "type": "se_e2_a",
+            "rcut": cutoff,
+            "rcut_smth": smooth_from,
+            "sel": [1] * len(elements),
+            "neuron": list(embedding),
+            "axis_neuron": axis,
+            "type_one_side": True,
+            "resnet_dt": False,
+        }
+        super().__init__(elements, cutoff, descriptor, {"neuron": list(fitting), "resnet_dt": True})
+        self.network.get_descriptor().register_forward_hook(normalised_as_if_full)
+        block = self.network.get_descriptor().sea
+        block.mean = block.mean[:, :1].clone()
+        block.stddev = torch.full_like(block.mean, 0.1)  # about what water's statistics give
+        # Empty placeholders for compression, which no gradient ever reaches.
+        del block.compress_info, block.compress_data
+        block.compress_info = block.compress_data = [None] * len(elements)
+        self._fixed: tuple[list[int], Any] | None = None
+
+    def topology(self, batch: Batch) -> Topology:
+        topology, senders = ghosts(batch, self.elements)
+        for index in range(len(self.elements)):
+            chosen = topology["types"][senders] == index
+            receivers = batch.edges[0, chosen]
+            width = max(most_neighbours(receivers), 2)  # compilers specialise on sizes 0 and 1
+            rows = padded_rows(receivers, senders[chosen], len(batch.numbers), width)
+            topology[f"neighbours_{index}"] = rows
+        return topology
+
+    def _sections(self, topology: Topology) -> list[Tensor]:
+        return [topology[f"neighbours_{index}"] for index in range(len(self.elements))]
+
+    def neighbours(self, topology: Topology) -> Tensor:
+        sections = self._sections(topology)
+        block = self.network.get_descriptor().sea
+        block.sec = [sum(rows.shape[1] for rows in sections[:n]) for n in range(len(sections) + 1)]
+        block.nnei = block.sec[-1]
+        return torch.cat(sections, dim=1)
+
+    def for_recipe(self, topology: Topology) -> tuple[Any, Tensor]:
+        from .deepmd_recipe import exportable_twin
+
+        sections = self._sections(topology)
+        needed = [rows.shape[1] for rows in sections]
+        if self._fixed is None or any(map(int.__gt__, needed, self._fixed[0])):
+            # The recipe compiles `sel` in. This is the margin of upstream's `"sel": "auto"`.
+            sel = [-(-int(1.1 * count) // 4) * 4 for count in needed]
+            settings = self.settings | {"descriptor": self.settings["descriptor"] | {"sel": sel}}
+            sized = get_model(settings).cpu()
+            sized.get_descriptor().sea.stddev[:] = self.network.get_descriptor().sea.stddev
+            twin = exportable_twin(sized, self.network)
+            twin.atomic_model.descriptor.register_forward_hook(normalised_as_if_full)
+            self._fixed = sel, twin
+        sel, twin = self._fixed
+        padded = [
+            nn.functional.pad(rows, (0, slots - rows.shape[1]), value=EMPTY)
+            for rows, slots in zip(sections, sel, strict=True)
+        ]
+        return twin, torch.cat(padded, dim=1)
+
+
+def normalised_as_if_full(module: nn.Module, inputs: Any, outputs: Any) -> Any:
+    """Upstream divides by `sel` squared; divide by 100 squared instead, whatever `sel` is."""
+    descriptor, *others, switch = outputs
+    slots = switch.shape[2]
+    return descriptor * slots * slots / 100**2, *others, switch
+
+
+class UpstreamDPA3(DeePMDAdapter):
+    """DPA-3, at the size of upstream's water example. The slots enter its normalisation."""
+
+    def __init__(
+        self,
+        elements: Sequence[int],
+        cutoff: float = 6.0,
+        angle_cutoff: float = 4.0,
+        channels: int = 128,
+        edge_channels: int = 64,
+        angle_channels: int = 32,
+        layers: int = 6,
+        axis: int = 4,
+        fitting: Sequence[int] = (240, 240, 240),
+        edge_slots: int = 120,
+        angle_slots: int = 40,
+    ) -> None:
+        repflow = {
+            "n_dim": channels,
+            "e_dim": edge_channels,
+            "a_dim": angle_channels,
+            "nlayers": layers,
+            "axis_neuron": axis,
+            "e_rcut": cutoff,
+            "e_rcut_smth": cutoff - 0.7,
+            "e_sel": edge_slots,
+            "a_rcut": angle_cutoff,
+            "a_rcut_smth": angle_cutoff - 0.5,
+            "a_sel": angle_slots,
+            "a_compress_rate": 1,
+            "a_compress_e_rate": 2,
+            "a_compress_use_split": True,
+            # With these two, the padded and the unpadded code compute the same function.
+            "smooth_edge_update": True,
+            "sel_reduce_factor": 1.0,
+        }
+        descriptor = {"type": "dpa3", "repflow": repflow, "activation_function": "silu"}
+        head = {"neuron": list(fitting), "resnet_dt": True, "activation_function": "silu"}
+        super().__init__(elements, cutoff, descriptor, head)
+        self.angle_cutoff, self.edge_slots, self.angle_slots = angle_cutoff, edge_slots, angle_slots
+        randomise_constant_weights(self.network)
+        self._twin: list[Any] = []  # in a list, to keep it out of this module's state
+
+    def topology(self, batch: Batch) -> Topology:
+        topology, senders = ghosts(batch, self.elements)
+        distances, order = batch.vectors().detach().norm(dim=1).sort()  # angles use the nearest
+        receivers = batch.edges[0, order]
+        skin = (batch.cutoff or self.cutoff) - self.cutoff
+        for key, needed in (
+            ("edge_slots", most_neighbours(receivers)),
+            ("angle_slots", most_neighbours(receivers[distances < self.angle_cutoff + skin])),
+        ):
+            if needed > getattr(self, key):
+                raise Unsupported(f"DPA-3 would drop neighbours: set model.{key}={needed} or more")
+        rows = padded_rows(receivers, senders[order], len(batch.numbers), self.edge_slots)
+        # The `compile` strategy keeps a last axis fixed only in floating-point topology.
+        return topology | {"neighbours": rows.to(batch.positions.dtype)}
+
+    def neighbours(self, topology: Topology) -> Tensor:
+        # The unpadded code (`use_dynamic_sel`) is faster, but its shapes depend on the distances.
+        block = self.network.get_descriptor().repflows
+        for module in (block, *block.layers):
+            module.use_dynamic_sel = not values_are_hidden()
+        return topology["neighbours"].long()
+
+    def for_recipe(self, topology: Topology) -> tuple[Any, Tensor]:
+        from .deepmd_recipe import exportable_twin
+
+        if not self._twin:
+            self._twin.append(exportable_twin(get_model(self.settings).cpu(), self.network))
+        return self._twin[0], topology["neighbours"].long()

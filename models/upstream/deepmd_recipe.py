@@ -1,0 +1,64 @@
+"""deepmd-kit's `enable_compile`, which exists only in its exportable backend, `pt_expt`."""
+
+from typing import TYPE_CHECKING, Any
+
+import torch
+from deepmd.pt_expt.model import BaseModel
+from deepmd.pt_expt.train.training import _trace_and_compile
+from torch import nn
+
+from forcebench.batch import Batch
+from forcebench.derivatives import Outputs, outputs_from_gradients
+
+from ..layers.potential import sum_per_structure
+from .deepmd_lists import extended_positions
+
+if TYPE_CHECKING:
+    from .deepmd import DeePMDAdapter
+
+
+def exportable_twin(template: Any, owner: nn.Module) -> Any:
+    """`template` in the exportable backend, computing with the parameters of `owner`.
+
+    The backends name their parameters differently, so each one is filled with its own index and
+    followed through upstream's conversion.
+    """
+    parameters = [parameter for parameter in owner.parameters() if parameter.numel()]
+    with torch.no_grad():
+        for index, parameter in enumerate(p for p in template.parameters() if p.numel()):
+            parameter.fill_(index)
+    twin = BaseModel.deserialize(template.serialize()).cpu()
+    for module in twin.modules():
+        for name, parameter in module.named_parameters(recurse=False):
+            module._parameters[name] = parameters[int(parameter.detach().flatten()[0])]
+    twin.format_nlist = lambda positions, types, rows, **_: rows  # they arrive formatted
+    return twin
+
+
+class Recipe:
+    def __init__(self, adapter: "DeePMDAdapter", stress: bool) -> None:
+        self.adapter, self.stress = adapter, stress
+        self._compiled: dict[tuple[nn.Module, bool], Any] = {}
+
+    def __call__(self, batch: Batch) -> Outputs:
+        topology = batch.topology(self.adapter)
+        twin, rows = self.adapter.for_recipe(topology)
+        origin, training = topology["origin"], torch.is_grad_enabled()
+        extended = extended_positions(batch, topology)
+        positions = extended[None] if extended.requires_grad else extended[None].clone()
+        inputs = (positions, topology["types"][None], None, rows[None], origin[None], None, None)
+        if (twin, training) not in self._compiled:
+            with torch.enable_grad():
+                self._compiled[twin, training], _ = _trace_and_compile(
+                    twin.train(training), positions.detach(), *inputs[1:]
+                )
+        out = self._compiled[twin, training](positions.requires_grad_(), *inputs[1:], None)
+
+        gradient = -out["extended_force"][0].to(extended.dtype)
+        gradients = [torch.zeros_like(batch.positions).index_add(0, origin, gradient)]
+        if self.stress:  # upstream's own virial is summed over the frame, here the whole batch
+            moments = extended[:, :, None] * gradient[:, None, :]
+            strain = torch.zeros_like(batch.cell).index_add(0, batch.structure[origin], moments)
+            gradients.append((strain + strain.mT) / 2)
+        energy = sum_per_structure(out["atom_energy"][0, :, 0], batch).to(extended.dtype)
+        return outputs_from_gradients(batch, energy, *gradients)

@@ -1,0 +1,133 @@
+"""mace-torch, on e3nn or on cuEquivariance."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from copy import copy
+from typing import Any
+
+# isort: off
+from mace import modules  # first: e3nn 0.4.4 loads only with the switch that mace sets on import
+from e3nn import o3
+
+# isort: on
+import numpy as np
+import torch
+from mace.modules.wrapper_ops import CUET_AVAILABLE, CuEquivarianceConfig
+from mace.tools import compile as recipe
+from torch import Tensor, nn
+
+from forcebench.batch import Batch, Topology
+from forcebench.derivatives import Outputs
+from forcebench.errors import Unavailable
+
+from .adapter import element_indices, values_are_hidden
+
+
+class UpstreamMACE(nn.Module):
+    def __init__(
+        self,
+        elements: Sequence[int],
+        cutoff: float = 5.0,
+        channels: int = 128,
+        hidden_l: int = 1,
+        max_l: int = 3,
+        correlation: int = 3,
+        layers: int = 2,
+        radial_functions: int = 8,
+        radial_hidden: Sequence[int] = (64, 64, 64),
+        cuequivariance: bool = False,
+    ) -> None:
+        super().__init__()
+        if cuequivariance and not CUET_AVAILABLE:
+            raise Unavailable("cuEquivariance is not installed here: run `make peers`")
+        self.cutoff, self.elements, self.cuequivariance = cutoff, list(elements), cuequivariance
+        backend = CuEquivarianceConfig(
+            enabled=cuequivariance, layout="ir_mul", group="O3_e3nn", optimize_all=True
+        )
+        # Without TorchScript, e3nn's generated code can be traced; it is no slower in eager mode.
+        with recipe.disable_e3nn_codegen():
+            self.network = modules.ScaleShiftMACE(
+                r_max=cutoff,
+                num_bessel=radial_functions,
+                num_polynomial_cutoff=5,
+                max_ell=max_l,
+                interaction_cls=modules.RealAgnosticResidualInteractionBlock,
+                interaction_cls_first=modules.RealAgnosticResidualInteractionBlock,
+                num_interactions=layers,
+                num_elements=len(elements),
+                atomic_numbers=list(elements),
+                hidden_irreps=o3.Irreps([(channels, (n, (-1) ** n)) for n in range(hidden_l + 1)]),
+                MLP_irreps=o3.Irreps("16x0e"),
+                gate=nn.functional.silu,
+                correlation=correlation,
+                radial_MLP=list(radial_hidden),
+                use_reduced_cg=cuequivariance,
+                # No reference energies: they would drown the learned part in the energy check.
+                atomic_energies=np.zeros(len(elements)),
+                atomic_inter_scale=1.0,
+                atomic_inter_shift=0.0,
+                # Far below the true count, so that the higher body orders matter to the gate.
+                avg_num_neighbors=2.0,
+                cueq_config=backend if cuequivariance else None,
+            )
+
+    def topology(self, batch: Batch) -> Topology:
+        one_hot = nn.functional.one_hot(element_indices(batch, self.elements), len(self.elements))
+        return {"one_hot": one_hot.to(batch.positions.dtype)}
+
+    def forward(self, batch: Batch) -> Tensor:
+        # The harmonics stay TorchScript, whose optimiser cannot take symbolic sizes.
+        with torch.jit.optimized_execution(False) if values_are_hidden() else nullcontext():
+            return self.network(self._data(batch), compute_force=False)["energy"]
+
+    def _data(self, batch: Batch) -> dict[str, Tensor]:
+        """Upstream's sender is our receiver, which leaves vectors and shifts with our sign."""
+        cells = batch.cell[batch.structure[batch.edges[0]]]
+        return {
+            "positions": batch.positions.clone(),  # upstream switches its requires_grad on
+            "node_attrs": batch.topology(self)["one_hot"],
+            "edge_index": batch.edges,
+            "unit_shifts": batch.shifts,
+            "shifts": (batch.shifts[:, :, None] * cells).sum(1),
+            "cell": batch.cell.flatten(0, 1),
+            "batch": batch.structure,
+            "ptr": batch.structure.new_zeros(batch.cell.shape[0] + 1),  # only its length is read
+        }
+
+    def makers_compile(self, stress: bool) -> Callable[[Batch], Outputs]:
+        """As upstream's ASE calculator does it: Dynamo traces the model's own `autograd.grad`."""
+        recipe.configure_autograd_for_compile(allow_autograd=True)
+        with recipe.disable_e3nn_codegen():
+            simplified = recipe.simplify(_with_same_parameters(self.network))
+        network = torch.compile(simplified, mode="default", fullgraph=not self.cuequivariance)
+        names = ["energy", "forces", *(["stress"] if stress else [])]
+
+        def call(batch: Batch) -> Outputs:
+            differentiable = torch.is_grad_enabled()
+            with torch.enable_grad(), nullcontext() if differentiable else _frozen(self):
+                data = self._data(batch)
+                data["positions"].requires_grad_()
+                out = network(data, training=True, compute_stress=stress)
+            return {name: out[name] if differentiable else out[name].detach() for name in names}
+
+        return call
+
+
+def _with_same_parameters(module: nn.Module) -> nn.Module:
+    """A tree whose submodules the recipe can replace without changing the model."""
+    twin: Any = object.__new__(type(module))
+    twin.__dict__ = copy(module.__dict__)
+    twin._modules = {name: _with_same_parameters(child) for name, child in module.named_children()}
+    return twin
+
+
+@contextmanager
+def _frozen(model: nn.Module) -> Iterator[None]:
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    for parameter in trained:
+        parameter.requires_grad_(False)
+    try:
+        yield
+    finally:
+        for parameter in trained:
+            parameter.requires_grad_(True)
