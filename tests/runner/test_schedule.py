@@ -1,3 +1,7 @@
+import hashlib
+import sys
+from types import SimpleNamespace
+
 import pytest
 
 from forcebench.records import read_records
@@ -79,3 +83,26 @@ def test_a_hydra_launcher_runs_the_sweep_and_leaves_no_stray_folder(worker, caps
     assert "24 atoms: eager" in capsys.readouterr().out
     assert [path.name for path in worker.folder.iterdir() if path.is_dir()] == ["out"]
     assert worker.run(*SWEEP, "hydra/launcher=absent") == 2
+
+
+def test_a_checkpoint_is_converted_once_and_its_content_decides_reuse(worker, monkeypatch):
+    conversions = []
+
+    def convert(path, family, trust, workload, scratch):
+        conversions.append((path.name, family, trust, workload.exists()))
+        return scratch / "converted"
+
+    monkeypatch.setitem(
+        sys.modules, "forcebench.models.checkpoints", SimpleNamespace(convert=convert)
+    )
+    checkpoint = worker.folder / "mine.model"
+    worker.arguments += [f"model.checkpoint={checkpoint}", "model.trust_checkpoint=true"]
+    checkpoint.write_bytes(b"first")
+    assert worker.run(*SWEEP) == 0
+    assert conversions == [("mine.model", "mace", True, True)]
+    assert all(call["job"]["checkpoint"].endswith("converted") for call in worker.calls)
+
+    checkpoint.write_bytes(b"second")
+    worker.run(*SWEEP)
+    hashes = [record["environment"]["checkpoint"] for record in read_records(worker.out)]
+    assert hashes == [hashlib.sha256(b"second").hexdigest()] * 2
