@@ -1,0 +1,147 @@
+"""mace-torch's models as `MACE`."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from ..mace import MACE
+from ..mace.couplings import Couplings
+from .neutral import Neutral, Settings
+from .options import places
+
+# Upstream's interaction blocks, as (residual, density).
+BLOCKS = {
+    "RealAgnosticInteractionBlock": (False, False),
+    "RealAgnosticResidualInteractionBlock": (True, False),
+    "RealAgnosticDensityInteractionBlock": (False, True),
+    "RealAgnosticDensityResidualInteractionBlock": (True, True),
+}
+_TRANSFORM = "radial_embedding.distance_transform"
+
+
+def elements(settings: Settings) -> list[int]:
+    return sorted(settings["numbers"])
+
+
+def build(checkpoint: Neutral, wanted: Sequence[int]) -> nn.Module:
+    settings, arrays = checkpoint.settings, checkpoint.arrays
+    places(wanted, settings["numbers"])
+    layers = settings["layers"]
+    wigner, products = {}, {}
+    for index, layer in enumerate(layers):
+        for l1, l2, l3 in layer["paths"]:
+            wigner[l1, l2, l3] = arrays[f"wigner.{l1}.{l2}.{l3}"]
+        for ell in range(layer["out_l"] + 1):
+            for degree in range(1, layer["correlation"] + 1):
+                basis = arrays[f"{_contraction(index, ell)}.U_matrix_{degree}"]
+                factors = [(settings["max_l"] + 1) ** 2] * degree
+                products[ell, degree] = basis.reshape(2 * ell + 1, *factors, -1)
+    agnesi = (
+        [float(arrays[f"{_TRANSFORM}.{name}"]) for name in "aqp"] if settings["agnesi"] else None
+    )
+    has_radii = settings["agnesi"] or settings["repulsion"]
+    return MACE(
+        wanted,
+        cutoff=settings["cutoff"],
+        channels=settings["channels"],
+        hidden_l=layers[0]["out_l"],
+        max_l=settings["max_l"],
+        correlation=[layer["correlation"] for layer in layers],
+        layers=len(layers),
+        radial_functions=settings["radial_widths"][0],
+        radial_hidden=settings["radial_widths"][1:],
+        residual=[BLOCKS[layer["block"]][0] for layer in layers],
+        density=[BLOCKS[layer["block"]][1] for layer in layers],
+        neighbours=[layer["neighbours"] for layer in layers],
+        readout_hidden=settings["readout_hidden"],
+        envelope_power=settings["envelope_power"],
+        agnesi=agnesi,
+        repulsion=settings["repulsion"],
+        radii=[1.0] * len(wanted) if has_radii else (),  # the state brings the values
+        couplings=Couplings(wigner, products, settings["silu_norm"]),
+    )
+
+
+def state(
+    settings: Settings, theirs: dict[str, Tensor], wanted: Sequence[int]
+) -> dict[str, Tensor]:
+    rows, known = places(wanted, settings["numbers"]), len(settings["numbers"])
+    channels, one = settings["channels"], torch.ones((), dtype=torch.float64)
+    embedding = theirs["node_embedding.linear.weight"].view(known, channels)
+    ours = {
+        "embedding": embedding[rows] * _subset_scale(rows, known),
+        "references": theirs["atomic_energies_fn.atomic_energies"].flatten()[rows],
+        "scale": theirs.get("scale_shift.scale", one).reshape(()),
+        "shift": theirs.get("scale_shift.shift", 0 * one).reshape(()),
+        "basis.frequencies": theirs["radial_embedding.bessel_fn.bessel_weights"],
+        "basis.prefactor": theirs["radial_embedding.bessel_fn.prefactor"],
+    }
+    ours["basis.radii"] = one.new_zeros(0)
+    if settings["repulsion"]:
+        radii = theirs["pair_repulsion_fn.covalent_radii"][list(wanted)]
+        ours["repulsion.radii"] = radii
+        ours["repulsion.amplitudes"] = theirs["pair_repulsion_fn.c"]
+        ours["repulsion.screening_exponent"] = theirs["pair_repulsion_fn.a_exp"]
+        ours["repulsion.screening_length"] = theirs["pair_repulsion_fn.a_prefactor"]
+        ours["basis.radii"] = radii
+    if settings["agnesi"]:
+        ours["basis.radii"] = theirs[f"{_TRANSFORM}.covalent_radii"][list(wanted)]
+    for index in range(len(settings["layers"])):
+        layer = _layer(settings, theirs, index, rows)
+        ours |= {f"layers.{index}.{name}": tensor for name, tensor in layer.items()}
+        if (linear := theirs.get(f"readouts.{index}.linear.weight")) is not None:
+            ours[f"readouts.{index}.weights.0"] = linear[:, None]
+        else:
+            hidden = theirs[f"readouts.{index}.linear_1.weight"]
+            ours[f"readouts.{index}.weights.0"] = hidden.view(channels, -1)
+            ours[f"readouts.{index}.weights.1"] = theirs[f"readouts.{index}.linear_2.weight"][
+                :, None
+            ]
+    return ours
+
+
+def _layer(
+    settings: Settings, theirs: dict[str, Tensor], index: int, rows: list[int]
+) -> dict[str, Tensor]:
+    """e3nn stores each linear map flat: block after block, by rising l, as (in, out)."""
+    layer, block = settings["layers"][index], f"interactions.{index}"
+    channels, known, paths = settings["channels"], len(settings["numbers"]), layer["paths"]
+    skip = theirs[f"{block}.skip_tp.weight"].view(-1, channels, known, channels)
+    ours = {
+        "send.weight": theirs[f"{block}.linear_up.weight"].view(-1, channels, channels),
+        "update.weight": theirs[f"products.{index}.linear.weight"].view(-1, channels, channels),
+        "skip.weight": skip[:, :, rows].transpose(1, 2) * _subset_scale(rows, known),
+    }
+    if BLOCKS[layer["block"]][1]:
+        ours["density.weights.0"] = theirs[f"{block}.density_fn.layer0.weight"]
+
+    depth = len(settings["radial_widths"])
+    for n in range(depth):
+        ours[f"radial.weights.{n}"] = theirs[f"{block}.conv_tp_weights.layer{n}.weight"]
+    # We order the paths by output l. So does upstream, but files from its first releases do not.
+    order = sorted(range(len(paths)), key=lambda path: (paths[path][2], *paths[path][:2]))
+    last = f"radial.weights.{depth - 1}"
+    ours[last] = ours[last].unflatten(1, (-1, channels))[:, order].flatten(1)
+
+    counts = [sum(path[2] == ell for path in paths) for ell in range(settings["max_l"] + 1)]
+    receive = theirs[f"{block}.linear.weight"].view(-1, channels)
+    for ell, part in enumerate(receive.split([count * channels for count in counts])):
+        ours[f"receive.{ell}"] = part
+
+    highest = layer["correlation"]
+    for ell in range(layer["out_l"] + 1):
+        for degree in range(1, highest + 1):
+            name = "weights_max" if degree == highest else f"weights.{highest - 1 - degree}"
+            weights = theirs[f"{_contraction(index, ell)}.{name}"]
+            ours[f"contraction.weights.{ell * highest + degree - 1}"] = weights[rows]
+    return ours
+
+
+def _contraction(layer: int, ell: int) -> str:
+    return f"products.{layer}.symmetric_contractions.contractions.{ell}"
+
+
+def _subset_scale(rows: list[int], known: int) -> float:
+    """Maps from the element are divided by the root of how many elements the model has."""
+    return (len(rows) / known) ** 0.5

@@ -1,0 +1,28 @@
+"""Refusing, by name, whatever a checkpoint asks for that our models do not do."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from forcebench.errors import InputError
+
+
+def require(name: str, value: Any, *supported: Any) -> None:
+    if value not in supported:
+        choices = ", ".join(repr(choice) for choice in supported)
+        raise InputError(
+            f"the checkpoint has {name} = {value!r}, which is not implemented (only {choices})"
+        )
+
+
+def require_unset(prefix: str, settings: Mapping[str, Any], known: Sequence[str]) -> None:
+    """Every setting but the known ones must be off, so that upstream's new options are refused."""
+    for name, value in settings.items():
+        if name not in known and value and str(value).lower() != "none":
+            raise InputError(f"the checkpoint sets {prefix}{name}, which is not implemented")
+
+
+def places(elements: Sequence[int], known: Sequence[int]) -> list[int]:
+    """Where each element stands in the checkpoint's own order."""
+    if missing := [number for number in elements if number not in known]:
+        raise InputError(f"the checkpoint has no weights for atomic numbers {missing}")
+    return [list(known).index(number) for number in elements]
