@@ -9,8 +9,9 @@ from forcebench.batch import Batch, Topology
 
 from .layers.activations import Activation
 from .layers.convolution import FilterConvolution
+from .layers.linear import TallLinear
 from .layers.pairs import PairVectors, lengths, pair_topology
-from .layers.potential import Potential
+from .layers.potential import Potential, require_at_least
 from .layers.torchmd import EnergyHead, RadialBasis, cosine_envelope
 
 
@@ -29,6 +30,9 @@ class SchNet(Potential):
         neighbour_embedding: bool = True,
     ) -> None:
         super().__init__(elements, cutoff)
+        require_at_least(2, channels=channels)
+        require_at_least(1, radial_functions=radial_functions)
+        require_at_least(0, layers=layers)
         self.vectors = PairVectors()
         self.basis = RadialBasis(radial_basis, radial_functions, self.cutoff, trainable_basis)
         self.embedding = nn.Embedding(len(elements), channels)
@@ -62,7 +66,7 @@ class NeighbourEmbedding(nn.Module):
     def __init__(self, elements: int, channels: int, radial_functions: int) -> None:
         super().__init__()
         self.embedding = nn.Embedding(elements, channels)
-        self.filter = nn.Linear(radial_functions, channels)
+        self.filter = TallLinear(radial_functions, channels)
         self.convolution = FilterConvolution()
         self.combine = nn.Linear(2 * channels, channels)
 
@@ -78,9 +82,9 @@ class Interaction(nn.Module):
     def __init__(self, channels: int, radial_functions: int, activation: str) -> None:
         super().__init__()
         self.filter = nn.Sequential(
-            nn.Linear(radial_functions, channels),
+            TallLinear(radial_functions, channels),
             Activation(activation),
-            nn.Linear(channels, channels),
+            TallLinear(channels, channels),
         )
         self.send = nn.Linear(channels, channels, bias=False)
         self.convolution = FilterConvolution()

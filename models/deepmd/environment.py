@@ -1,5 +1,6 @@
 """The rows of the environment matrices, and their contraction with the embedding."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,6 +12,7 @@ from forcebench.kernels.program import OWN_ROW, Formula
 from ..layers.blocks import sort_into_blocks
 from ..layers.pairs import both_directions, pair_topology
 from ..layers.potential import sum_rows
+from .network import ResidualActivation
 
 
 def environment_rows(batch: Batch, species: Tensor, slots: Tensor, one_side: bool) -> Topology:
@@ -60,29 +62,45 @@ def environment_rows(batch: Batch, species: Tensor, slots: Tensor, one_side: boo
 
 
 class EnvironmentSum(Fusable):
-    """Each atom's (4, channels) sum of environment row times embedding row.
+    """Each atom's (4, width) sum of environment row times embedding row.
 
-    `embedding` is (rows, channels); `environments` is (rows, 8): the four numbers that the centre
-    sees, then the four that the neighbour sees.
+    The embedding is `finish(*unfinished)`, the widest tensor of the model; the kernel never stores
+    it. `environments` is (rows, 8): the four numbers that the centre sees, then the four that the
+    neighbour sees.
     """
 
+    def __init__(self, finish: ResidualActivation) -> None:
+        super().__init__()
+        self.finish = finish
+
     def plain(
-        self, embedding: Tensor, environments: Tensor, centre: Tensor, neighbour: Tensor, atoms: int
+        self,
+        unfinished: tuple[Tensor, Tensor],
+        environments: Tensor,
+        centre: Tensor,
+        neighbour: Tensor,
+        atoms: int,
     ) -> Tensor:
+        embedding = self.finish(*unfinished).flatten(0, 1)[:, None]
         seen, mirrored = environments[:, :, None].split(4, 1)
-        sums = sum_rows(seen * embedding[:, None], centre, atoms)
-        return sums.index_add(0, neighbour, mirrored * embedding[:, None])
+        sums = sum_rows(seen * embedding, centre, atoms)
+        return sums.index_add(0, neighbour, mirrored * embedding)
 
     def native(
-        self, embedding: Tensor, environments: Tensor, centre: Tensor, neighbour: Tensor, atoms: int
+        self,
+        unfinished: tuple[Tensor, Tensor],
+        environments: Tensor,
+        centre: Tensor,
+        neighbour: Tensor,
+        atoms: int,
     ) -> Tensor:
-        inputs = [embedding[:, None], environments]
-        return run(self.program, inputs, [centre, neighbour], [atoms])[0]
+        inputs = [*self.finish.kernel_inputs(*unfinished), environments]
+        return run(self.program, inputs, [centre, neighbour], [atoms])[0].view(atoms, 4, -1)
 
     def describe(self, formula: Formula) -> None:
         centre, neighbour = formula.index(), formula.index()
-        embedding = formula.input(1)[OWN_ROW]
+        embedding = self.finish.values(formula)
         environments = formula.input(8, channelled=False)[OWN_ROW]
-        sums = formula.output(4)
-        formula.add(sums, centre, environments[:4] * embedding)
-        formula.add(sums, neighbour, environments[4:] * embedding)
+        sums = formula.output(4 * len(embedding))
+        formula.add(sums, centre, np.outer(environments[:4], embedding))
+        formula.add(sums, neighbour, np.outer(environments[4:], embedding))

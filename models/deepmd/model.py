@@ -9,7 +9,7 @@ from forcebench.errors import InputError
 
 from ..layers.blocks import sort_into_blocks
 from ..layers.pairs import PairVectors
-from ..layers.potential import Potential, sum_per_structure
+from ..layers.potential import Potential, require_at_least, sum_per_structure
 from .environment import EnvironmentSum, environment_rows
 from .network import ElementLinear, ElementNetworks
 
@@ -40,12 +40,15 @@ class DeepPot(Potential):
         count = len(elements)
         if not 0 <= smooth_from < cutoff:
             raise InputError(f"smooth_from must lie in [0, cutoff = {cutoff}), not {smooth_from}")
+        require_at_least(1, embedding=embedding, axis=axis, fitting=fitting)
         if not embedding or axis > embedding[-1]:
             raise InputError(f"axis = {axis} exceeds the last embedding width of {list(embedding)}")
         if slots is None:
             slots = [math.ceil(_SLOT_DENSITY * 4 / 3 * math.pi * cutoff**3 / count)] * count
         if len(slots) != count:
             raise InputError(f"slots needs one number for each of {count} elements, not {slots}")
+        if min(slots) < 0 or not sum(slots):
+            raise InputError(f"slots must be counts, and not all zero, but are {list(slots)}")
         self.smooth_from, self.axis, self.one_side = smooth_from, axis, one_side
         self.slots = tuple(slots)
         # Typical of a liquid, so that the networks work in their sensitive range.
@@ -60,7 +63,7 @@ class DeepPot(Potential):
             embedding_activation,
             embedding_time_steps,
         )
-        self.contraction = EnvironmentSum()
+        self.contraction = EnvironmentSum(self.embedding.finish)
         widths = [embedding[-1] * axis, *fitting]
         self.fitting = ElementNetworks(count, widths, fitting_activation, fitting_time_steps)
         self.output = ElementLinear(count, widths[-1], 1)
@@ -101,7 +104,7 @@ class DeepPot(Potential):
         seen = (torch.cat([radial, angular], 1) - mean) / std
         mirrored = (torch.cat([radial, -angular], 1) - mean) / std
         blocks = seen[:, :1].unflatten(0, topology["centre"].shape)
-        embedding = self.embedding(blocks, topology["network"]).flatten(0, 1)
+        embedding = self.embedding.unfinished(blocks, topology["network"])
         environments = torch.cat([seen * weight[:, None], mirrored * mirror[:, None]], 1)
         sums = self.contraction(embedding, environments, centre, neighbour, batch.numbers.shape[0])
         return sums / sum(self.slots)

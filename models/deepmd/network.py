@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import cast
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from forcebench.kernels.fusable import Fusable
@@ -12,6 +14,10 @@ from forcebench.kernels.op import run
 from forcebench.kernels.program import OWN_ROW, Formula
 
 from ..layers.activations import activation_forms
+from ..layers.linear import GroupedProduct, TallProduct
+
+# Weights up to this size are cheap to copy for each block.
+_LARGEST_COPIED = 128 * 128
 
 
 class ElementNetworks(nn.Module):
@@ -27,9 +33,18 @@ class ElementNetworks(nn.Module):
         )
 
     def forward(self, x: Tensor, network: Tensor) -> Tensor:
-        for layer in self.layers:
-            x = layer(x, network)
-        return x
+        return self.finish(*self.unfinished(x, network)) if len(self.layers) else x
+
+    @property
+    def finish(self) -> "ResidualActivation":
+        return cast(ResidualLayer, self.layers[-1]).finish
+
+    def unfinished(self, x: Tensor, network: Tensor) -> tuple[Tensor, Tensor]:
+        """The arguments of `finish`, for a kernel that does that step as well as its own."""
+        *earlier, last = cast(list[ResidualLayer], self.layers)
+        for layer in earlier:
+            x = layer.finish(layer(x, network), x)
+        return last(x, network), x
 
 
 class ElementLinear(nn.Module):
@@ -37,36 +52,41 @@ class ElementLinear(nn.Module):
         super().__init__()
         self.weight = nn.Parameter(torch.randn(networks, inputs, outputs) / inputs**0.5)
         self.bias = nn.Parameter(0.5 * torch.randn(networks, outputs))
+        self.product = GroupedProduct() if inputs * outputs > _LARGEST_COPIED else TallProduct()
 
     def forward(self, x: Tensor, network: Tensor) -> Tensor:
-        bias = self.bias.index_select(0, network)[:, None]
-        return torch.baddbmm(bias, x, self.weight.index_select(0, network))
+        bias = self.bias.index_select(0, network)
+        if isinstance(self.product, GroupedProduct):
+            return self.product(x, self.weight, network) + bias[:, None]
+        weight = self.weight.index_select(0, network)
+        if x.shape[-1] == 1:
+            return torch.addcmul(bias[:, None], x, weight)
+        return self.product(x, weight, bias)
 
 
 class ResidualLayer(nn.Module):
-    """activation(x W + b), times a time step; plus x, if the width stays or doubles."""
+    """activation(x W + b), times a time step; plus x, if the width stays or doubles.
+
+    That is `layer.finish(layer(x, network), x)`.
+    """
 
     def __init__(
         self, networks: int, inputs: int, outputs: int, activation: str, time_steps: bool
     ) -> None:
         super().__init__()
         self.linear = ElementLinear(networks, inputs, outputs)
+        self.activation = activation_forms(activation)
         copies = outputs // inputs if outputs in (inputs, 2 * inputs) else 0
         self.step = None
         if time_steps and copies:
             self.step = nn.Parameter(0.5 + 0.1 * torch.randn(networks, outputs))
-        self.finish = ResidualActivation(activation, copies)
+        self.finish = ResidualActivation(activation if self.step is None else "identity", copies)
 
     def forward(self, x: Tensor, network: Tensor) -> Tensor:
         y = self.linear(x, network)
         if self.step is None:
-            return self.finish(y, x)
-        y = self.finish.activation.plain(y) * self.step.index_select(0, network)[:, None]
-        return _plus_copies(y, x)
-
-
-def _plus_copies(y: Tensor, x: Tensor) -> Tensor:
-    return (y.unflatten(-1, (-1, x.shape[-1])) + x.unsqueeze(-2)).flatten(-2)
+            return y
+        return self.activation.plain(y) * self.step.index_select(0, network)[:, None]
 
 
 class ResidualActivation(Fusable):
@@ -79,15 +99,23 @@ class ResidualActivation(Fusable):
 
     def plain(self, y: Tensor, x: Tensor) -> Tensor:
         y = self.activation.plain(y)
-        return _plus_copies(y, x) if self.copies else y
+        if not self.copies:
+            return y
+        return (y.unflatten(-1, (self.copies, -1)) + x.unsqueeze(-2)).flatten(-2)
 
     def native(self, y: Tensor, x: Tensor) -> Tensor:
-        inputs = [y.flatten(0, 1).unflatten(1, (self.copies or 1, -1))]
-        if self.copies:
-            inputs.append(x.flatten(0, 1)[:, None])
+        inputs = self.kernel_inputs(y, x)
         return run(self.program, inputs, [], [inputs[0].shape[0]])[0].view_as(y)
 
     def describe(self, formula: Formula) -> None:
+        values = self.values(formula)
+        formula.add(formula.output(len(values)), OWN_ROW, values)
+
+    def kernel_inputs(self, y: Tensor, x: Tensor) -> list[Tensor]:
+        inputs = [y.flatten(0, 1).unflatten(1, (self.copies or 1, -1))]
+        return [*inputs, x.flatten(0, 1)[:, None]] if self.copies else inputs
+
+    def values(self, formula: Formula) -> NDArray[np.object_]:
+        """Declares `kernel_inputs` in the formula, and gives one value per copy."""
         y = np.array([self.activation.formula(v) for v in formula.input(self.copies or 1)[OWN_ROW]])
-        skip = formula.input(1)[OWN_ROW] if self.copies else 0.0
-        formula.add(formula.output(len(y)), OWN_ROW, y + skip)
+        return y + formula.input(1)[OWN_ROW] if self.copies else y

@@ -1,5 +1,6 @@
 """What all our models share: a set of elements, a cutoff, and a sum over atoms."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -14,9 +15,9 @@ class Potential(nn.Module):
         super().__init__()
         self.elements = tuple(int(number) for number in elements)
         self.cutoff = float(cutoff)
-        if not self.elements or len(set(self.elements)) < len(self.elements):
+        if min(self.elements, default=-1) < 0 or len(set(self.elements)) < len(self.elements):
             raise InputError(f"elements must be distinct atomic numbers, not {list(elements)}")
-        if not self.cutoff > 0:
+        if not 0 < self.cutoff < math.inf:
             raise InputError(f"cutoff must be a positive number of Å, not {cutoff}")
 
     def species(self, batch: Batch) -> Tensor:
@@ -29,6 +30,12 @@ class Potential(nn.Module):
                 f"but the model knows only {list(self.elements)}"
             )
         return species
+
+
+def require_at_least(least: int, **arguments: int | Sequence[int]) -> None:
+    for name, given in arguments.items():
+        if any(value < least for value in (given if isinstance(given, Sequence) else [given])):
+            raise InputError(f"{name} must be at least {least}, not {given}")
 
 
 def sum_per_structure(values: Tensor, batch: Batch) -> Tensor:

@@ -10,8 +10,9 @@ from forcebench.errors import InputError
 
 from ..layers.blocks import sort_into_blocks
 from ..layers.irreps import IrrepLinear
+from ..layers.linear import GroupedProduct
 from ..layers.pairs import PairVectors, lengths, pair_topology
-from ..layers.potential import Potential, sum_per_structure, sum_rows
+from ..layers.potential import Potential, require_at_least, sum_per_structure, sum_rows
 from .contraction import SymmetricContraction
 from .convolution import TensorConvolution
 from .couplings import Couplings
@@ -57,6 +58,13 @@ class MACE(Potential):
                 f"MACE needs layers >= 1 and 0 <= hidden_l <= max_l, not layers = {layers}, "
                 f"hidden_l = {hidden_l} and max_l = {max_l}"
             )
+        require_at_least(1, channels=channels, correlation=correlation)
+        require_at_least(1, radial_functions=radial_functions, radial_hidden=radial_hidden)
+        require_at_least(1, readout_hidden=readout_hidden, envelope_power=envelope_power)
+        if min(neighbours if isinstance(neighbours, Sequence) else [neighbours], default=1) <= 0:
+            raise InputError(f"neighbours must be positive, not {neighbours}")
+        if agnesi is not None and len(agnesi) != 3:
+            raise InputError(f"agnesi must be the three numbers (a, q, p), not {list(agnesi)}")
         if (agnesi is not None or repulsion) and len(radii) != count:
             raise InputError(f"agnesi and repulsion need {count} covalent radii, not {len(radii)}")
         couplings = couplings or Couplings()
@@ -184,12 +192,13 @@ class ElementMix(nn.Module):
         self.sizes = _sizes(highest_l)
         self.scale = (elements * channels) ** -0.5
         self.weight = nn.Parameter(torch.randn(highest_l + 1, elements, channels, channels))
+        self.product = GroupedProduct()
 
     def forward(self, x: Tensor, topology: Topology) -> Tensor:
         rows, mixed = topology["rows"], []
         parts = x[:, : sum(self.sizes)].split(self.sizes, 1)
         for part, weight in zip(parts, self.weight.unbind(), strict=True):
             blocks = part.index_select(0, rows.flatten()).unflatten(0, rows.shape).flatten(1, 2)
-            blocks = blocks @ weight.index_select(0, topology["group"])
+            blocks = self.product(blocks, weight, topology["group"])
             mixed.append(blocks.view(-1, *part.shape[1:]))
         return torch.cat(mixed, 1).index_select(0, topology["slot"]) * self.scale

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ..layers.activations import Activation
+from ..layers.linear import TallProduct
 
 
 def polynomial_envelope(x: Tensor, p: int) -> Tensor:
@@ -58,12 +59,14 @@ class NormalisedNetwork(nn.Module):
         self.silu_norm = silu_norm
         self.weights = nn.ParameterList(torch.randn(shape) for shape in pairwise(widths))
         self.activation = Activation("silu")
+        self.product = TallProduct()
 
     def forward(self, x: Tensor) -> Tensor:
         first, *later = self.weights
-        x = x @ (first / math.sqrt(first.shape[0]))
+        x = self.product(x, first / math.sqrt(first.shape[0]))
         for weight in later:
-            x = self.activation(x) @ (weight * (self.silu_norm / math.sqrt(weight.shape[0])))
+            scaled = weight * (self.silu_norm / math.sqrt(weight.shape[0]))
+            x = self.product(self.activation(x), scaled)
         return x
 
 

@@ -97,8 +97,10 @@ class PME(Potential):
         corners = coordinates.detach().floor()
         steps = torch.arange(self.nodes, device=sizes.device)
         x, y, z = ((corners.long()[:, :, None] - steps) % sizes[:, None]).unbind(1)
-        planes = (batch.structure[:, None] * shape[0] + x) * shape[1]
-        stencil = ((planes[:, :, None] + y[:, None]) * shape[2])[..., None] + z[:, None, None]
+        planes = (batch.structure[:, None] * shape[0] + x) * shape[1] * shape[2]
+        # Joined, or a compiler would repeat the divisions for each of the nodes^3 points.
+        x, y, z = torch.cat([planes, y * shape[2], z], 1).unflatten(1, (3, -1)).unbind(1)
+        stencil = (x[:, :, None] + y[:, None])[..., None] + z[:, None, None]
         points = reciprocal.shape[0] * shape[0] * shape[1] * shape[2]
         mesh = self.spread(charges, coordinates - corners, stencil.flatten(1), points)
         return mesh.view(reciprocal.shape[0], *shape)

@@ -10,8 +10,9 @@ from ..layers.activations import Activation
 from ..layers.constant import Constant
 from ..layers.convolution import FilterConvolution
 from ..layers.irreps import IrrepLinear
+from ..layers.linear import TallLinear
 from ..layers.pairs import PairVectors, pair_topology
-from ..layers.potential import Potential
+from ..layers.potential import Potential, require_at_least
 from ..layers.torchmd import EnergyHead, RadialBasis, cosine_envelope
 from .tensors import PARTS, EmbeddingSum, TensorProduct, orthonormal_basis
 
@@ -31,6 +32,9 @@ class TensorNet(Potential):
         activation: str = "silu",
     ) -> None:
         super().__init__(elements, cutoff)
+        require_at_least(2, channels=channels)
+        require_at_least(1, radial_functions=radial_functions)
+        require_at_least(0, layers=layers)
         if group not in ("O(3)", "SO(3)"):
             raise InputError(f"unknown group {group!r}; choose from O(3), SO(3)")
         self.vectors = PairVectors()
@@ -83,7 +87,7 @@ class TensorEmbedding(nn.Module):
         super().__init__()
         self.embedding = nn.Embedding(elements, channels)
         self.pair = nn.Linear(2 * channels, channels)
-        self.filter = nn.Linear(radial_functions, 3 * channels)
+        self.filter = TallLinear(radial_functions, 3 * channels)
         self.symmetric_basis = Constant(orthonormal_basis()[4:].T)
         self.sum = EmbeddingSum()
         self.gate = nn.Sequential(
@@ -118,11 +122,11 @@ class Interaction(nn.Module):
     def __init__(self, channels: int, radial_functions: int, activation: str, group: str) -> None:
         super().__init__()
         self.filter = nn.Sequential(
-            nn.Linear(radial_functions, channels),
+            TallLinear(radial_functions, channels),
             Activation(activation),
-            nn.Linear(channels, 2 * channels),
+            TallLinear(channels, 2 * channels),
             Activation(activation),
-            nn.Linear(2 * channels, 3 * channels),
+            TallLinear(2 * channels, 3 * channels),
         )
         self.send = IrrepLinear(PARTS, channels)
         self.convolution = FilterConvolution(PARTS, activation)

@@ -76,7 +76,8 @@ class Batch:
         def convert(tensor: Tensor) -> Tensor:
             return tensor.to(like.device, like.dtype if tensor.is_floating_point() else None)
 
-        converted = Batch(*(convert(getattr(self, name)) for name in TENSOR_FIELDS), self.cutoff)
+        tensors = {name: convert(getattr(self, name)) for name in TENSOR_FIELDS}
+        converted = Batch(**tensors, cutoff=self.cutoff)
         for module, topology in self._topologies.items():
             converted._topologies[module] = {name: convert(t) for name, t in topology.items()}
         return converted

@@ -54,4 +54,7 @@ class Prepared(nn.Module):
             raise InputError(
                 f"the batch lists neighbours to {batch.cutoff} Å, but the model needs {cutoff} Å"
             )
+        dtype, dtypes = batch.positions.dtype, (weight.dtype for weight in model.parameters())
+        if (first := next(dtypes, dtype)) != dtype and dtype not in dtypes:
+            raise InputError(f"the batch is {dtype}, but the model is {first}: use batch.to({first})")
         return self._strategy(batch.indexed(model))

@@ -1,7 +1,7 @@
 """A compiled forward and backward pair, as one node of autograd."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -9,15 +9,16 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._inductor.codecache import PyCodeCache
 from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
 
 from forcebench.cache import cached_file
 from forcebench.compiler.inputs import Inputs
+from forcebench.compiler.loops import one_library
 from forcebench.compiler.trace import Sizes, actual_sizes, fingerprint, output_names, typical_sizes
 from forcebench.derivatives import Outputs
 from forcebench.errors import Unsupported
 from forcebench.kernels.build import compiler
+from forcebench.kernels.registry import below_autograd
 
 
 class CompiledGraph:
@@ -43,8 +44,10 @@ class CompiledGraph:
         return graph
 
     def fits(self, inputs: Inputs) -> bool:
-        sizes = {name: inputs.tensors[slot].shape[k] for name, (slot, k) in self._axes.items()}
-        return eval(self._guard, dict(SYMPY_INTERP), {"L": sizes})
+        return eval(self._guard, dict(SYMPY_INTERP), {"L": self._sizes(inputs.tensors)})
+
+    def _sizes(self, tensors: Sequence[Tensor]) -> Sizes:
+        return {name: tensors[slot].shape[axis] for name, (slot, axis) in self._axes.items()}
 
     def __call__(self, inputs: Inputs) -> Outputs:
         if inputs.differentiated:
@@ -58,10 +61,13 @@ class CompiledGraph:
         """Empties `arguments`, so that each tensor is freed after its last use."""
         if direction not in self._calls:
             code = self._artefact[direction]
-            key, path = PyCodeCache.write(code["source"])
-            module = PyCodeCache.load_by_key_path(key, path, attrs=code["constants"])
-            self._calls[direction] = module.call
-        return list(self._calls[direction](arguments))
+            module: dict[str, Any] = {"__name__": direction}
+            with one_library():
+                exec(code["source"], module)
+            module.update(code["constants"])
+            self._calls[direction] = module["call"]
+        with below_autograd():
+            return list(self._calls[direction](arguments))
 
 
 class _Node(torch.autograd.Function):
@@ -73,6 +79,7 @@ class _Node(torch.autograd.Function):
         results = graph.run("forward", [tensor.detach() for tensor in tensors])
         outputs, saved = results[: len(graph._names)], results[len(graph._names) :]
         ctx.graph, ctx.differentiated = graph, differentiated
+        ctx.axes = graph._sizes(tensors)
         ctx.sizes = [None if isinstance(value, Tensor) else value for value in saved]
         ctx.save_for_backward(*(value if isinstance(value, Tensor) else None for value in saved))
         return tuple(outputs)
@@ -88,7 +95,9 @@ class _Node(torch.autograd.Function):
         values += [
             x if x is not None else n for x, n in zip(ctx.saved_tensors, ctx.sizes, strict=True)
         ]
-        arguments = [values[place] for place in ctx.graph._artefact["backward_inputs"]]
+        artefact = ctx.graph._artefact
+        arguments = [ctx.axes[name] for name in artefact["backward_sizes"]]
+        arguments += [values[place] for place in artefact["backward_inputs"]]
         del values
         ctx.maybe_clear_saved_tensors()
         found = dict(zip(ctx.differentiated, ctx.graph.run("backward", arguments), strict=True))

@@ -1,51 +1,92 @@
 """From a joint trace to Inductor's source code for a forward and a backward graph."""
 
+from contextlib import AbstractContextManager
 from typing import Any
+from unittest.mock import patch
 
 import torch
+from torch import Tensor
 from torch._functorch.compile_utils import fx_graph_cse
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext, tracing
 from torch._inductor import config
+from torch._inductor.codegen.cpp import CppKernel
 from torch._inductor.compile_fx import compile_fx_inner
 from torch._inductor.decomposition import select_decomp_table
 from torch._inductor.virtualized import V
 from torch.fx import Graph, GraphModule
 
 from forcebench.compiler.inputs import Inputs
+from forcebench.compiler.loops import one_library
 from forcebench.compiler.trace import Sizes, output_names, trace
 
 aten = torch.ops.aten
 
 _OPTIONS = {
     "fx_graph_cache": False,  # our own cache also spares the trace
-    "size_asserts": False,
     "comprehensive_padding": False,
-    "cpp.dynamic_threads": True,
 }
 
 
 def compile_graphs(inputs: Inputs, stress: bool, sizes: Sizes) -> dict[str, Any]:
     """Plain data that `torch.load(weights_only=True)` can read back."""
-    with config.patch(_OPTIONS):
+    with config.patch(_OPTIONS), one_library(), _sums_of_any_length():
         traced = trace(inputs, stress, sizes, _decompositions())
         joint, outputs = traced.graph, len(output_names(stress))
         _drop_aliases(joint.graph)
         with V.set_fake_mode(traced.fake_mode), tracing(TracingContext(traced.fake_mode)):
             if inputs.differentiated:
                 forward, backward = _partition(joint, len(inputs.tensors), outputs)
+                places = _backward_inputs(forward, backward, outputs)
+                compiled = _compile(forward)
+                strides = [None] * outputs + list(compiled.output_strides[outputs:])
+                _expect_strides(backward, [strides[place] for place in places])
                 artefact = {
-                    "backward_inputs": _backward_inputs(forward, backward, outputs),
-                    "forward": _compile(forward),
-                    "backward": _compile(backward),
+                    "backward_sizes": _pass_sizes(backward, traced.symbols),
+                    "backward_inputs": places,
+                    "forward": _code(compiled),
+                    "backward": _code(_compile(backward)),
                 }
             else:
-                artefact = {"forward": _compile(GraphModule(joint, fx_graph_cse(joint.graph)))}
+                compiled = _compile(GraphModule(joint, fx_graph_cse(joint.graph)))
+                artefact = {"forward": _code(compiled)}
     return {**artefact, "guard": traced.guard()}
 
 
+def _sums_of_any_length() -> AbstractContextManager[Any]:
+    """Inductor sums over 4,096 terms in a cascade, and recompiles when a size crosses that line.
+
+    The cascade is right for any length, so the choice needs no guard.
+    """
+    choose = CppKernel.need_use_acc_helper
+
+    def unguarded(*arguments: Any, **options: Any) -> bool:
+        with V.graph.sizevars.shape_env.suppress_guards():
+            return choose(*arguments, **options)
+
+    return patch.object(CppKernel, "need_use_acc_helper", unguarded)
+
+
 def _decompositions() -> dict[Any, Any]:
-    return dict(select_decomp_table())
+    """Inductor's, except that sums into rows stay with ATen.
+
+    On a CPU Inductor makes them atomic additions, one element at a time: several times slower,
+    and different from run to run.
+    """
+    table = dict(select_decomp_table())
+    del table[aten.index_add.default]
+    table[aten.index_put.default] = table[aten._unsafe_index_put.default] = _put_as_index_add
+    return table
+
+
+def _put_as_index_add(
+    x: Tensor, indices: list[Tensor | None], values: Tensor, accumulate: bool = False
+) -> Any:
+    index = indices[0]
+    if not accumulate or len(indices) > 1 or index is None or index.dtype != torch.int64:
+        return NotImplemented
+    rows = values.expand(*index.shape, *x.shape[1:]).reshape(index.numel(), *x.shape[1:])
+    return x.index_add(0, torch.where(index < 0, index + x.shape[0], index).flatten(), rows)
 
 
 def _drop_aliases(graph: Graph) -> None:
@@ -82,14 +123,36 @@ def _backward_inputs(forward: GraphModule, backward: GraphModule, outputs: int) 
     return [places[node.name] for node in backward.graph.find_nodes(op="placeholder")]
 
 
-def _compile(module: GraphModule) -> dict[str, Any]:
+def _expect_strides(backward: GraphModule, strides: list[Any]) -> None:
+    """Inductor keeps the strides of a saved tensor only if it has no gaps, as a slice has."""
+    for node, printed in zip(backward.graph.find_nodes(op="placeholder"), strides, strict=True):
+        if printed is not None:
+            traced = node.meta["val"]
+            with traced.fake_mode as mode:
+                real = [mode.shape_env.deserialize_symexpr(stride) for stride in printed]
+                node.meta["val"] = traced.new_empty_strided(traced.shape, real)
+
+
+def _pass_sizes(backward: GraphModule, symbols: dict[str, Any]) -> list[str]:
+    """Makes every varying size a leading input: a saved tensor may show only a product of two."""
+    names = [name for name, size in symbols.items() if isinstance(size, torch.SymInt)]
+    with backward.graph.inserting_before(next(iter(backward.graph.nodes))):
+        for place, name in enumerate(names):
+            backward.graph.placeholder(f"size_{place}").meta["val"] = symbols[name]
+    backward.recompile()
+    return names
+
+
+def _compile(module: GraphModule) -> Any:
     output = module.graph.output_node()
     values = [getattr(result, "meta", {}).get("val") for result in output.args[0]]  # type: ignore[union-attr]
-    # The backward graph is compiled for the strides in the trace, so the forward must keep them.
     strides = [value.stride() if isinstance(value, torch.Tensor) else None for value in values]
     output.meta["original_output_strides"] = strides
     output.meta["user_visible_output_idxs"] = [k for k, s in enumerate(strides) if s is not None]
     examples = [node.meta["val"] for node in module.graph.find_nodes(op="placeholder")]
     with torch.no_grad():
-        compiled: Any = compile_fx_inner(module, examples)
+        return compile_fx_inner(module, examples)
+
+
+def _code(compiled: Any) -> dict[str, Any]:
     return {"source": compiled.source_code, "constants": dict(compiled.constants or {})}

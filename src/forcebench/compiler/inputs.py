@@ -52,6 +52,7 @@ class Inputs:
         return (
             self.state,
             self.topology,
+            tuple(self._topology_axes()),
             self.differentiated,
             tuple(module.training for module in self.model.modules()),
             tuple(tensor.shape for tensor in self.tensors[: len(self.state)]),
@@ -65,11 +66,21 @@ class Inputs:
             (None,) * tensor.ndim for tensor in self.tensors[: len(self.state)]
         ]
         axes += [_BATCH_AXES[name] for name in TENSOR_FIELDS]
-        for slot in range(len(axes), len(self.tensors)):
-            tensor = self.tensors[slot]
+        return axes + self._topology_axes()
+
+    def _topology_axes(self) -> list[tuple[str | None, ...]]:
+        """Tables of one shape share their axes, which keeps products of sizes simple.
+
+        Lists do not: two lengths are too often equal by chance.
+        """
+        axes: list[tuple[str | None, ...]] = []
+        tables: dict[tuple[int, ...], int] = {}
+        for slot, tensor in enumerate(self.tensors[len(self.tensors) - len(self.topology) :]):
             # Only floating-point topology, such as shifts, ends in an axis of components.
             fixed = int(tensor.is_floating_point() and tensor.ndim > 1)
-            axes.append((*(f"{slot}.{k}" for k in range(tensor.ndim - fixed)), *[None] * fixed))
+            shape = tensor.shape[: tensor.ndim - fixed]
+            owner = tables.setdefault(shape, slot) if len(shape) > 1 else slot
+            axes.append((*(f"{owner}.{k}" for k in range(len(shape))), *[None] * fixed))
         return axes
 
     def evaluate(self, tensors: list[Tensor], stress: bool) -> Outputs:

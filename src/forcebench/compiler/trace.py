@@ -47,7 +47,7 @@ def typical_sizes(actual: Sizes) -> Sizes:
     came first.
     """
     distinct = dict.fromkeys(size for size in actual.values() if size > 1)
-    stand_in = {size: 1000 + 14 * place for place, size in enumerate(distinct)}
+    stand_in = {size: 5000 + 14 * place for place, size in enumerate(distinct)}
     return {name: stand_in.get(size, size) for name, size in actual.items()}
 
 

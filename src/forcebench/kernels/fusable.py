@@ -11,7 +11,7 @@ from torch import nn
 from forcebench.kernels.program import Formula, Program
 
 
-class Fusable(nn.Module, ABC):
+class HotSpot(nn.Module, ABC):
     """Holds no parameters, so both forms run on the model's own weights."""
 
     use_native = False
@@ -21,7 +21,14 @@ class Fusable(nn.Module, ABC):
 
     @abstractmethod
     def native(self, *args: Any, **kwargs: Any) -> Any:
-        """The same result as `plain`, from `self.program`."""
+        """The same result as `plain`."""
+
+    def forward(self, *args: Any) -> Any:
+        return self.native(*args) if self.use_native else self.plain(*args)
+
+
+class Fusable(HotSpot):
+    """A hot spot whose kernel, `self.program`, is generated from a formula."""
 
     @abstractmethod
     def describe(self, formula: Formula) -> None:
@@ -33,16 +40,13 @@ class Fusable(nn.Module, ABC):
         self.describe(formula)
         return formula.program()
 
-    def forward(self, *args: Any) -> Any:
-        return self.native(*args) if self.use_native else self.plain(*args)
 
-
-def hot_spots(model: nn.Module) -> list[Fusable]:
-    return [module for module in model.modules() if isinstance(module, Fusable)]
+def hot_spots(model: nn.Module) -> list[HotSpot]:
+    return [module for module in model.modules() if isinstance(module, HotSpot)]
 
 
 @contextmanager
-def native_kernels(modules: list[Fusable]) -> Iterator[None]:
+def native_kernels(modules: list[HotSpot]) -> Iterator[None]:
     """Switches the modules to their kernels, and back: the model stays plain for its owner."""
     for module in modules:
         module.use_native = True

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from forcebench.errors import Unsupported
 from forcebench.kernels.build import build
 from forcebench.kernels.program import Operand, Program, derivative
+from forcebench.kernels.registry import below_autograd, is_awaited, real_bytes, register
 from forcebench.kernels.source import generate
 
 # An op's arguments cannot hold a program, so it gets the program's content hash.
@@ -28,9 +28,6 @@ def run(
 
     There is one item per row of the indices or, without any, per row of the first input.
     """
-    if torch.autograd.forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
-        # Forward mode through a custom op would give zeros without a word.
-        raise Unsupported("native kernels work under autograd, not forward mode or torch.func")
     shapes = [x.shape for x, kind in zip(inputs, program.inputs, strict=True) if kind.channelled]
     channels = int(shapes[0][-1]) if shapes else 1
     return _call(program, inputs, indices, [(indices or inputs)[0].shape[0], *rows], channels)
@@ -71,10 +68,8 @@ def _check(
 ) -> None:
     """Native code trusts these shapes. It checks the values of the indices itself."""
     dtype = inputs[0].dtype
-    if dtype not in (torch.float32, torch.float64):
-        raise Unsupported(f"native kernels take float32 or float64, not {dtype}")
     for slot, (x, operand) in enumerate(zip(inputs, program.inputs, strict=True)):
-        shape = _shape(operand, len(x), channels)
+        shape = _shape(operand, x.shape[0], channels)
         if x.shape != shape or x.dtype != dtype:
             raise ValueError(
                 f"kernel input {slot} must be {dtype} of shape {shape}, "
@@ -92,29 +87,28 @@ def _array(values: list[int]) -> Any:
     return (ctypes.c_int64 * len(values))(*values)
 
 
-@torch.library.custom_op("forcebench::kernel", mutates_args=(), device_types="cpu")
-def kernel(
+def _on_cpu(
     key: str, inputs: list[Tensor], indices: list[Tensor], sizes: list[int], channels: int
 ) -> list[Tensor]:
-    """`sizes` holds the number of items, then the number of rows of each output."""
-    program, items = _PROGRAMS[key], sizes[0]
+    program, (items, *rows) = _PROGRAMS[key], sizes
+    entry = _entry_point(program, real_bytes(inputs[0].dtype), channels)
     _check(program, inputs, indices, items, channels)
+    if any(not summed and n != items for n, summed in zip(rows, program.summed, strict=True)):
+        raise ValueError(f"an output that each item writes needs {items} rows, not {rows}")
     outputs = _empty_outputs(key, inputs, indices, sizes, channels)
-    if any(not s and len(y) != items for y, s in zip(outputs, program.summed, strict=True)):
-        raise ValueError(f"an output that each item writes needs {items} rows, not {sizes[1:]}")
     work = items * channels * len(program.nodes)
     threads = max(1, min(torch.get_num_threads(), work // _OPERATIONS_PER_THREAD))
     copies = [
-        y.new_empty((threads - 1) * y.numel() * summed)
+        y.new_empty((threads - 1) * y.numel()) if summed and threads > 1 else y
         for y, summed in zip(outputs, program.summed, strict=True)
     ]
     tensors = [x.contiguous() for x in inputs] + outputs
     indices = [index.contiguous() for index in indices]
-    if _entry_point(program, inputs[0].element_size(), channels)(
+    if entry(
         items,
         threads,
         _array([x.data_ptr() for x in tensors]),
-        _array([len(x) for x in tensors]),
+        _array([x.shape[0] for x in tensors]),
         _array([index.data_ptr() for index in indices]),
         _array([copy.data_ptr() for copy in copies]),
     ):
@@ -122,38 +116,43 @@ def kernel(
     return outputs
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
-    ctx.key, tensors, indices, sizes, ctx.channels = inputs
-    ctx.items = sizes[0]
-    ctx.save_for_backward(*tensors, *indices)
-    ctx.set_materialize_grads(False)
+class _Kernel(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, key: str, sizes: list[int], channels: int, *tensors: Tensor
+    ) -> tuple[Tensor, ...]:
+        ctx.program, ctx.items, ctx.channels = _PROGRAMS[key], sizes[0], channels
+        ctx.save_for_backward(*tensors)
+        ctx.set_materialize_grads(False)
+        count = len(ctx.program.inputs)
+        with below_autograd():
+            return tuple(kernel(key, tensors[:count], tensors[count:], sizes, channels))
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
+        program, saved = ctx.program, ctx.saved_tensors
+        inputs, indices = saved[: len(program.inputs)], saved[len(program.inputs) :]
+        wanted = tuple(slot for slot in program.read if is_awaited(ctx.next_functions[slot][0]))
+        seeds = {slot: seed for slot, seed in enumerate(cotangents) if seed is not None}
+        gradients: dict[int, Tensor] = {}
+        if wanted and seeds:
+            sizes = [ctx.items, *(inputs[slot].shape[0] for slot in wanted)]
+            backward = derivative(program, wanted, tuple(seeds))
+            results = _call(backward, [*inputs, *seeds.values()], indices, sizes, ctx.channels)
+            gradients = dict(zip(wanted, results, strict=True))
+        return None, None, None, *(gradients.get(slot) for slot in range(len(saved)))
 
 
-def _is_awaited(node: Any) -> bool:
-    """Whether this backward pass leads anywhere through `node`: forces need no weight gradients."""
-    try:
-        return node is not None and torch._C._will_engine_execute_node(node)  # type: ignore[attr-defined]
-    except RuntimeError:  # raised for a leaf that autograd.grad was asked for
-        return True
+def _with_autograd(
+    key: str, inputs: list[Tensor], indices: list[Tensor], sizes: list[int], channels: int
+) -> list[Tensor]:
+    return list(_Kernel.apply(key, sizes, channels, *inputs, *indices))
 
 
-def _backward(ctx: Any, cotangents: list[Tensor | None]) -> tuple[Any, ...]:
-    program = _PROGRAMS[ctx.key]
-    count = len(program.inputs)
-    saved = ctx.saved_tensors
-    inputs, indices = saved[:count], saved[count:]
-    read = {place.operand for place in program.loads}
-    wanted = tuple(slot for slot in sorted(read) if _is_awaited(ctx.next_functions[slot][0]))
-    seeds = {slot: seed for slot, seed in enumerate(cotangents) if seed is not None}
-    gradients: list[Tensor | None] = [None] * count
-    if wanted and seeds:
-        sizes = [ctx.items, *(inputs[slot].shape[0] for slot in wanted)]
-        backward = derivative(program, wanted, tuple(seeds))
-        results = _call(backward, [*inputs, *seeds.values()], indices, sizes, ctx.channels)
-        for slot, result in zip(wanted, results, strict=True):
-            gradients[slot] = result
-    return None, gradients, [None] * len(indices), None, None
-
-
-kernel.register_fake(_empty_outputs)
-kernel.register_autograd(_backward, setup_context=_save)
+# `sizes` holds the number of items, then the number of rows of each output.
+kernel = register(
+    "kernel(str key, Tensor[] inputs, Tensor[] indices, SymInt[] sizes, int channels) -> Tensor[]",
+    _on_cpu,
+    _empty_outputs,
+    _with_autograd,
+)

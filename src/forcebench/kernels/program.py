@@ -59,6 +59,11 @@ class Program:
         return tuple(node[1] for node in self.nodes if node[0] == "load")
 
     @cached_property
+    def read(self) -> tuple[int, ...]:
+        """The inputs that the outputs depend on."""
+        return tuple(sorted({place.operand for place in self.loads}))
+
+    @cached_property
     def channelled(self) -> bool:
         return any(operand.channelled for operand in self.inputs + self.outputs)
 

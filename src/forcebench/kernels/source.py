@@ -9,14 +9,22 @@ from forcebench.kernels.program import OWN_ROW, Operand, Place, Program, Row
 _ARITHMETIC = {"add": "{} + {}", "multiply": "{} * {}", "negate": "-{}", "reciprocal": "1 / {}"}
 
 
-def generate(program: Program, real_bytes: int, channels: int) -> str:
-    loop = _over_channels if program.channelled else _over_items
+def preamble(real_bytes: int, channels: int | str) -> str:
     return "\n".join(
         [
             f"typedef {'float' if real_bytes == 4 else 'double'} Real;",
             f"#define REAL_BYTES {real_bytes}",
-            f"#define CHANNELS {channels if program.channelled else 'LANES'}",
+            f"#define CHANNELS {channels}",
             files(__package__).joinpath("vectors.h").read_text(),
+        ]
+    )
+
+
+def generate(program: Program, real_bytes: int, channels: int) -> str:
+    loop = _over_channels if program.channelled else _over_items
+    return "\n".join(
+        [
+            preamble(real_bytes, channels if program.channelled else "LANES"),
             *_tables(program),
             "static void evaluate(int64_t begin, int64_t end, Real** inputs, Real** outputs,",
             "                     const int64_t** indices) {",

@@ -114,8 +114,23 @@ INLINE Vector vector_sqrt(Vector x) {
     x[lane] = BY_PRECISION(__builtin_sqrtf, __builtin_sqrt)(x[lane]);
   return x;
 }
+#if REAL_BYTES == 4
+// erfc(x) exp(x^2) / t is smooth in t = 2 / (2 + x). This is its Chebyshev interpolant for x in
+// [0, 8], as a polynomial in t - 0.6. It errs by 5e-8, which is below float32's rounding.
+INLINE Vector vector_erfc(Vector x) {
+  constexpr Real coefficients[] = {-0.0575418263, 0.00105172617, 0.112145355,
+                                   -0.0389714265, -0.207748966,  0.0687372838,
+                                   0.591469696,   0.802588053,   0.58522449};
+  const Vector t = 2 / (2 + (x < 0 ? -x : x));
+  Vector series = {};
+#pragma GCC unroll 16
+  for (Real coefficient : coefficients) series = series * (t - Real(0.6)) + coefficient;
+  const Vector tail = vector_exp(-(x * x)) * (t * series);
+  return x < 0 ? 2 - tail : tail;
+}
+#else
 static Vector vector_erfc(Vector x) {
-  for (int lane = 0; lane < LANES; lane++)
-    x[lane] = BY_PRECISION(__builtin_erfcf, __builtin_erfc)(x[lane]);
+  for (int lane = 0; lane < LANES; lane++) x[lane] = __builtin_erfc(x[lane]);
   return x;
 }
+#endif

@@ -16,8 +16,8 @@ from forcebench.targets import Usage
 
 # Where the first factor stands among the arguments. The `out=` forms have the same names.
 _FIRST_FACTOR = {
-    **dict.fromkeys(["mm", "bmm", "mv"], 0),
-    **dict.fromkeys(["addmm", "baddbmm", "addbmm", "addmv"], 1),
+    **dict.fromkeys(["aten::mm", "aten::bmm", "aten::mv", "forcebench::matmul"], 0),
+    **dict.fromkeys(["aten::addmm", "aten::baddbmm", "aten::addbmm", "aten::addmv"], 1),
 }
 
 
@@ -52,8 +52,7 @@ def _allocations(events: Iterable[Any]) -> Iterator[tuple[int, int, int]]:
 def _flops(events: Iterable[Any]) -> int:
     total = 0
     for event in events:
-        namespace, _, name = event.name.partition("::")
-        first = _FIRST_FACTOR.get(name.rstrip("_")) if namespace == "aten" else None
+        first = _FIRST_FACTOR.get(event.name.rstrip("_"))
         if first is None:
             total += _flops(event.children)
         else:  # without its children, which may be the same product again

@@ -1,0 +1,96 @@
+"""Blocks of rows times their group's matrix, without a copy of the matrix for each block.
+
+With few rows and large matrices the copies would cost as much as the products, which BLAS does well.
+The two ops here are each other's derivatives.
+"""
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from forcebench.kernels.registry import below_autograd, is_awaited, register
+
+
+def _runs(group: Tensor, *blocks: Tensor) -> Iterator[tuple[int, list[Tensor]]]:
+    """Each stretch of blocks with one group, as one matrix of each tensor."""
+    if any(x.ndim != 3 or x.shape[:1] != group.shape for x in blocks):
+        shapes = [tuple(x.shape) for x in (group, *blocks)]
+        raise ValueError(f"each block (rows, columns) needs one group, but the shapes are {shapes}")
+    start = 0
+    for which, run in groupby(group.tolist()):
+        end = start + len(list(run))
+        yield which, [x[start:end].flatten(0, 1) for x in blocks]
+        start = end
+
+
+def _empty_products(x: Tensor, matrices: Tensor, group: Tensor) -> Tensor:
+    return x.new_empty(*x.shape[:2], matrices.shape[2])
+
+
+def _products(x: Tensor, matrices: Tensor, group: Tensor) -> Tensor:
+    out = _empty_products(x, matrices, group)
+    for which, (rows, into) in _runs(group, x, out):
+        torch.mm(rows, matrices[which], out=into)
+    return out
+
+
+def _empty_sums(x: Tensor, y: Tensor, group: Tensor, groups: int) -> Tensor:
+    return x.new_empty(groups, x.shape[2], y.shape[2])
+
+
+def _sums(x: Tensor, y: Tensor, group: Tensor, groups: int) -> Tensor:
+    out, unwritten = _empty_sums(x, y, group, groups), set(range(groups))
+    for which, (left, right) in _runs(group, x, y):
+        out[which].addmm_(left.T, right, beta=which not in unwritten)
+        unwritten.discard(which)
+    for which in unwritten:
+        out[which].zero_()
+    return out
+
+
+class _ByGroup(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, matrices: Tensor, group: Tensor) -> Tensor:
+        ctx.save_for_backward(x, matrices, group)
+        with below_autograd():
+            return by_group(x, matrices, group)
+
+    @staticmethod
+    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
+        x, matrices, group = ctx.saved_tensors
+        wanted = [is_awaited(node) for node, _ in ctx.next_functions]
+        of_x = by_group(cotangent, matrices.mT, group) if wanted[0] else None
+        of_matrices = into_groups(x, cotangent, group, matrices.shape[0]) if wanted[1] else None
+        return of_x, of_matrices, None
+
+
+class _IntoGroups(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, y: Tensor, group: Tensor, groups: int) -> Tensor:
+        ctx.save_for_backward(x, y, group)
+        with below_autograd():
+            return into_groups(x, y, group, groups)
+
+    @staticmethod
+    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
+        x, y, group = ctx.saved_tensors
+        return by_group(y, cotangent.mT, group), by_group(x, cotangent, group), None, None
+
+
+# x[block] @ matrices[group[block]]
+by_group = register(
+    "by_group(Tensor x, Tensor matrices, Tensor group) -> Tensor",
+    _products,
+    _empty_products,
+    _ByGroup.apply,
+)
+# For each group, the sum of x[block].T @ y[block] over its blocks.
+into_groups = register(
+    "into_groups(Tensor x, Tensor y, Tensor group, SymInt groups) -> Tensor",
+    _sums,
+    _empty_sums,
+    _IntoGroups.apply,
+)

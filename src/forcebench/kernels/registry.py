@@ -1,0 +1,51 @@
+"""Registers a native op with `torch.library`, under an `autograd.Function` of our own.
+
+`torch.library.custom_op` would do the same in fewer lines, but its wrappers cost more time per call
+than many of our kernels take.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from forcebench.errors import Unsupported
+
+_LIBRARY = torch.library.Library("forcebench", "DEF")
+
+# Inside a Function's forward: on to the tracer, or the kernel, without coming back here.
+below_autograd = torch._C._AutoDispatchBelowAutograd
+
+
+def register(
+    schema: str,
+    on_cpu: Callable[..., Any],
+    shapes_only: Callable[..., Any],
+    with_autograd: Callable[..., Any],
+) -> Any:
+    def differentiable(*arguments: Any) -> Any:
+        # Forward mode through an op that has only a backward can give zeros without a word.
+        forward_mode = torch.autograd.forward_ad._current_level >= 0
+        if forward_mode or torch._C._are_functorch_transforms_active():
+            raise Unsupported("native kernels work under autograd, not forward mode or torch.func")
+        return with_autograd(*arguments)
+
+    name = _LIBRARY.define(schema)
+    _LIBRARY.impl(name, on_cpu, "CPU")
+    _LIBRARY.impl(name, differentiable, "Autograd")
+    torch.library.register_fake(f"forcebench::{name}", shapes_only, lib=_LIBRARY)
+    return getattr(torch.ops.forcebench, name).default
+
+
+def is_awaited(node: Any) -> bool:
+    """Whether this backward pass leads anywhere through `node`: forces need no weight gradients."""
+    try:
+        return node is not None and torch._C._will_engine_execute_node(node)  # type: ignore[attr-defined]
+    except RuntimeError:  # raised for a leaf that autograd.grad was asked for
+        return True
+
+
+def real_bytes(dtype: torch.dtype) -> int:
+    if dtype not in (torch.float32, torch.float64):
+        raise Unsupported(f"native kernels take float32 or float64, not {dtype}")
+    return dtype.itemsize
