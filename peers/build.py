@@ -36,8 +36,10 @@ def build(pins: Path, environment: Path) -> bool:
     receipt.unlink(missing_ok=True)
     if not (python.exists() and (environment / "bin" / "pip").exists()):
         venv.create(environment, with_pip=True, symlinks=True, clear=False)
-    # Byte-compiling every module takes longer than the install, and few are ever imported.
-    install = [str(python), "-m", "pip", "install", "--quiet", "--no-compile", "-r", str(pins)]
+    install = [str(python), "-m", "pip", "install", "--quiet", "-r", str(pins)]
+    # Byte-compiling every module takes longer than the install, and few are ever imported. But
+    # where imports may not cache bytecode, each worker would compile torch's source again.
+    install += [] if sys.dont_write_bytecode else ["--no-compile"]
     if subprocess.run(install).returncode != 0:
         return False
     receipt.write_text(wanted)

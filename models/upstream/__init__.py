@@ -1,1 +1,1 @@
-"""The real packages behind forcebench's model interface. Each imports only in its own environment."""
+"""The real packages as forcebench models. Each imports only in its own environment."""

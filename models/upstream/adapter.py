@@ -1,4 +1,4 @@
-"""What every adapter needs: element indices, weights worth checking, and a test for traces."""
+"""What every adapter needs: element indices, weights worth checking, and help with traces."""
 
 from collections.abc import Sequence
 
@@ -22,7 +22,20 @@ def randomise_constant_weights(model: nn.Module) -> None:
     with torch.no_grad():
         for parameter in model.parameters():
             if parameter.requires_grad and parameter.unique().numel() == 1:
-                parameter += 0.1 * torch.randn_like(parameter)
+                parameter.add_(0.1 * torch.randn_like(parameter))
+
+
+def unregister_aliases(model: nn.Module) -> None:
+    """Keep a submodule that has two names as a plain attribute under the second.
+
+    `torch.func.functional_call` would swap its tensors twice, and leave the stand-ins behind.
+    """
+    seen: set[nn.Module | None] = set()
+    for parent in list(model.modules()):
+        for name, child in list(parent._modules.items()):
+            if child in seen:
+                parent.__dict__[name] = parent._modules.pop(name)
+            seen.add(child)
 
 
 def values_are_hidden() -> bool:

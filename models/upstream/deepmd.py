@@ -1,5 +1,7 @@
 """deepmd-kit's DeepPot-SE and DPA-3 on its PyTorch backend, handed forcebench's neighbour list."""
 
+# mypy: disable-error-code="import-not-found"
+
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,7 +15,7 @@ from forcebench.derivatives import Outputs
 from forcebench.errors import Unsupported
 
 from ..layers.potential import sum_per_structure
-from .adapter import randomise_constant_weights, values_are_hidden
+from .adapter import randomise_constant_weights, unregister_aliases, values_are_hidden
 from .deepmd_lists import EMPTY, extended_positions, ghosts, most_neighbours, padded_rows
 
 
@@ -34,6 +36,7 @@ class DeePMDAdapter(nn.Module):
             "fitting_net": fitting | precision,
         }
         self.network = get_model(self.settings).cpu()
+        unregister_aliases(self.network)
 
     def neighbours(self, topology: Topology) -> Tensor:
         """The padded list, with the network made ready for it."""

@@ -17,7 +17,7 @@ EMPTY = -1
 
 
 def ghosts(batch: Batch, elements: Sequence[int]) -> tuple[Topology, Tensor]:
-    """The real atoms followed by the images that are in reach, and each edge's sender among them."""
+    """The real atoms followed by the images in reach, and each edge's sender among them."""
     atoms = len(batch.numbers)
     shifts = batch.shifts.long()
     crossing = shifts.any(1)

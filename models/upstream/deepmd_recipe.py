@@ -1,5 +1,7 @@
 """deepmd-kit's `enable_compile`, which exists only in its exportable backend, `pt_expt`."""
 
+# mypy: disable-error-code="import-not-found"
+
 from typing import TYPE_CHECKING, Any
 
 import torch

@@ -1,5 +1,7 @@
 """mace-torch, on e3nn or on cuEquivariance."""
 
+# mypy: disable-error-code="import-not-found"
+
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from copy import copy
@@ -15,6 +17,7 @@ import torch
 from mace.modules.wrapper_ops import CUET_AVAILABLE, CuEquivarianceConfig
 from mace.tools import compile as recipe
 from torch import Tensor, nn
+from torch.jit._fuser import optimized_execution
 
 from forcebench.batch import Batch, Topology
 from forcebench.derivatives import Outputs
@@ -77,7 +80,7 @@ class UpstreamMACE(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         # The harmonics stay TorchScript, whose optimiser cannot take symbolic sizes.
-        with torch.jit.optimized_execution(False) if values_are_hidden() else nullcontext():
+        with optimized_execution(False) if values_are_hidden() else nullcontext():
             return self.network(self._data(batch), compute_force=False)["energy"]
 
     def _data(self, batch: Batch) -> dict[str, Tensor]:

@@ -1,5 +1,7 @@
 """torch-pme on our PME's charges, half list and mesh dimensions."""
 
+# mypy: disable-error-code="import-not-found"
+
 from collections.abc import Sequence
 
 import torch

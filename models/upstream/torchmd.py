@@ -1,5 +1,7 @@
 """torchmd-net's TensorNet and graph network, handed forcebench's neighbour list."""
 
+# mypy: disable-error-code="import-not-found"
+
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -15,7 +17,7 @@ from forcebench.batch import Batch, Topology
 from forcebench.derivatives import Outputs, by_autograd
 from forcebench.errors import Unsupported
 
-from .adapter import randomise_constant_weights, values_are_hidden
+from .adapter import randomise_constant_weights, unregister_aliases, values_are_hidden
 
 SETTINGS = {
     "activation": "silu",
@@ -87,6 +89,7 @@ class _TorchMDNet(nn.Module):
         )
         self.network.representation_model.distance = _ReadyList(self.self_loops)
         randomise_constant_weights(self.network)
+        unregister_aliases(self.network)
 
     def topology(self, batch: Batch) -> Topology:
         if (batch.edges[0] == batch.edges[1]).any():
@@ -94,16 +97,18 @@ class _TorchMDNet(nn.Module):
                 "torchmd-net takes an atom's own periodic image for a self-loop, so every lattice "
                 "vector must be longer than the cutoff: use system.repeat"
             )
-        if not self.self_loops:
-            return {"edges": batch.edges}
-        loops = torch.arange(len(batch.numbers), device=batch.edges.device).expand(2, -1)
-        return {"edges": torch.cat([batch.edges, loops], dim=1)}
+        return {"loops": torch.arange(len(batch.numbers), device=batch.edges.device)}
+
+    def _edges(self, batch: Batch) -> Tensor:
+        """Joined in the call, because a trace must see that their number is edges plus atoms."""
+        loops = batch.topology(self)["loops"].expand(2, -1)
+        return torch.cat([batch.edges, loops], dim=1) if self.self_loops else batch.edges
 
     def forward(self, batch: Batch) -> Tensor:
         return self._energy(self.network, batch)
 
     def _energy(self, network: Callable[..., Any], batch: Batch) -> Tensor:
-        ready = (batch.topology(self)["edges"], -batch.vectors())  # upstream's point inwards
+        ready = (self._edges(batch), -batch.vectors())  # upstream's point inwards
         with _NoSelfEdges() if values_are_hidden() else nullcontext():
             energy, _ = network(
                 batch.numbers,
@@ -141,7 +146,7 @@ class UpstreamTensorNet(_TorchMDNet):
             self.untimed_work = self._sorting_of_edges
 
     def _sorting_of_edges(self, batch: Batch) -> Callable[[], object]:
-        edges = batch.topology(self)["edges"]
+        edges = self._edges(batch)
         return lambda: tensornet.graph_transform(edges.int(), len(batch.numbers))
 
 

@@ -1,6 +1,6 @@
 """The compile recipe that a model's makers ship, for the models that have one.
 
-Such a model has a method `makers_compile(stress)`, which returns a function from a batch to outputs.
+Such a model has a method `makers_compile(stress)` that gives a function from a batch to outputs.
 """
 
 from typing import Any, cast
