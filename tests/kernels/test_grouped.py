@@ -1,0 +1,34 @@
+import pytest
+import torch
+from torch.autograd import gradgradcheck
+from toy_kernels import assert_same_through_second_order
+
+from forcebench.kernels.grouped import by_group, into_groups
+
+
+def operands(group):
+    generator = torch.Generator().manual_seed(0)
+    x, matrices = (
+        torch.randn(shape, dtype=torch.float64, generator=generator, requires_grad=True)
+        for shape in ((len(group), 2, 3), (4, 3, 5))
+    )
+    return x, matrices, torch.tensor(group)
+
+
+@pytest.mark.parametrize("group", [[0, 0, 1, 3], [2, 0, 2], [1]])
+def test_equals_a_copy_of_the_matrix_for_each_block(group):
+    assert_same_through_second_order(by_group, lambda x, m, g: x @ m[g], operands(group))
+
+
+def test_opcheck_and_gradgradcheck():
+    x, matrices, group = operands([0, 2, 2])
+    y = by_group(x, matrices, group).detach().requires_grad_()
+    for op, arguments in ((by_group, (x, matrices, group)), (into_groups, (x, y, group, 4))):
+        torch.library.opcheck(op, arguments)
+        assert gradgradcheck(op, arguments)
+
+
+def test_a_block_without_a_group_is_refused():
+    x, matrices, group = operands([0, 1, 2])
+    with pytest.raises(ValueError, match="needs one group"):
+        by_group(x, matrices, group[:2])

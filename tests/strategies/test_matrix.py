@@ -1,0 +1,36 @@
+"""Every model, strategy and task through the gate, in float64 on a skewed cell."""
+
+from importlib.resources import files
+
+import pytest
+import yaml
+from tiny_models import FAMILIES
+from toy_potential import job, workload
+
+from forcebench.worker.cell import run_job
+
+UNCOMPILED = ["eager", "functional", "custom_op"]
+COMPILED = [pytest.param(name, marks=pytest.mark.slow) for name in ("compile", "custom_op_compile")]
+
+
+def small_preset(family):
+    folder = files("forcebench.configs") / "model"
+    reference, small = (
+        yaml.safe_load((folder / f"{name}.yaml").read_text())
+        for name in (family, f"{family}_small")
+    )
+    del small["defaults"]
+    return reference | small
+
+
+@pytest.mark.parametrize("task", ["forces", "stress", "train", "hvp"])
+@pytest.mark.parametrize("strategy", UNCOMPILED + COMPILED)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_cell_is_right_to_rounding(tmp_path, family, strategy, task):
+    cell = job(tmp_path, task, workload("crystal", atoms=12, elements=3), dtype="float64")
+    cell["config"] |= {"model": small_preset(family), "strategy": {"name": strategy}}
+    record = run_job(cell)
+    assert record["status"] == "ok", record["reason"]
+    assert max(record["errors"].values()) < 1e-9
+    assert "another_atom_count" in record["checks"]
+    assert record["compilations"] == ("compile" in strategy)
