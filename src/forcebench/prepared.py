@@ -56,5 +56,7 @@ class Prepared(nn.Module):
             )
         dtype, dtypes = batch.positions.dtype, (weight.dtype for weight in model.parameters())
         if (first := next(dtypes, dtype)) != dtype and dtype not in dtypes:
-            raise InputError(f"the batch is {dtype}, but the model is {first}: use batch.to({first})")
+            raise InputError(
+                f"the batch is {dtype}, but the model is {first}: use batch.to({first})"
+            )
         return self._strategy(batch.indexed(model))

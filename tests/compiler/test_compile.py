@@ -83,7 +83,9 @@ def test_follows_the_weights_and_keeps_two_passes_apart():
         model.radial.weight.mul_(1.5)
     gradients = []
     for way in (fast, prepare(model, "eager")):
-        losses = [way(batch_for(model, a))["forces"].square().sum() for a in (crystal(), molecule())]
+        losses = [
+            way(batch_for(model, a))["forces"].square().sum() for a in (crystal(), molecule())
+        ]
         gradients.append({"weight": torch.autograd.grad(sum(losses), model.radial.weight)[0]})
     assert_same_outputs(*gradients)
 

@@ -21,7 +21,8 @@ def operands(m, k, n, batch=(), dtype=torch.float64):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("batch", [(), (3,)])
 @pytest.mark.parametrize(
-    "sizes", [(1, 1, 1), (0, 4, 5), (4, 0, 5), (13, 7, 1), (50, 25, 50), (3001, 33, 130), (9, 700, 70)]
+    "sizes",
+    [(1, 1, 1), (0, 4, 5), (4, 0, 5), (13, 7, 1), (50, 25, 50), (3001, 33, 130), (9, 700, 70)],
 )
 def test_equals_torch(sizes, batch, dtype, three_threads):
     a, b, bias = operands(*sizes, batch, dtype)

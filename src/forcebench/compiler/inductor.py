@@ -68,13 +68,14 @@ def _sums_of_any_length() -> AbstractContextManager[Any]:
 
 
 def _decompositions() -> dict[Any, Any]:
-    """Inductor's, except that sums into rows stay with ATen.
+    """Inductor's, except that sums into rows and matrix products stay with ATen.
 
-    On a CPU Inductor makes them atomic additions, one element at a time: several times slower,
-    and different from run to run.
+    On a CPU Inductor makes those sums atomic additions, one element at a time: several times
+    slower, and different from run to run. It unrolls tiny products, at the price of a recompile
+    whenever the number of atoms crosses 16.
     """
     table = dict(select_decomp_table())
-    del table[aten.index_add.default]
+    del table[aten.index_add.default], table[aten.mm.default], table[aten.addmm.default]
     table[aten.index_put.default] = table[aten._unsafe_index_put.default] = _put_as_index_add
     return table
 

@@ -27,7 +27,9 @@ class _Library:
     def add(self, types: list[str], source: str) -> Callable[..., None] | None:
         """The loop as a function, or None if it does not have the usual form."""
         number = len(self._sources)
-        renamed, entries = _ENTRY.subn(f"static __attribute__((noinline)) void loop{number}(", source)
+        renamed, entries = _ENTRY.subn(
+            f"static __attribute__((noinline)) void loop{number}(", source
+        )
         if entries != 1 or not all(name.endswith(("*", "int64_t")) for name in types):
             return None
         arguments = ", ".join(f"({name})arguments[{k}]" for k, name in enumerate(types))

@@ -1,6 +1,6 @@
 """Blocks of rows times their group's matrix, without a copy of the matrix for each block.
 
-With few rows and large matrices the copies would cost as much as the products, which BLAS does well.
+With few rows and large matrices the copies would cost as much as the products themselves.
 The two ops here are each other's derivatives.
 """
 

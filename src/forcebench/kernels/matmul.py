@@ -55,7 +55,9 @@ def _on_cpu(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
     threads = max(1, min(torch.get_num_threads(), work // _MULTIPLIES_PER_THREAD))
     scratch = a.new_empty(library.scratch_size(layout, threads))
     bias = None if bias is None else bias.contiguous()
-    library.run(layout, threads, *(x if x is None else x.data_ptr() for x in (a, b, bias, out, scratch)))
+    library.run(
+        layout, threads, *(x if x is None else x.data_ptr() for x in (a, b, bias, out, scratch))
+    )
     return out
 
 
