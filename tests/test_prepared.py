@@ -173,6 +173,12 @@ def test_a_list_shorter_than_the_cutoff_is_refused(strategy, model):
 
 
 @both_strategies
+def test_a_batch_of_another_dtype_is_refused(strategy, model, batch):
+    with pytest.raises(InputError, match=r"batch is torch\.float32.*model is torch\.float64"):
+        prepare(model, strategy)(batch.to(torch.float32))
+
+
+@both_strategies
 def test_inference_mode_is_refused(strategy, model, batch):
     with torch.inference_mode(), pytest.raises(InputError, match="no_grad"):
         prepare(model, strategy)(batch)
