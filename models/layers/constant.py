@@ -1,7 +1,7 @@
 """Mathematical constants that stay exact through `model.float().double()`."""
 
-from collections.abc import Callable
-from typing import Self
+from collections.abc import Callable, Iterator
+from typing import Self, cast
 
 import numpy as np
 import torch
@@ -23,3 +23,8 @@ class Constant(nn.Module):
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         self.value = torch.tensor(self.exact).to(fn(self.value))
         return self
+
+
+class Constants(nn.ModuleList):
+    def __iter__(self) -> Iterator[Constant]:
+        return cast(Iterator[Constant], super().__iter__())

@@ -15,7 +15,7 @@ class IrrepLinear(nn.Module):
         self.scale = scale
         self.weight = nn.Parameter(torch.randn(len(sizes), channels, channels))
         with torch.no_grad():
-            self.weight /= scale * channels**0.5
+            self.weight.div_(scale * channels**0.5)
 
     def forward(self, x: Tensor) -> Tensor:
         weights = (self.weight * self.scale).unbind()

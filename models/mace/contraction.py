@@ -83,7 +83,7 @@ def _independent(polynomials: Array) -> tuple[Array, Array]:
         if rows[path].any() and np.linalg.matrix_rank(rows[[*kept, path]], tol=1e-11) > len(kept):
             kept.append(path)
     projection = np.linalg.lstsq(rows[kept].T, rows.T, rcond=None)[0]
-    return polynomials[kept], without_noise(projection)
+    return polynomials[kept], without_noise(projection.astype(np.float64))
 
 
 class Polynomial(Fusable):

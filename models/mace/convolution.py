@@ -2,13 +2,13 @@
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from forcebench.kernels.fusable import Fusable
 from forcebench.kernels.op import run
 from forcebench.kernels.program import OWN_ROW, Formula
 
-from ..layers.constant import Constant
+from ..layers.constant import Constant, Constants
 from ..layers.pairs import both_directions
 from ..layers.potential import sum_rows
 from .couplings import Couplings, components
@@ -37,7 +37,7 @@ class TensorConvolution(Fusable):
         self.path_counts = [len(paths) for paths in self.paths]
         self.in_size, size = (in_l + 1) ** 2, (max_l + 1) ** 2
         self.reversal = Constant([(-1) ** int(m**0.5) for m in range(size)])
-        self.couplings = nn.ModuleList()
+        self.couplings = Constants()
         for l3, paths in enumerate(self.paths):
             coupling = np.zeros((size, 2 * l3 + 1, len(paths), self.in_size))
             for path, (l1, l2) in enumerate(paths):

@@ -1,14 +1,17 @@
 """e3nn's real spherical harmonics, by a recursion that keeps the derivative graphs small."""
 
+from typing import Any
+
 import numpy as np
 import torch
-from torch import Tensor, nn
+from numpy.typing import NDArray
+from torch import Tensor
 
 from forcebench.kernels.fusable import Fusable
 from forcebench.kernels.op import run
 from forcebench.kernels.program import OWN_ROW, Formula
 
-from ..layers.constant import Constant
+from ..layers.constant import Constant, Constants
 from .couplings import components, o3, wigner, without_noise
 
 
@@ -20,7 +23,7 @@ class Harmonics(Fusable):
         self.max_l = max_l
         probe = torch.tensor([2.0, 3.0, 6.0], dtype=torch.float64, device="cpu") / 7
         known = o3().spherical_harmonics(list(range(max_l + 1)), probe, True, "component").numpy()
-        self.steps = nn.ModuleList()
+        self.steps = Constants()
         for ell in range(1, max_l + 1):
             step = wigner(ell - 1, 1, ell).reshape(-1, 2 * ell + 1)
             unscaled = np.outer(known[components(ell - 1)], probe.numpy()).ravel() @ step
@@ -39,7 +42,7 @@ class Harmonics(Fusable):
 
     def describe(self, formula: Formula) -> None:
         direction = formula.input(3, channelled=False)[OWN_ROW]
-        harmonics = [np.ones(1)]
+        harmonics: list[NDArray[Any]] = [np.ones(1)]
         for step in self.steps:
             harmonics.append(np.outer(harmonics[-1], direction).ravel() @ step.exact)
         output = formula.output((self.max_l + 1) ** 2, channelled=False)

@@ -34,7 +34,7 @@ def spline_coefficients(nodes: int) -> NDArray[np.float64]:
             ((t + k) * padded[k + 1] + (order - k - t) * padded[k]) / (order - 1)
             for k in range(order)
         ]
-    return np.array([piece.coef for piece in pieces]).T
+    return np.array([piece.coef for piece in pieces], dtype=np.float64).T
 
 
 class Spread(Fusable):

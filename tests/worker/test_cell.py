@@ -94,11 +94,16 @@ def test_failures_become_statuses_with_a_reason(run, tmp_path):
         def forward(self, batch):
             raise ValueError("first\nparagraph\n\nand advice")
 
+    class Silent(Toy):
+        def forward(self, batch):
+            raise AssertionError
+
     def outcome(record):
         return record["status"], record["reason"]
 
     assert outcome(run(Greedy)) == ("out_of_memory", "an allocation of 1.15e+09 GB failed")
     assert outcome(run(Broken)) == ("error", "ValueError: first paragraph")
+    assert outcome(run(Silent)) == ("error", "AssertionError in forward of test_cell.py")
     assert run(Toy, "stress", workload("molecules", structures=2))["status"] == "unsupported"
     assert run(lambda elements: Toy().requires_grad_(False), "train")["status"] == "unsupported"
 

@@ -118,9 +118,9 @@ def _backward_inputs(forward: GraphModule, backward: GraphModule, outputs: int) 
 
     A cotangent takes the place of its output.
     """
-    saved = forward.graph.output_node().args[0][outputs:]  # type: ignore[index]
+    saved: Any = forward.graph.output_node().args[0]
     places = {f"tangents_{slot}": slot for slot in range(outputs)}
-    places |= {node.name: outputs + slot for slot, node in enumerate(saved)}  # type: ignore[union-attr, arg-type]
+    places |= {node.name: outputs + slot for slot, node in enumerate(saved[outputs:])}
     return [places[node.name] for node in backward.graph.find_nodes(op="placeholder")]
 
 

@@ -40,7 +40,7 @@ def register(
 def is_awaited(node: Any) -> bool:
     """Whether this backward pass leads anywhere through `node`: forces need no weight gradients."""
     try:
-        return node is not None and torch._C._will_engine_execute_node(node)  # type: ignore[attr-defined]
+        return node is not None and torch._C._will_engine_execute_node(node)
     except RuntimeError:  # raised for a leaf that autograd.grad was asked for
         return True
 

@@ -1,6 +1,8 @@
 """An exception as a record's status, with a reason of one sentence."""
 
 import re
+import traceback
+from pathlib import Path
 
 import torch
 
@@ -36,4 +38,12 @@ def status_of(error: Exception, upstream: bool) -> tuple[str, str]:
     paragraph = " ".join(str(error).strip().partition("\n\n")[0].split())
     if len(paragraph) > _LONGEST:
         paragraph = f"{paragraph[:_LONGEST]}…"
-    return "error", f"{type(error).__name__}: {paragraph}".removesuffix(": ") + where
+    reason = f"{type(error).__name__}: {paragraph}".rstrip()
+    if reason.endswith(":"):  # no message, as from a bare assert
+        reason = reason.removesuffix(":") + _raised_in(error)
+    return "error", reason + where
+
+
+def _raised_in(error: Exception) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    return f" in {frames[-1].name} of {Path(frames[-1].filename).name}" if frames else ""
