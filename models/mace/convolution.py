@@ -78,7 +78,7 @@ class TensorConvolution(Fusable):
             forwards, backwards = [], []
             for path, (l1, l2) in enumerate(paths):
                 block = coupling.exact[components(l2), :, path, components(l1)]
-                matrix = np.tensordot(harmonics[components(l2)], block, 1)
+                matrix = np.moveaxis(block, 0, -1) @ harmonics[components(l2)]
                 weight = next(weights)
                 forwards.append(matrix @ (x[second][components(l1)] * weight))
                 backwards.append(matrix @ (x[first][components(l1)] * (weight * (-1) ** l2)))
