@@ -73,7 +73,7 @@ class UpstreamPME(PME):
             atoms, pairs = topology[f"atoms {group}"], topology[f"pairs {group}"]
             positions, cell = batch.positions[atoms], batch.cell[group]
             charges = self.charges[topology["species"][atoms], None]
-            first, second = (positions.index_select(0, index) for index in pairs.unbind(1))
+            first, second = (positions.index_select(0, pairs[:, end]) for end in (0, 1))
             distances = lengths(second - first + topology[f"shifts {group}"] @ cell)
             calculator = self.direct if group < 0 else self.periodic
             potentials = calculator(charges, cell, positions, pairs, distances)

@@ -1,8 +1,6 @@
 """From a joint trace to Inductor's source code for a forward and a backward graph."""
 
-from contextlib import AbstractContextManager
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -10,7 +8,6 @@ from torch._functorch.compile_utils import fx_graph_cse
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext, tracing
 from torch._inductor import config
-from torch._inductor.codegen.cpp import CppKernel
 from torch._inductor.compile_fx import compile_fx_inner
 from torch._inductor.decomposition import select_decomp_table
 from torch._inductor.virtualized import V
@@ -18,6 +15,7 @@ from torch.fx import Graph, GraphModule
 
 from forcebench.compiler.inputs import Inputs
 from forcebench.compiler.loops import one_library
+from forcebench.compiler.repairs import reads_after_writes, sums_of_any_length
 from forcebench.compiler.trace import Sizes, output_names, trace
 
 aten = torch.ops.aten
@@ -30,7 +28,7 @@ _OPTIONS = {
 
 def compile_graphs(inputs: Inputs, stress: bool, sizes: Sizes) -> dict[str, Any]:
     """Plain data that `torch.load(weights_only=True)` can read back."""
-    with config.patch(_OPTIONS), one_library(), _sums_of_any_length():
+    with config.patch(_OPTIONS), one_library(), sums_of_any_length(), reads_after_writes():
         traced = trace(inputs, stress, sizes, _decompositions())
         joint, outputs = traced.graph, len(output_names(stress))
         _drop_aliases(joint.graph)
@@ -51,20 +49,6 @@ def compile_graphs(inputs: Inputs, stress: bool, sizes: Sizes) -> dict[str, Any]
                 compiled = _compile(GraphModule(joint, fx_graph_cse(joint.graph)))
                 artefact = {"forward": _code(compiled)}
     return {**artefact, "guard": traced.guard()}
-
-
-def _sums_of_any_length() -> AbstractContextManager[Any]:
-    """Inductor sums over 4,096 terms in a cascade, and recompiles when a size crosses that line.
-
-    The cascade is right for any length, so the choice needs no guard.
-    """
-    choose = CppKernel.need_use_acc_helper
-
-    def unguarded(*arguments: Any, **options: Any) -> bool:
-        with V.graph.sizevars.shape_env.suppress_guards():
-            return choose(*arguments, **options)
-
-    return patch.object(CppKernel, "need_use_acc_helper", unguarded)
 
 
 def _decompositions() -> dict[Any, Any]:
