@@ -40,6 +40,8 @@ def require_at_least(least: int, **arguments: int | Sequence[int]) -> None:
 
 def sum_per_structure(values: Tensor, batch: Batch) -> Tensor:
     # A running float32 sum over thousands of atoms would lose digits that the atoms have.
+    if batch.cell.shape[0] == 1:  # Inductor fails an assertion on a threaded index_add into one row
+        return values.sum(0, keepdim=True, dtype=torch.float64).to(values.dtype)
     totals = values.new_zeros(batch.cell.shape[0], dtype=torch.float64)
     return totals.index_add(0, batch.structure, values.double()).to(values.dtype)
 
