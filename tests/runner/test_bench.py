@@ -74,7 +74,12 @@ def test_plain_asv_measures_only_the_selected_cell_and_only_once(worker, project
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_killing_the_front_end_stops_the_worker_inside_asv(worker, project):
     worker.hangs_with_a_child()
-    with subprocess.Popen([sys.executable, "-m", "forcebench.runner.bench", *project]) as front:
+    # As in `project`: this checkout's commit is unknown to the test's repository.
+    script = (
+        "import sys; from forcebench.runner import bench;"
+        "bench.revision = lambda: ('HEAD', False); bench.bench(sys.argv[1:])"
+    )
+    with subprocess.Popen([sys.executable, "-c", script, *project]) as front:
         try:
             worker.wait_until_started()
         finally:
