@@ -2,20 +2,22 @@ PYTHON ?= python3
 SUITE ?= quick
 BIN := .venv/bin
 INSTALLED := .venv/installed
+# Idle OpenMP threads must sleep, or they take the cores from the other test processes.
+PYTEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 
 .PHONY: help bench test test-slow test-peers peers lint
 
 help: ## list these targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-11s %s\n", $$1, $$2}'
 
-bench: $(INSTALLED) ## run SUITE=quick (or smoke, peers, scaling) through asv, and write the report
+bench: $(INSTALLED) ## run SUITE=quick (or smoke, peers, recipes, scaling) through asv, and write the report
 	@$(BIN)/python -m forcebench.runner.bench suite=$(SUITE) out=results/local/$(SUITE) $(ARGS)
 
 test: $(INSTALLED) ## run the tests
-	$(BIN)/python -m pytest $(ARGS)
+	$(PYTEST) $(ARGS)
 
 test-slow: $(INSTALLED) ## run the tests that compile many graphs
-	$(BIN)/python -m pytest -m slow $(ARGS)
+	$(PYTEST) -m slow $(ARGS)
 
 test-peers: $(INSTALLED) ## compare with the upstream packages, after `make peers`
 	$(BIN)/python -m pytest -m peers $(ARGS)
