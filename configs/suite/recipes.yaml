@@ -1,0 +1,16 @@
+name: recipes
+description: >-
+  Which way of compiling works on which upstream package. A small system, for the verdicts rather
+  than the times. Needs `make peers`.
+overrides: {system.atoms: 24}
+blocks:
+  - axes:
+      model: [upstream_tensornet, upstream_schnet, upstream_deepmd, upstream_mace, upstream_pme]
+      task: &tasks [forces, train]
+      strategy: &strategies [eager, compile_naive, makers_compile, compile]
+      system: [water]
+  # At their full sizes these two compile for many minutes in every cell.
+  - axes: {model: [upstream_dpa3], task: *tasks, strategy: *strategies, system: [water]}
+    overrides: {model.layers: 2}
+  - axes: {model: [upstream_mace_cue], task: *tasks, strategy: *strategies, system: [water]}
+    overrides: {model.channels: 16, model.max_l: 2, model.correlation: 2}
