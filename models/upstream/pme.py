@@ -60,7 +60,7 @@ class UpstreamPME(PME):
             pairs = torch.stack([whole["first"][kept], whole["second"][kept]], dim=1)
             topology |= {
                 f"atoms {group}": inside.nonzero()[:, 0],
-                f"pairs {group}": (inside.cumsum(0) - 1)[pairs],
+                f"pairs {group}": (inside.cumsum(0) - 1)[pairs].flatten(),  # or 2 is a symbol
                 f"shifts {group}": whole["shifts"][kept],
             }
         return topology | {"species": whole["species"]}
@@ -70,10 +70,10 @@ class UpstreamPME(PME):
         self.periodic.mesh_spacing = topology.get("mesh")
         energies = torch.zeros_like(batch.positions[:, 0])
         for group in (int(name.split()[1]) for name in topology if name.startswith("atoms")):
-            atoms, pairs = topology[f"atoms {group}"], topology[f"pairs {group}"]
+            atoms, pairs = topology[f"atoms {group}"], topology[f"pairs {group}"].view(-1, 2)
             positions, cell = batch.positions[atoms], batch.cell[group]
             charges = self.charges[topology["species"][atoms], None]
-            first, second = (positions.index_select(0, pairs[:, end]) for end in (0, 1))
+            first, second = (positions.index_select(0, index) for index in pairs.unbind(1))
             distances = lengths(second - first + topology[f"shifts {group}"] @ cell)
             calculator = self.direct if group < 0 else self.periodic
             potentials = calculator(charges, cell, positions, pairs, distances)
