@@ -10,3 +10,9 @@ correlation: 3
 layers: 2
 radial_functions: 8
 radial_hidden: [64, 64, 64]
+
+expect:
+  # Dynamo's guards take len() of e3nn 0.4.4's Irrep, which refuses it.
+  - when: {strategy: compile_naive}
+    status: error
+    reason: NotImplementedError in __len__

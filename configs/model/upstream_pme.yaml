@@ -7,3 +7,9 @@ smearing: 1.1
 nodes: 5
 mesh_spacing: 0.5
 interpolation: lagrange
+
+expect:
+  # PyTorch's own double-backward error is not reached: an earlier step of it fails.
+  - when: {strategy: compile_naive, task: train}
+    status: error
+    reason: in-place operation

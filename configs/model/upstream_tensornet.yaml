@@ -7,3 +7,8 @@ channels: 128
 layers: 2
 radial_functions: 32
 warp: true
+
+expect:
+  - when: {strategy: makers_compile, task: train}
+    status: error
+    reason: double backward

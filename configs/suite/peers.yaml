@@ -1,46 +1,36 @@
 name: peers
 description: Our strategies beside the upstream packages, at the reference sizes. Needs `make peers`.
-overrides: {repeats: 3}
+overrides: {repeats: 3, system.atoms: 192}
 blocks:
   - axes:
-      model: [tensornet, schnet, deepmd, mace]
-      task: [forces, train]
-      strategy: [eager, compile, custom_op, custom_op_compile]
+      model: [mace, tensornet, schnet, deepmd]
+      task: &tasks [forces, train]
+      strategy: &ours [custom_op, custom_op_compile]
       system: [water]
-    overrides: {system.atoms: 192}
   - axes:
-      model:
-        - upstream_tensornet
-        - upstream_schnet
-        - upstream_deepmd
-        - upstream_dpa3
-        - upstream_mace
-        - upstream_mace_cue
-      task: [forces, train]
-      strategy: [eager, compile_naive, compile, makers_compile]
-      system: [water]
-    overrides: {system.atoms: 192}
-
-  - axes:
-      model: [pme]
-      task: [forces, train]
-      strategy: [eager, compile, custom_op, custom_op_compile]
-      system: [water]
-    overrides: {system.atoms: 3000}
-  - axes:
-      model: [upstream_pme]
-      task: [forces, train]
-      strategy: [eager, compile_naive, compile, makers_compile]
-      system: [water]
-    overrides: {system.atoms: 3000}
-
-  - axes:
-      model: [tensornet, schnet, deepmd, mace, pme]
-      system: [molecules, crystal]
-      task: [forces, train]
-      strategy: [custom_op, custom_op_compile]
-  - axes:
-      model: [upstream_tensornet, upstream_schnet, upstream_deepmd, upstream_mace, upstream_pme]
-      system: [molecules, crystal]
-      task: [forces, train]
+      model: [upstream_mace, upstream_tensornet, upstream_schnet, upstream_deepmd]
+      task: *tasks
       strategy: [eager]
+      system: [water]
+  - axes: {model: [pme], task: *tasks, strategy: *ours, system: [water]}
+    overrides: {system.atoms: 3000}
+  - axes: {model: [upstream_pme], task: *tasks, strategy: [eager], system: [water]}
+    overrides: {system.atoms: 3000}
+
+  # One process each, since these are slow and no target rests on them.
+  - axes:
+      model: [mace, tensornet, schnet, deepmd]
+      task: *tasks
+      strategy: [eager]
+      system: [water]
+    overrides: {repeats: 1}
+  - axes: {model: [pme], task: *tasks, strategy: [eager], system: [water]}
+    overrides: {repeats: 1, system.atoms: 3000}
+  - axes: {model: [upstream_mace], task: *tasks, strategy: [makers_compile], system: [water]}
+    overrides: {repeats: 1}
+  - axes:
+      model: [upstream_dpa3, upstream_mace_cue]
+      task: [forces]
+      strategy: [eager]
+      system: [water]
+    overrides: {repeats: 1}
