@@ -13,3 +13,7 @@ expect:
   - when: {strategy: compile_naive, task: train}
     status: error
     reason: in-place operation
+  # torch-pme reads the mesh's dimensions out of a tensor, which no trace can do.
+  - when: {strategy: compile}
+    status: error
+    reason: data-dependent

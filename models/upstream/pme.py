@@ -52,28 +52,31 @@ class UpstreamPME(PME):
         whole = super().topology(batch)
         topology = {}
         if "mesh_x" in whole:
-            topology["mesh"] = batch.numbers.new_tensor([len(whole[f"mesh_{a}"]) for a in "xyz"])
+            # The `compile` strategy keeps a last axis fixed only in a floating-point table.
+            topology["mesh"] = batch.cell.new_tensor([[len(whole[f"mesh_{a}"]) for a in "xyz"]])
         groups = torch.where(batch.pbc[batch.structure, 0], batch.structure, -1)
         for group in groups.unique().tolist():
             inside = groups == group
             kept = inside[whole["first"]]
-            pairs = torch.stack([whole["first"][kept], whole["second"][kept]], dim=1)
+            place = inside.cumsum(0) - 1
             topology |= {
                 f"atoms {group}": inside.nonzero()[:, 0],
-                f"pairs {group}": (inside.cumsum(0) - 1)[pairs].flatten(),  # or 2 is a symbol
+                f"first {group}": place[whole["first"][kept]],
+                f"second {group}": place[whole["second"][kept]],
                 f"shifts {group}": whole["shifts"][kept],
             }
         return topology | {"species": whole["species"]}
 
     def forward(self, batch: Batch) -> Tensor:
         topology = batch.topology(self)
-        self.periodic.mesh_spacing = topology.get("mesh")
+        self.periodic.mesh_spacing = topology["mesh"][0].long() if "mesh" in topology else None
         energies = torch.zeros_like(batch.positions[:, 0])
         for group in (int(name.split()[1]) for name in topology if name.startswith("atoms")):
-            atoms, pairs = topology[f"atoms {group}"], topology[f"pairs {group}"].view(-1, 2)
+            atoms, *ends = (topology[f"{name} {group}"] for name in ("atoms", "first", "second"))
+            pairs = torch.stack(ends).T  # in the call, so that a trace sees the 2
             positions, cell = batch.positions[atoms], batch.cell[group]
             charges = self.charges[topology["species"][atoms], None]
-            first, second = (positions.index_select(0, index) for index in pairs.unbind(1))
+            first, second = (positions.index_select(0, index) for index in ends)
             distances = lengths(second - first + topology[f"shifts {group}"] @ cell)
             calculator = self.direct if group < 0 else self.periodic
             potentials = calculator(charges, cell, positions, pairs, distances)
