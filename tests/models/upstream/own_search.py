@@ -84,6 +84,7 @@ def mace():
     found = get_neighborhood(FRAME.positions, CUTOFF, (True, True, True), CELL.copy())
     names = ("edge_index", "shifts", "unit_shifts", "cell")
     data = {name: torch.tensor(array) for name, array in zip(names, found, strict=True)}
+    data["edge_index"] = data["edge_index"].long()
     data["node_attrs"] = torch.tensor(np.equal.outer(FRAME.numbers, ELEMENTS)).double()
     data |= {"batch": torch.zeros(27, dtype=torch.long), "ptr": torch.tensor([0, 27])}
 
