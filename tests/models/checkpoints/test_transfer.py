@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 from ase.build import molecule
+from peer_environments import require
 
 from forcebench import Batch, prepare
 from forcebench.cli import main
@@ -20,7 +21,6 @@ from forcebench.models.checkpoints.mapping import to_model
 from forcebench.models.checkpoints.neutral import Neutral
 from forcebench.models.checkpoints.peer import run_in_peer, run_reader
 from forcebench.records import read_records
-from forcebench.runner.interpreters import peer_python
 
 HERE = Path(__file__).parent
 FILES = ["tensornet.ckpt", "schnet.ckpt", "deepmd.pt", "deepmd.pth", "mace.model"]
@@ -43,11 +43,6 @@ def test_a_model_that_differs_from_upstream_is_not_imported(stored, monkeypatch)
 def test_a_bad_place_to_write_is_refused(stored, tmp_path, name, message):
     with pytest.raises(InputError, match=message):
         export_checkpoint(to_model(stored("schnet_small")), tmp_path / "a.ckpt", tmp_path / name)
-
-
-def require(peer):
-    if not peer_python(peer).exists():
-        pytest.skip("run `make peers`")
 
 
 @pytest.fixture(scope="module")

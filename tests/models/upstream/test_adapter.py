@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 from ase.build import molecule
+from peer_environments import require
 from torch import nn
 
 from forcebench import Batch
@@ -14,7 +15,6 @@ from forcebench.errors import InputError
 from forcebench.models.checkpoints.peer import run_in_peer
 from forcebench.models.upstream.adapter import element_indices, unregister_aliases
 from forcebench.records import read_records
-from forcebench.runner.interpreters import peer_python
 
 
 def test_element_indices_follow_the_models_order():
@@ -33,11 +33,6 @@ def test_a_submodule_with_two_names_keeps_its_weights_through_a_functional_call(
     state = {"first.weight": torch.full((1, 1), 3.0)}
     assert torch.func.functional_call(model, state, torch.ones(1)) == 6
     assert model.second.weight is weight
-
-
-def require(peer):
-    if not peer_python(peer).exists():
-        pytest.skip("run `make peers`")
 
 
 @pytest.mark.peers

@@ -1,0 +1,8 @@
+import pytest
+
+from forcebench.runner.interpreters import peer_python
+
+
+def require(peer):
+    if not peer_python(peer).exists():
+        pytest.skip("run `make peers`")
