@@ -1,12 +1,23 @@
 """Scalar expressions that share common terms and can be differentiated."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 # (operation, *arguments). A "load" or "constant" holds data; all others hold earlier nodes.
 Node = tuple[Any, ...]
 LEAVES = ("load", "constant")
+
+
+def needed_nodes(
+    nodes: Sequence[Node], results: Iterable[int], known: Container[int] = ()
+) -> list[int]:
+    """The numbers of the nodes that lead to `results`, in order. `known` ones need no others."""
+    needed = set(results)
+    for number in range(len(nodes) - 1, -1, -1):
+        if number in needed and number not in known and nodes[number][0] not in LEAVES:
+            needed.update(nodes[number][1:])
+    return sorted(needed)
 
 
 class Graph:

@@ -7,8 +7,8 @@ constexpr int VECTORS = 4;  // of 32 registers, 24 hold the tile
 constexpr int VECTORS = 2;
 #endif
 constexpr int ROWS = 6;
-// How much of b is packed at once: half of a core's second-level cache.
-constexpr int64_t PACKED = (384 << 10) / REAL_BYTES, WIDEST = 1280;
+// How much of b is packed at once: under half of the second-level cache that such cores have.
+constexpr int64_t PACKED = (VECTORS * 96 << 10) / REAL_BYTES, WIDEST = 1280;
 // Where a's rows are not contiguous, a short sum keeps the lines that a tile reads in the cache.
 constexpr int64_t DEEPEST_STRIDED = 96;
 
@@ -18,27 +18,6 @@ struct Layout { int64_t batches, m, k, n; Strides a, b; };
 static int64_t least(int64_t x, int64_t y) { return x < y ? x : y; }
 static int64_t parts(int64_t count, int64_t size) { return (count + size - 1) / size; }
 
-#if defined(__AVX512F__)
-#include <immintrin.h>
-INLINE Vector load_first(const Real* from, int count) {
-  return BY_PRECISION(_mm512_maskz_loadu_ps, _mm512_maskz_loadu_pd)((1 << count) - 1, from);
-}
-INLINE void store_first(Real* to, Vector x, int count) {
-  BY_PRECISION(_mm512_mask_storeu_ps, _mm512_mask_storeu_pd)(to, (1 << count) - 1, x);
-}
-#else
-INLINE Vector load_first(const Real* from, int count) {
-  if (count == LANES) return *(const Vector*)from;
-  Vector x = {};
-  memcpy(&x, from, count * REAL_BYTES);
-  return x;
-}
-INLINE void store_first(Real* to, Vector x, int count) {
-  if (count == LANES) *(Vector*)to = x;
-  else memcpy(to, &x, count * REAL_BYTES);
-}
-#endif
-
 struct Tile {
   const Real *a, *panel;
   const Real* addend;  // the bias, with a stride of 0; the sum so far; or null
@@ -47,8 +26,6 @@ struct Tile {
   int64_t a_row, a_column, depth, addend_row, out_row, soon_step;
   int last_lanes;
 };
-
-#define EACH(index, count) _Pragma("GCC unroll 8") for (int index = 0; index < count; index++)
 
 template <int rows, int vectors> static void multiply(const Tile& t) {
   Vector sums[rows][vectors];
@@ -73,8 +50,8 @@ template <int rows, int vectors> static void multiply(const Tile& t) {
   const int64_t addend_row = t.addend_row, out_row = t.out_row, last_lanes = t.last_lanes;
   EACH(i, rows) EACH(j, vectors) {
     const int lanes = j + 1 < vectors ? LANES : last_lanes;
-    if (addend) sums[i][j] += load_first(addend + i * addend_row + j * LANES, lanes);
-    store_first(out + i * out_row + j * LANES, sums[i][j], lanes);
+    if (addend) sums[i][j] += load(addend + i * addend_row + j * LANES, lanes);
+    store(out + i * out_row + j * LANES, sums[i][j], lanes);
   }
 }
 
@@ -95,7 +72,7 @@ static void pack(const Real* b, Strides strides, int64_t depth, int64_t width, R
       for (int64_t column = 0; column < columns; column += LANES, packed += LANES) {
         const Real* from = b + k * strides.row + (left + column) * strides.column;
         const int lanes = least(LANES, columns - column);
-        if (strides.column == 1) *(Vector*)packed = load_first(from, lanes);
+        if (strides.column == 1) *(Vector*)packed = load(from, lanes);
         else for (int j = 0; j < LANES; j++) packed[j] = j < lanes ? from[j * strides.column] : 0;
       }
   }

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from forcebench.kernels.expression import LEAVES, Expression, Graph, Node
+from forcebench.kernels.expression import LEAVES, Expression, Graph, Node, needed_nodes
 
 
 class Operand(NamedTuple):
@@ -156,11 +156,8 @@ def _program(
     stores: list[tuple[Place, int]],
 ) -> Program:
     """The program with only the nodes that its stores need."""
-    needed = {number for _, number in stores}
-    for number in range(len(graph.nodes) - 1, -1, -1):
-        if number in needed and graph.nodes[number][0] not in LEAVES:
-            needed.update(graph.nodes[number][1:])
-    renumbered = {old: new for new, old in enumerate(sorted(needed))}
+    needed = needed_nodes(graph.nodes, (number for _, number in stores))
+    renumbered = {old: new for new, old in enumerate(needed)}
     nodes = tuple(
         node if node[0] in LEAVES else (node[0], *(renumbered[old] for old in node[1:]))
         for node in (graph.nodes[old] for old in renumbered)

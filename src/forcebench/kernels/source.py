@@ -1,12 +1,14 @@
 """C++ for a program: vectorised over channels if it has any, otherwise over items."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from importlib.resources import files
 
+from forcebench.kernels.expression import LEAVES, needed_nodes
 from forcebench.kernels.program import OWN_ROW, Operand, Place, Program, Row
 
 _ARITHMETIC = {"add": "{} + {}", "multiply": "{} * {}", "negate": "-{}", "reciprocal": "1 / {}"}
+_SHORT = 24  # nodes; the processor sees several turns of such a loop at once
 
 
 def preamble(real_bytes: int, channels: int | str) -> str:
@@ -63,6 +65,7 @@ def _statements(
     numbers: Iterable[int],
     load: Callable[[Place], str],
     store: Callable[[Place, str], str] | None,
+    early: Container[int] = (),
 ) -> Iterator[str]:
     """The given nodes in order, each load just before its first use and each store at once."""
     stores = defaultdict(list)
@@ -71,7 +74,9 @@ def _statements(
     pending: dict[int, str] = {}
     for number in numbers:
         operation, *arguments = program.nodes[number]
-        if operation == "load":
+        if number in early:
+            pending[number] = f"const Vector v{number} = early{number}[c / LANES];"
+        elif operation == "load":
             pending[number] = f"const auto v{number} = {load(arguments[0])};"
         elif operation == "constant":
             yield f"constexpr Real v{number} = {arguments[0]!r};"
@@ -84,6 +89,25 @@ def _statements(
                 yield pending.pop(number)
             yield from (store(place, f"splat(v{number})") for place in stores[number])
     yield from pending.values()
+
+
+def _slow_nodes(program: Program) -> list[int]:
+    """Functions with a long chain of dependent steps.
+
+    In a long loop body the processor waits for each. In a short loop of their own, it overlaps
+    those of several vectors.
+    """
+    return [n for n, node in enumerate(program.nodes) if node[0] not in (*LEAVES, *_ARITHMETIC)]
+
+
+def _each_vector(body: list[str]) -> Iterator[str]:
+    """`body` for each vector of a row: it starts at channel `c`, and has `active` lanes in use."""
+    yield "#pragma GCC unroll 1"
+    yield "for (int c = 0; c + LANES <= CHANNELS; c += LANES) {"
+    yield from ("constexpr int active = LANES;", *body, "}")
+    yield "#if CHANNELS % LANES"
+    yield from ("{ constexpr int active = CHANNELS % LANES, c = CHANNELS - active;", *body, "}")
+    yield "#endif"
 
 
 def _over_channels(program: Program) -> Iterator[str]:
@@ -126,12 +150,20 @@ def _over_channels(program: Program) -> Iterator[str]:
             yield f"Real* const {name} = {kind}puts[{place.operand}] + {start};"
     yield from _statements(program, (n for n, v in enumerate(varies) if not v), load, None)
     yield from (f"Vector {pointer('sum', place)}_{place.component} = {{}};" for place in sums)
-    yield "#pragma GCC unroll 1"
-    yield "for (int c = 0; c < CHANNELS; c += LANES) {"
-    yield "const Active active = active_lanes(CHANNELS - c);"
-    yield from _statements(program, (n for n, v in enumerate(varies) if v), load, store)
-    yield from (store(place, f"splat(v{n})") for place, n in program.stores if not varies[n])
-    yield "}"
+    early = [n for n in _slow_nodes(program) if varies[n]] if len(program.nodes) > _SHORT else []
+    if early:
+        yield from (f"Vector early{n}[(CHANNELS + LANES - 1) / LANES];" for n in early)
+        steps = (n for n in needed_nodes(program.nodes, early) if varies[n])
+        kept = (f"early{n}[c / LANES] = v{n};" for n in early)
+        yield from _each_vector([*_statements(program, steps, load, None), *kept])
+    results = [n for _, n in program.stores]
+    steps = (n for n in needed_nodes(program.nodes, results, early) if varies[n])
+    yield from _each_vector(
+        [
+            *_statements(program, steps, load, store, early),
+            *(store(place, f"splat(v{n})") for place, n in program.stores if not varies[n]),
+        ]
+    )
     for place in sums:
         assign = "+=" if program.summed[place.operand] else "="
         total = f"sum_lanes({pointer('sum', place)}_{place.component})"

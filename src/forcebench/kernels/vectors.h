@@ -12,6 +12,7 @@
 #endif
 #define LANES (VECTOR_BYTES / REAL_BYTES)
 #define INLINE static inline __attribute__((always_inline))
+#define EACH(index, count) _Pragma("GCC unroll 16") for (int index = 0; index < count; index++)
 
 #if REAL_BYTES == 4
 typedef int32_t Whole;
@@ -26,55 +27,90 @@ typedef Whole Bits __attribute__((vector_size(VECTOR_BYTES)));
 INLINE Vector splat(Real x) { return x - Vector{}; }
 INLINE Vector splat(Vector x) { return x; }
 
-// `active` says how many lanes of the last vector of a row hold channels.
-#if CHANNELS % LANES == 0
-typedef int Active;
-INLINE Active active_lanes(int) { return LANES; }
-INLINE Vector load(const Real* from, Active) { return *(const Vector*)from; }
-INLINE void store(Real* to, Vector x, Active) { *(Vector*)to = x; }
-INLINE Vector only(Vector x, Active) { return x; }
-#elif defined(__AVX512F__)
+template <int bytes> struct Part { typedef Real Type __attribute__((vector_size(bytes))); };
+template <int bytes> union Halves {
+  typename Part<bytes>::Type whole;
+  typename Part<bytes / 2>::Type half[2];
+};
+
+INLINE Bits first_lanes(int count) {
+  constexpr Whole numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  Bits lanes;
+  memcpy(&lanes, numbers, sizeof lanes);
+  return lanes < count;
+}
+
+// The first `count` lanes, fewer than all, for the end of a row. The others load as zero.
+#if defined(__AVX512F__)
 #include <immintrin.h>
-typedef BY_PRECISION(__mmask16, __mmask8) Active;
-INLINE Active active_lanes(int left) { return left < LANES ? (1 << left) - 1 : -1; }
-INLINE Vector load(const Real* from, Active active) {
-  return BY_PRECISION(_mm512_maskz_loadu_ps, _mm512_maskz_loadu_pd)(active, from);
+INLINE Vector load_first(const Real* from, int count) {
+  return BY_PRECISION(_mm512_maskz_loadu_ps, _mm512_maskz_loadu_pd)((1 << count) - 1, from);
 }
-INLINE void store(Real* to, Vector x, Active active) {
-  BY_PRECISION(_mm512_mask_storeu_ps, _mm512_mask_storeu_pd)(to, active, x);
-}
-INLINE Vector only(Vector x, Active active) {
-  return BY_PRECISION(_mm512_maskz_mov_ps, _mm512_maskz_mov_pd)(active, x);
+INLINE void store_first(Real* to, Vector x, int count) {
+  BY_PRECISION(_mm512_mask_storeu_ps, _mm512_mask_storeu_pd)(to, (1 << count) - 1, x);
 }
 #else
-typedef bool Active;  // all lanes, or the remainder
-INLINE Active active_lanes(int left) { return left >= LANES; }
-INLINE Vector load(const Real* from, Active all) {
-  if (all) return *(const Vector*)from;
-  Vector x = {};
-  memcpy(&x, from, CHANNELS % LANES * REAL_BYTES);
+#if defined(__AVX__)
+// The instruction itself, as immintrin.h would double the time of a build.
+INLINE Vector load_first(const Real* from, int count) {
+  Vector x;
+  asm(BY_PRECISION("vmaskmovps", "vmaskmovpd") " %1, %2, %0"
+      : "=x"(x)
+      : "m"(*(const Vector*)from), "x"(first_lanes(count)));
   return x;
 }
-INLINE void store(Real* to, Vector x, Active all) {
-  if (all) *(Vector*)to = x;
-  else memcpy(to, &x, CHANNELS % LANES * REAL_BYTES);
+#else
+INLINE Vector load_first(const Real* from, int count) {
+  Vector x = {};
+  EACH(lane, LANES) if (lane < count) x[lane] = from[lane];
+  return x;
 }
-INLINE Vector only(Vector x, Active all) { return load((const Real*)&x, all); }
+#endif
+// By halves. AVX has a masked store too, but it is microcoded on AMD's processors.
+template <int bytes = VECTOR_BYTES>
+INLINE void store_first(Real* to, typename Part<bytes>::Type x, int count) {
+  if constexpr (bytes == 2 * REAL_BYTES) {
+    if (count) *to = x[0];
+  } else {
+    constexpr int half = bytes / 2 / REAL_BYTES;
+    const Halves<bytes> both = {x};
+    if (count < half) return store_first<bytes / 2>(to, both.half[0], count);
+    memcpy(to, &both.half[0], bytes / 2);
+    store_first<bytes / 2>(to + half, both.half[1], count - half);
+  }
+}
 #endif
 
-INLINE void accumulate(Real* to, Vector x, Active active) {
-  store(to, load(to, active) + x, active);
+INLINE Vector load(const Real* from, int count) {
+  return count == LANES ? *(const Vector*)from : load_first(from, count);
 }
-
-template <int bytes> struct Part { typedef Real Type __attribute__((vector_size(bytes))); };
+INLINE void store(Real* to, Vector x, int count) {
+  if (count == LANES) *(Vector*)to = x;
+  else store_first(to, x, count);
+}
+INLINE void accumulate(Real* to, Vector x, int count) { store(to, load(to, count) + x, count); }
+INLINE Vector only(Vector x, int count) {
+  return count == LANES ? x : (Vector)((Bits)x & first_lanes(count));
+}
 
 template <int bytes = VECTOR_BYTES> INLINE Real sum_lanes(typename Part<bytes>::Type x) {
   if constexpr (bytes == 2 * REAL_BYTES) {
     return x[0] + x[1];
   } else {
-    union { typename Part<bytes>::Type whole; typename Part<bytes / 2>::Type half[2]; } both = {x};
+    const Halves<bytes> both = {x};
     return sum_lanes<bytes / 2>(both.half[0] + both.half[1]);
   }
+}
+
+// NaN stays NaN.
+INLINE Vector clamped(Vector x, Vector low, Vector high) {
+#if defined(__AVX__)  // GCC would compare and blend
+  asm("vmaxp" BY_PRECISION("s", "d") " %0, %1, %0" : "+v"(x) : "v"(low));
+  asm("vminp" BY_PRECISION("s", "d") " %0, %1, %0" : "+v"(x) : "v"(high));
+  return x;
+#else
+  return x < low ? low : x > high ? high : x;
+#endif
 }
 
 // exp(x) = scale * (1 + excess), kept apart so that tanh loses nothing near zero.
@@ -86,8 +122,7 @@ INLINE Exponential exponential(Vector x) {
   constexpr Real limit = BY_PRECISION(60, 600);
   constexpr Real rounder = Real(3) * (Whole(1) << (mantissa - 1));
   constexpr Real ln2_high = 0.693145751953125, ln2_low = 1.42860682030941723212e-6;
-  x = x < -limit ? splat(-limit) : x;
-  x = x > limit ? splat(limit) : x;
+  x = clamped(x, splat(-limit), splat(limit));
   Vector rounded = x * Real(1.44269504088896340736) + rounder, n = rounded - rounder;
   Vector r = x - n * ln2_high - n * ln2_low;
   constexpr int degree = BY_PRECISION(7, 13);  // |r| <= ln(2) / 2: the next term is below rounding
