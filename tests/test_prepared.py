@@ -189,3 +189,19 @@ def test_bad_arguments_are_named(model):
         prepare(model, "eagre")
     with pytest.raises(InputError, match=r"torch\.nn\.Module, not function"):
         prepare(lambda batch: batch.positions.sum(), "eager")
+
+
+def test_a_batch_indexed_for_a_prepared_module_keeps_its_topology():
+    class Counted(Springs):
+        calls = 0
+
+        def topology(self, batch):
+            self.calls += 1
+            return {}
+
+    model = Counted()
+    fast = prepare(model, "eager")
+    batch = Batch.from_atoms(molecule(), model.cutoff, torch.float64).indexed(fast)
+    fast(batch.moved(batch.positions + 0.01))
+    fast(batch)
+    assert model.calls == 1

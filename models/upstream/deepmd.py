@@ -16,7 +16,14 @@ from forcebench.errors import Unsupported
 
 from ..layers.potential import sum_per_structure
 from .adapter import randomise_constant_weights, unregister_aliases, values_are_hidden
-from .deepmd_lists import EMPTY, extended_positions, ghosts, most_neighbours, padded_rows
+from .deepmd_lists import (
+    EMPTY,
+    extended_positions,
+    ghosts,
+    most_neighbours,
+    nearest_first,
+    padded_rows,
+)
 
 
 class DeePMDAdapter(nn.Module):
@@ -38,20 +45,21 @@ class DeePMDAdapter(nn.Module):
         self.network = get_model(self.settings).cpu()
         unregister_aliases(self.network)
 
-    def neighbours(self, topology: Topology) -> Tensor:
+    def neighbours(self, topology: Topology, extended: Tensor) -> Tensor:
         """The padded list, with the network made ready for it."""
         raise NotImplementedError
 
-    def for_recipe(self, topology: Topology) -> tuple[Any, Tensor]:
+    def for_recipe(self, topology: Topology, extended: Tensor) -> tuple[Any, Tensor]:
         """A network of fixed shape with the same trainable parameters, and its padded list."""
         raise NotImplementedError
 
     def forward(self, batch: Batch) -> Tensor:
         topology = batch.topology(self)
+        extended = extended_positions(batch, topology)
         atomic = self.network.atomic_model.forward_common_atomic(
-            extended_positions(batch, topology)[None],
+            extended[None],
             topology["types"][None],
-            self.neighbours(topology)[None],
+            self.neighbours(topology, extended)[None],
             mapping=topology["origin"][None],
         )
         return sum_per_structure(atomic["energy"][0, :, 0], batch).to(batch.positions.dtype)
@@ -111,14 +119,14 @@ class UpstreamDeepPot(DeePMDAdapter):
     def _sections(self, topology: Topology) -> list[Tensor]:
         return [topology[f"neighbours_{index}"] for index in range(len(self.elements))]
 
-    def neighbours(self, topology: Topology) -> Tensor:
+    def neighbours(self, topology: Topology, extended: Tensor) -> Tensor:
         sections = self._sections(topology)
         block = self.network.get_descriptor().sea
         block.sec = [sum(rows.shape[1] for rows in sections[:n]) for n in range(len(sections) + 1)]
         block.nnei = block.sec[-1]
         return torch.cat(sections, dim=1)
 
-    def for_recipe(self, topology: Topology) -> tuple[Any, Tensor]:
+    def for_recipe(self, topology: Topology, extended: Tensor) -> tuple[Any, Tensor]:
         from .deepmd_recipe import exportable_twin
 
         sections = self._sections(topology)
@@ -192,8 +200,7 @@ class UpstreamDPA3(DeePMDAdapter):
 
     def topology(self, batch: Batch) -> Topology:
         topology, senders = ghosts(batch, self.elements)
-        distances, order = batch.vectors().detach().norm(dim=1).sort()  # angles use the nearest
-        receivers = batch.edges[0, order]
+        receivers, distances = batch.edges[0], batch.vectors().detach().norm(dim=1)
         skin = (batch.cutoff or self.cutoff) - self.cutoff
         for key, needed in (
             ("edge_slots", most_neighbours(receivers)),
@@ -201,20 +208,20 @@ class UpstreamDPA3(DeePMDAdapter):
         ):
             if needed > getattr(self, key):
                 raise Unsupported(f"DPA-3 would drop neighbours: set model.{key}={needed} or more")
-        rows = padded_rows(receivers, senders[order], len(batch.numbers), self.edge_slots)
+        rows = padded_rows(receivers, senders, len(batch.numbers), self.edge_slots)
         # The `compile` strategy keeps a last axis fixed only in floating-point topology.
         return topology | {"neighbours": rows.to(batch.positions.dtype)}
 
-    def neighbours(self, topology: Topology) -> Tensor:
+    def neighbours(self, topology: Topology, extended: Tensor) -> Tensor:
         # The unpadded code (`use_dynamic_sel`) is faster, but its shapes depend on the distances.
         block = self.network.get_descriptor().repflows
         for module in (block, *block.layers):
             module.use_dynamic_sel = not values_are_hidden()
-        return topology["neighbours"].long()
+        return nearest_first(topology["neighbours"].long(), extended)
 
-    def for_recipe(self, topology: Topology) -> tuple[Any, Tensor]:
+    def for_recipe(self, topology: Topology, extended: Tensor) -> tuple[Any, Tensor]:
         from .deepmd_recipe import exportable_twin
 
         if not self._twin:
             self._twin.append(exportable_twin(get_model(self.settings).cpu(), self.network))
-        return self._twin[0], topology["neighbours"].long()
+        return self._twin[0], nearest_first(topology["neighbours"].long(), extended)

@@ -49,3 +49,10 @@ def padded_rows(receivers: Tensor, senders: Tensor, atoms: int, width: int) -> T
     rows = senders.new_full((atoms, width), EMPTY)
     rows[receivers, torch.arange(len(order), device=order.device) - starts] = senders[order]
     return rows
+
+
+def nearest_first(rows: Tensor, extended: Tensor) -> Tensor:
+    """DPA-3 forms angles from the start of each row only, so the order must follow the atoms."""
+    positions = extended.detach()
+    squares = (positions[rows.clamp(min=0)] - positions[: rows.shape[0], None]).square().sum(-1)
+    return rows.gather(1, squares.masked_fill(rows == EMPTY, torch.inf).argsort(1))

@@ -44,9 +44,9 @@ class Recipe:
 
     def __call__(self, batch: Batch) -> Outputs:
         topology = batch.topology(self.adapter)
-        twin, rows = self.adapter.for_recipe(topology)
         origin, training = topology["origin"], torch.is_grad_enabled()
         extended = extended_positions(batch, topology)
+        twin, rows = self.adapter.for_recipe(topology, extended)
         positions = extended[None] if extended.requires_grad else extended[None].clone()
         inputs = (positions, topology["types"][None], None, rows[None], origin[None], None, None)
         if (twin, training) not in self._compiled:

@@ -91,7 +91,8 @@ class Batch:
     def indexed(self, model: nn.Module) -> "Batch":
         """This batch with the model's topology worked out once, instead of on every call."""
         batch = self.moved(self.positions)
-        for module in model.modules():
+        # A prepared module stands in for the root of its model, which is not among its modules.
+        for module in getattr(model, "_plain_model", model).modules():
             if hasattr(type(module), "topology"):
                 batch._topologies[module] = self.topology(module)
         return batch

@@ -32,6 +32,10 @@ class Prepared(nn.Module):
         self.training = strategy.model.training
 
     @property
+    def _plain_model(self) -> nn.Module:
+        return self._strategy.model
+
+    @property
     def cutoff(self) -> Any:
         return self._strategy.model.cutoff
 

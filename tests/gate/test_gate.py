@@ -264,3 +264,15 @@ def test_references_are_shared_on_disk_until_something_changes(tmp_path, monkeyp
     assert builds(identity="b") == 2
     assert builds(identity="a", scale=2.0) == 2
     assert builds(identity="a", system=workload("water", seed=1, atoms=24)) == 2
+
+
+def test_a_topology_that_depends_on_the_positions_fails_once_they_move():
+    class Stale(Toy):
+        def topology(self, batch):
+            return {"near": (batch.vectors().norm(dim=1) < 3.0).sum(0, keepdim=True)}
+
+        def forward(self, batch):
+            return super().forward(batch) * batch.topology(self)["near"]
+
+    verdict = gated(Forces, build=Stale, system=workload("water", atoms=48)).verdict
+    assert "new_positions" in verdict.reason

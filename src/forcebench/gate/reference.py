@@ -74,7 +74,7 @@ class Reference:
         claimed = self._on_small_cell(probe)
 
         def compute(eager: nn.Module, probe: Probe) -> dict[str, float]:
-            case = probe.case(eager, torch.float64)
+            case = probe.case(eager, torch.float64, stale=False)
             return difference_errors(self._task, eager, case, claimed, probe.seed)
 
         return self.computed("differences", compute, probe, torch.float64)
@@ -84,7 +84,7 @@ class Reference:
         expected = self._on_small_cell(probe)
 
         def compute(eager: nn.Module, probe: Probe) -> dict[str, float]:
-            found = self._task.expected(eager, probe.case(eager))
+            found = self._task.expected(eager, probe.case(eager, stale=False))
             return by_quantity(relative_errors(found, expected, probe.dtype))
 
         return self.computed("rounding", compute, probe, probe.dtype)
@@ -128,7 +128,7 @@ class Reference:
         self, probe: Probe, weights: Weights | None = None, keep: bool = True
     ) -> Quantities:
         def compute(eager: nn.Module, probe: Probe) -> Quantities:
-            found = self._task.expected(eager, probe.case(eager, torch.float64))
+            found = self._task.expected(eager, probe.case(eager, torch.float64, stale=False))
             return {key: value.detach().cpu() for key, value in found.items()}
 
         return self.computed("expected", compute, probe, torch.float64, weights, keep)

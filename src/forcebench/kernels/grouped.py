@@ -63,8 +63,12 @@ class _ByGroup(torch.autograd.Function):
         x, matrices, group = ctx.saved_tensors
         wanted = [is_awaited(node) for node, _ in ctx.next_functions]
         of_x = by_group(cotangent, matrices.mT, group) if wanted[0] else None
-        of_matrices = into_groups(x, cotangent, group, matrices.shape[0]) if wanted[1] else None
-        return of_x, of_matrices, None
+        if not wanted[1]:
+            return of_x, None, None
+        if matrices.is_contiguous():
+            return of_x, into_groups(x, cotangent, group, matrices.shape[0]), None
+        # Transposed like the matrices, so that it adds to their other gradient without a copy.
+        return of_x, into_groups(cotangent, x, group, matrices.shape[0]).mT, None
 
 
 class _IntoGroups(torch.autograd.Function):

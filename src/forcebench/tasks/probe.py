@@ -63,8 +63,12 @@ class Probe:
         listed = np.concatenate([frame.positions for frame in self.workload.frames])
         return listed + self.noise(10 + self.rattle, _RATTLE) if self.rattle else listed
 
-    def case(self, model: nn.Module, dtype: torch.dtype | None = None) -> Case:
-        """Build the neighbour list and the model's topology, with targets that are made up."""
+    def case(self, model: nn.Module, dtype: torch.dtype | None = None, stale: bool = True) -> Case:
+        """Build the neighbour list and the model's topology, with targets that are made up.
+
+        A `stale` topology is from before the rattle. A reference has a new one, so that a topology
+        which depends on the positions is caught.
+        """
         dtype = dtype or self.dtype
 
         def tensor(values: Any) -> Tensor:
@@ -72,11 +76,11 @@ class Probe:
 
         frames = self.workload.frames
         batch = Batch.from_atoms(frames, cutoff_of(model) + self.skin, dtype)
-        batch = batch.to(self.device).indexed(model)
+        batch = batch.to(self.device).indexed(model) if stale else batch.to(self.device)
         if self.rattle:
             batch = batch.moved(tensor(self.positions()))
         return Case(
-            batch,
+            batch.indexed(model),
             sizes=tensor([len(frame.numbers) for frame in frames]),
             # Above any bound structure's energy, so that the residual does not cancel.
             energy_targets=tensor(np.random.default_rng(self.seed).uniform(2, 3, len(frames))),

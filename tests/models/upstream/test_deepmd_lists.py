@@ -2,7 +2,13 @@ import torch
 from ase.build import bulk, molecule
 
 from forcebench import Batch
-from forcebench.models.upstream.deepmd_lists import EMPTY, extended_positions, ghosts, padded_rows
+from forcebench.models.upstream.deepmd_lists import (
+    EMPTY,
+    extended_positions,
+    ghosts,
+    nearest_first,
+    padded_rows,
+)
 
 
 def test_ghosts_give_every_edge_its_vector():
@@ -16,3 +22,9 @@ def test_ghosts_give_every_edge_its_vector():
 def test_rows_keep_their_order_and_are_padded():
     rows = padded_rows(torch.tensor([2, 0, 2]), torch.tensor([7, 5, 6]), atoms=3, width=2)
     assert rows.tolist() == [[5, EMPTY], [EMPTY, EMPTY], [7, 6]]
+
+
+def test_rows_are_sorted_by_todays_distances_with_the_padding_last():
+    extended = torch.tensor([[0.0, 0, 0], [3, 0, 0], [1, 0, 0], [5, 0, 0]])
+    rows = torch.tensor([[1, EMPTY, 2], [0, EMPTY, 3]])
+    assert nearest_first(rows, extended).tolist() == [[2, 1, EMPTY], [3, 0, EMPTY]]
