@@ -43,7 +43,7 @@ class ElementNetworks(nn.Module):
         """The arguments of `finish`, for a kernel that does that step as well as its own."""
         *earlier, last = cast(list[ResidualLayer], self.layers)
         for layer in earlier:
-            x = layer.finish(layer(x, network), x)
+            x = layer.finished(x, network)
         return last(x, network), x
 
 
@@ -67,7 +67,7 @@ class ElementLinear(nn.Module):
 class ResidualLayer(nn.Module):
     """activation(x W + b), times a time step; plus x, if the width stays or doubles.
 
-    That is `layer.finish(layer(x, network), x)`.
+    That is `layer.finished(x, network)`, or `layer.finish(layer(x, network), x)`.
     """
 
     def __init__(
@@ -81,12 +81,43 @@ class ResidualLayer(nn.Module):
         if time_steps and copies:
             self.step = nn.Parameter(0.5 + 0.1 * torch.randn(networks, outputs))
         self.finish = ResidualActivation(activation if self.step is None else "identity", copies)
+        self.spread = ScalarLayer(activation) if inputs == 1 and not copies else None
+
+    def finished(self, x: Tensor, network: Tensor) -> Tensor:
+        if self.spread is None:
+            return self.finish(self(x, network), x)
+        return self.spread(
+            x, torch.cat([self.linear.weight, self.linear.bias[:, None]], 1), network
+        )
 
     def forward(self, x: Tensor, network: Tensor) -> Tensor:
         y = self.linear(x, network)
         if self.step is None:
             return y
         return self.activation.plain(y) * self.step.index_select(0, network)[:, None]
+
+
+class ScalarLayer(Fusable):
+    """activation(x * weight + bias) of one number a row. `lines` is (networks, 2, width)."""
+
+    def __init__(self, activation: str) -> None:
+        super().__init__()
+        self.activation = activation_forms(activation)
+
+    def plain(self, x: Tensor, lines: Tensor, network: Tensor) -> Tensor:
+        weight, bias = lines.index_select(0, network).split(1, 1)
+        return self.activation.plain(torch.addcmul(bias, x, weight))
+
+    def native(self, x: Tensor, lines: Tensor, network: Tensor) -> Tensor:
+        of_rows = network[:, None].expand(x.shape[:2]).flatten()
+        y = run(self.program, [x.flatten(0, 1), lines], [of_rows], [of_rows.shape[0]])[0]
+        return y.view(*x.shape[:2], lines.shape[2])
+
+    def describe(self, formula: Formula) -> None:
+        network = formula.index()
+        x = formula.input(1, channelled=False)[OWN_ROW][0]
+        weight, bias = formula.input(2)[network]
+        formula.add(formula.output(1), OWN_ROW, self.activation.formula(x * weight + bias))
 
 
 class ResidualActivation(Fusable):

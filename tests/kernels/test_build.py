@@ -97,14 +97,18 @@ def test_narrower_vectors_give_the_same_results(flags, dtype, monkeypatch):
     torch.testing.assert_close(matmul.matmul(a, b, None), a @ b)
 
 
-@pytest.mark.skipif(not shutil.which(ARM_COMPILER), reason=f"needs {ARM_COMPILER}")
+@pytest.mark.parametrize(
+    "target", [[ARM_COMPILER], ["x86_64-linux-gnu-g++", "-march=skylake-avx512"]], ids=" ".join
+)
 @pytest.mark.parametrize("real_bytes", [4, 8])
-def test_sources_compile_for_arm(real_bytes, tmp_path):
+def test_sources_compile_for_other_processors(real_bytes, target, tmp_path):
+    if not shutil.which(target[0]):
+        pytest.skip(f"needs {target[0]}")
     product = files("forcebench.kernels").joinpath("matmul.h").read_text()
     for source in (
         generate(MESSAGES, real_bytes, 11),
         generate(PAIR_ENERGY, real_bytes, 1),
         preamble(real_bytes, "LANES") + product,
     ):
-        command = [ARM_COMPILER, "-std=c++17", "-O1", "-fopenmp", "-c", "-xc++", "-", "-o", "k.o"]
+        command = [*target, "-std=c++17", "-O1", "-fopenmp", "-c", "-xc++", "-", "-o", "k.o"]
         subprocess.run(command, input=source, text=True, cwd=tmp_path, check=True)
