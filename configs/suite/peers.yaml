@@ -1,36 +1,79 @@
 name: peers
 description: Our strategies beside the upstream packages, at the reference sizes. Needs `make peers`.
-overrides: {repeats: 3, system.atoms: 192}
+overrides: {repeats: 3, min_samples: 3}
 blocks:
+  # Water. Each of our models stands next to its package, so that both meet the same noise.
   - axes:
-      model: [mace, tensornet, schnet, deepmd]
       task: &tasks [forces, train]
-      strategy: &ours [custom_op, custom_op_compile]
+      model: [mace]
+      strategy: &kernels [custom_op, custom_op_compile]
       system: [water]
-  - axes:
-      model: [upstream_mace, upstream_tensornet, upstream_schnet, upstream_deepmd]
-      task: *tasks
-      strategy: [eager]
-      system: [water]
-  - axes: {model: [pme], task: *tasks, strategy: *ours, system: [water]}
-    overrides: {system.atoms: 3000}
+    overrides: &water {system.atoms: 192}
+  - axes: {model: [upstream_mace], task: *tasks, strategy: [eager], system: [water]}
+    overrides: *water
+  - axes: {model: [tensornet], task: *tasks, strategy: *kernels, system: [water]}
+    overrides: *water
+  - axes: {model: [upstream_tensornet], task: *tasks, strategy: [eager], system: [water]}
+    overrides: *water
+  - axes: {model: [schnet], task: *tasks, strategy: *kernels, system: [water]}
+    overrides: *water
+  - axes: {model: [upstream_schnet], task: *tasks, strategy: [eager], system: [water]}
+    overrides: *water
+  - axes: {model: [deepmd], task: *tasks, strategy: *kernels, system: [water]}
+    overrides: *water
+  - axes: {model: [upstream_deepmd], task: *tasks, strategy: [eager], system: [water]}
+    overrides: *water
+  - axes: {model: [pme], task: *tasks, strategy: *kernels, system: [water]}
+    overrides: &charges {system.atoms: 3000}
   - axes: {model: [upstream_pme], task: *tasks, strategy: [eager], system: [water]}
-    overrides: {system.atoms: 3000}
+    overrides: *charges
 
-  # One process each, since these are slow and no target rests on them.
+  # Every way of compiling a package that passes the gate; `recipes` has those that do not.
+  - axes: {model: [upstream_mace], task: *tasks, strategy: [makers_compile], system: [water]}
+    overrides: *water
+  - axes:
+      model: [upstream_deepmd]
+      task: *tasks
+      strategy: [makers_compile]
+      system: [water]
+    overrides: &once {system.atoms: 192, repeats: 1}
+  - axes: {model: [upstream_tensornet], task: [forces], strategy: [makers_compile], system: [water]}
+    overrides: *once
+  - axes:
+      model: [upstream_tensornet, upstream_schnet, upstream_deepmd]
+      task: [forces]
+      strategy: [compile_naive]
+      system: [water]
+    overrides: *once
+  - axes: {model: [upstream_pme], task: [forces], strategy: [compile_naive], system: [water]}
+    overrides: &charges_once {system.atoms: 3000, repeats: 1}
+
+  # The steps between the packages and the kernels.
   - axes:
       model: [mace, tensornet, schnet, deepmd]
       task: *tasks
-      strategy: [eager]
+      strategy: &plain [eager, compile]
       system: [water]
-    overrides: {repeats: 1}
-  - axes: {model: [pme], task: *tasks, strategy: [eager], system: [water]}
-    overrides: {repeats: 1, system.atoms: 3000}
-  - axes: {model: [upstream_mace], task: *tasks, strategy: [makers_compile], system: [water]}
-    overrides: {repeats: 1}
+    overrides: *once
+  - axes: {model: [pme], task: *tasks, strategy: *plain, system: [water]}
+    overrides: *charges_once
+
+  - axes: {model: [upstream_dpa3], task: [forces], strategy: [eager], system: [water]}
+    overrides: *once
+
+  # A batch of molecules, and a crystal of eight elements.
   - axes:
-      model: [upstream_dpa3, upstream_mace_cue]
-      task: [forces]
+      system: &others [molecules, crystal]
+      task: *tasks
+      model: [mace, tensornet, schnet, deepmd, pme]
+      strategy: [custom_op]
+  - axes:
+      system: [molecules]
+      task: [train]
+      model: [mace, tensornet, schnet, deepmd, pme]
+      strategy: [custom_op_compile]
+  - axes:
+      system: *others
+      task: *tasks
+      model: [upstream_mace, upstream_tensornet, upstream_schnet, upstream_deepmd, upstream_pme]
       strategy: [eager]
-      system: [water]
-    overrides: {repeats: 1}
