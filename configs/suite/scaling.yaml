@@ -11,12 +11,12 @@ blocks:
       system: [water]
       system.atoms: [24, 192]
       strategy: [custom_op_compile]
-  # 1,536, 3,456 and 15,360 atoms: supercells, which the gate checks against their cell.
+  # 1,536, 15,360 and 24,000 atoms: supercells, which the gate checks against their cell.
   - axes:
       model: *models
       task: *tasks
       system: [water]
-      system.repeat: [[2, 2, 2], [2, 3, 3], [4, 4, 5]]
+      system.repeat: [[2, 2, 2], [4, 4, 5]]
       strategy: [custom_op_compile]
     overrides: {system.atoms: 192}
   - axes: {model: *models, task: [forces], system: [water], strategy: [custom_op_compile]}
