@@ -4,13 +4,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from forcebench.audit import check
     from forcebench.batch import Batch
+    from forcebench.calculator import Calculator
     from forcebench.prepared import prepare
 
-__all__ = ["Batch", "prepare"]
+__all__ = ["Batch", "Calculator", "check", "prepare"]
 
 # Loaded on first use, so that the command line and the reports start without torch.
-_HOMES = {"Batch": "forcebench.batch", "prepare": "forcebench.prepared"}
+_HOMES = {
+    "Batch": "forcebench.batch",
+    "Calculator": "forcebench.calculator",
+    "check": "forcebench.audit",
+    "prepare": "forcebench.prepared",
+}
 
 
 def __getattr__(name: str) -> Any:

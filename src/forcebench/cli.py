@@ -25,6 +25,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if options.command == "run":
         return exit_status(lambda: _run(options.overrides + rest, options.multirun))
+    if options.command == "check":
+        return exit_status(lambda: _check(options.factory, options.overrides))
     return exit_status(_list if options.command == "list" else lambda: _report(options.directory))
 
 
@@ -58,6 +60,11 @@ def _parser() -> argparse.ArgumentParser:
     )
     run.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="Hydra overrides")
     run.add_argument("-m", "--multirun", action="store_true", help="sweep over values such as a,b")
+    check = commands.add_parser("check", help="audit the derivatives of your own model")
+    check.add_argument("factory", metavar="FILE.py:FACTORY", help="a function that makes the model")
+    check.add_argument(
+        "overrides", nargs="*", metavar="KEY=VALUE", help="strategy, system, system.*, dtype, seed"
+    )
     report = commands.add_parser("report", help="write DIR/site/index.html and the figures")
     report.add_argument("directory", type=Path, metavar="DIR", help="the out folder of a run")
     commands.add_parser("list", help="show the models, strategies, tasks, systems and suites")
@@ -80,6 +87,15 @@ def _run(arguments: list[str], multirun: bool) -> int:
     if any(result.paths for result in results):
         console.print(f"Records are in {out / 'records'}")
     return conclude(results, console)
+
+
+def _check(factory: str, arguments: list[str]) -> int:
+    from forcebench.factories import locate
+
+    locate(factory)  # before the seconds that importing torch takes
+    from forcebench.audit.command import check_command
+
+    return check_command(factory, arguments)
 
 
 def _report(directory: Path) -> int:

@@ -38,10 +38,10 @@ def _along_positions(eager: nn.Module, case: Case, claimed: Quantities) -> dict[
         outputs = eager(batch.moved(batch.positions + step * case.direction))
         return {"forces": -outputs["energy"].sum(), "hvp": -outputs["forces"]}
 
-    predictions = {"forces": _summed(claimed["forces"] * case.direction.cpu())}
+    predictions = {"forces": summed(claimed["forces"] * case.direction.cpu())}
     if "hvp" in claimed:
         predictions["hvp"] = claimed["hvp"], largest(claimed["hvp"])
-    return _best_errors(integrals, predictions)
+    return best_errors(integrals, predictions)
 
 
 def _along_strain(eager: nn.Module, case: Case, claimed: Quantities, seed: int) -> dict[str, float]:
@@ -55,7 +55,7 @@ def _along_strain(eager: nn.Module, case: Case, claimed: Quantities, seed: int) 
         deformed = strained(batch, batch.positions, step * strain.to(batch.cell))
         return {"stress": eager(deformed)["energy"].sum()}
 
-    return _best_errors(integrals, {"stress": _summed(claimed["stress"] * volume * strain)})
+    return best_errors(integrals, {"stress": summed(claimed["stress"] * volume * strain)})
 
 
 def _along_weights(
@@ -71,16 +71,16 @@ def _along_weights(
 
     def predicted(loss: str) -> tuple[Tensor, float]:
         terms = [claimed[f"{loss}/{name}"] * along.cpu() for name, along in direction.items()]
-        return _summed(torch.cat([each.flatten() for each in terms]))
+        return summed(torch.cat([each.flatten() for each in terms]))
 
-    return _best_errors(integrals, {loss: predicted(loss) for loss in (WHOLE_LOSS, FORCE_LOSS)})
+    return best_errors(integrals, {loss: predicted(loss) for loss in (WHOLE_LOSS, FORCE_LOSS)})
 
 
-def _summed(terms: Tensor) -> tuple[Tensor, float]:
+def summed(terms: Tensor) -> tuple[Tensor, float]:
     return terms.sum(), terms.norm().item()
 
 
-def _best_errors(
+def best_errors(
     integrals: Callable[[float], Quantities], predictions: Predictions
 ) -> dict[str, float]:
     best = dict.fromkeys(predictions, float("nan"))

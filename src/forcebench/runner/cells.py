@@ -52,6 +52,8 @@ def build_cell(entry: Entry) -> Cell:
             set_value(config, key, value)
     config = _interpolated(config)
     check_combination(config, settings)
+    if "factory" in config["model"]:
+        config["resume"] = False  # there is no telling which code and files the factory reads
     if config["model"].get("checkpoint"):
         # The file fixes the architecture, so the preset's sizes would misdescribe the cell.
         for key in architecture_keys(config["model"]):

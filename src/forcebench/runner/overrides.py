@@ -12,7 +12,7 @@ from forcebench.errors import InputError
 from forcebench.runner.catalog import options
 from forcebench.runner.suites import GROUPS, Settings
 
-PATH_KEYS = ("out", "python", "system.path", "model.checkpoint")
+PATH_KEYS = ("out", "python", "system.path", "model.checkpoint", "model.factory")
 
 
 def is_for_hydra(argument: str) -> bool:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from forcebench.errors import InputError
+from forcebench.factories import locate
 from forcebench.runner.catalog import unknown
 from forcebench.runner.overrides import PATH_KEYS
 from forcebench.runner.suites import GROUPS, Settings, spelled
@@ -96,6 +97,8 @@ def check_combination(config: Mapping[str, Any], settings: Settings) -> None:
 
 
 def _check_model(model: Mapping[str, Any], settings: Settings) -> None:
+    if "factory" in model:
+        locate(model["factory"])
     if model.get("checkpoint"):
         if not Path(model["checkpoint"]).expanduser().is_file():
             raise InputError(f"model.checkpoint: there is no file {model['checkpoint']}")

@@ -37,7 +37,7 @@ def reference_identity(
     config: dict[str, Any], checkpoint: str | None, target: Target
 ) -> str | None:
     """None for a model from outside the package: there is no telling what its code depends on."""
-    if not config["model"]["_target_"].startswith("forcebench."):
+    if not config["model"]["_target_"].startswith("forcebench.models."):
         return None
     settings = [
         [config[key] for key in ("model", "task", "target", "dtype", "seed", "threads")],

@@ -1,0 +1,3 @@
+name: custom
+_target_: forcebench.factories.in_default_dtype
+factory: ???  # FILE.py:FACTORY

@@ -1,0 +1,46 @@
+"""`forcebench check`."""
+
+from collections.abc import Sequence
+
+import torch
+
+from forcebench.audit import check
+from forcebench.errors import InputError, Unavailable, Unsupported
+from forcebench.factories import build
+from forcebench.frames import Frame
+from forcebench.runner.catalog import unknown
+from forcebench.runner.cells import plan
+from forcebench.runner.overrides import parse_jobs
+from forcebench.systems import build_workload
+
+_KEYS = ("strategy", "system", "dtype", "seed")
+_WATER = [1, 8]
+# Finite differences take hundreds of calls, and a fault shows as well on a few structures.
+_MOST_STRUCTURES = 4
+
+
+def check_command(factory: str, arguments: Sequence[str]) -> int:
+    (settings,) = parse_jobs(arguments)
+    for key in settings:
+        if key not in _KEYS and not key.startswith("system."):
+            raise unknown("key", key, _KEYS)
+    config = plan([settings])[0].config
+    frames: list[Frame] = []
+    elements = _WATER
+    if any(key.startswith("system") for key in settings):
+        workload = build_workload(config["system"], config["seed"])
+        every = -(-len(workload.base) // _MOST_STRUCTURES)
+        frames, elements = workload.frames[::every], workload.elements
+    torch.manual_seed(config["seed"])
+    try:
+        report = check(
+            build(factory, elements),
+            config["strategy"]["name"],
+            structures=frames,
+            dtype=getattr(torch, config["dtype"]) if "dtype" in settings else None,
+            seed=config["seed"],
+        )
+    except (Unsupported, Unavailable) as error:
+        raise InputError(str(error)) from error
+    print(report)
+    return 0 if report.ok else 1

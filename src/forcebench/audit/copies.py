@@ -1,0 +1,45 @@
+"""Copies of the user's model, so that it keeps its weights and no cache outlives a call."""
+
+import copy
+from itertools import chain
+
+import torch
+from torch import Tensor, nn
+
+from forcebench.errors import InputError
+from forcebench.prepared import Prepared
+
+
+class Copies:
+    def __init__(self, model: nn.Module) -> None:
+        if isinstance(model, Prepared):
+            raise InputError("check the model itself, and name the strategy: check(model, NAME)")
+        # A cache that was filled under autograd cannot be copied with its graph.
+        held = (value for module in model.modules() for value in _tensors_in(vars(module)))
+        detached = {id(value): value.detach().clone() for value in held if not value.is_leaf}
+        try:
+            self._original = copy.deepcopy(model, detached).cpu()
+        except Exception as error:
+            raise InputError(
+                f"the check needs copy.deepcopy(model), which fails: {error}"
+            ) from None
+        tensors = chain(model.parameters(), model.buffers())
+        dtypes = (tensor.dtype for tensor in tensors if tensor.is_floating_point())
+        self.dtype = next(dtypes, torch.get_default_dtype())
+
+    def new(self, dtype: torch.dtype = torch.float64) -> nn.Module:
+        model = copy.deepcopy(self._original).to(dtype)
+        # `to` passes over tensors that are plain attributes.
+        for module in model.modules():
+            for name, value in vars(module).items():
+                if isinstance(value, Tensor) and value.is_floating_point():
+                    vars(module)[name] = value.to(dtype)
+        return model
+
+
+def _tensors_in(value: object) -> list[Tensor]:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return [tensor for each in value for tensor in _tensors_in(each)]
+    return [value] if isinstance(value, Tensor) else []
