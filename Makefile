@@ -5,7 +5,7 @@ INSTALLED := .venv/installed
 # Idle OpenMP threads must sleep, or they take the cores from the other test processes.
 PYTEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: help bench test test-slow test-peers peers lint
+.PHONY: help bench test test-slow test-peers peers docs lint
 
 help: ## list these targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-11s %s\n", $$1, $$2}'
@@ -24,6 +24,9 @@ test-peers: $(INSTALLED) ## compare with the upstream packages, after `make peer
 
 peers: $(INSTALLED) ## build the upstream packages' environments in .peers
 	$(BIN)/python peers/build.py $(ARGS)
+
+docs: $(INSTALLED) ## fill the docs' tables and figures from the records in results/
+	$(BIN)/python -m forcebench.analysis.pages .
 
 lint: $(INSTALLED) ## check style, formatting and types
 	$(BIN)/ruff check

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import itemgetter
 from typing import Any
 
@@ -23,10 +23,19 @@ class Listing:
     header: list[str]
     rows: list[list[str]]
 
+    def only(self, *names: str) -> "Listing":
+        places = [self.header.index(name) for name in names]
+        return replace(self, header=list(names), rows=[[r[k] for k in places] for r in self.rows])
+
+    def without(self, *names: str) -> "Listing":
+        return self.only(*(name for name in self.header if name not in names))
+
     def markdown(self) -> str:
+        return f"## {self.title}\n\n{self.note}\n\n{self.markdown_table()}\n"
+
+    def markdown_table(self) -> str:
         lines = [self.header, ["---"] * len(self.header), *self.rows]
-        table = "\n".join(f"| {' | '.join(map(markdown_text, line))} |" for line in lines)
-        return f"## {self.title}\n\n{self.note}\n\n{table}\n"
+        return "\n".join(f"| {' | '.join(map(markdown_text, line))} |" for line in lines)
 
 
 def markdown_text(text: str) -> str:
@@ -58,7 +67,7 @@ def against_upstream(headlines: pd.DataFrame) -> Listing:
     return _listing(
         "Against the upstream packages",
         "Our fastest strategy against upstream's fastest configuration that passed the gate, and "
-        "against upstream in eager. Upstream's own neighbour search is taken out of its time. "
+        "against upstream in eager. Work that only upstream does is taken out of its time. "
         "A speed below 1× is a loss; memory is our peak over upstream's in eager.",
         headlines,
         {
@@ -92,7 +101,7 @@ def ladder(ladders: pd.DataFrame) -> Listing:
 
     return _listing(
         "Where the gain comes from",
-        "Step time in ms: upstream without its neighbour search, then each of our strategies.",
+        "Step time in ms: upstream without work that only it does, then each of our strategies.",
         pd.DataFrame(lines),
         {
             **_names("model", "task", "workload"),
@@ -165,7 +174,7 @@ def all_cells(table: pd.DataFrame) -> Listing:
         "Every cell",
         "The error is the one nearest to its tolerance. Matmul share is the time that the step's "
         "matrix multiplies would take at the machine's measured rate, over the step time. "
-        "Overhead is upstream's own neighbour search, and is part of its step time here.",
+        "Overhead is work that only upstream does, and is part of its step time here.",
         table,
         {
             **_names("model", "task", "workload", "strategy", "status"),

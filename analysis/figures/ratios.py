@@ -75,7 +75,7 @@ def upstream(task: str, ladders: pd.DataFrame) -> Chart | None:
     label = "speed over upstream in eager (right is faster)"
     caption = (
         "The title compares our fastest strategy with upstream's fastest, which is hatched where "
-        f"it is not eager. Upstream's own neighbour search is taken out. {_WHISKERS}"
+        f"it is not eager. Work that only upstream does is taken out. {_WHISKERS}"
     )
     figure = _bars(title, groups, "over_eager", label, hatch_upstream=True)
     return Chart(f"upstream-{task}", title, caption, figure)

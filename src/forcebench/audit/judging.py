@@ -47,8 +47,8 @@ def probing(report: Report, probe: str, hint: Callable[[], str] = str) -> Iterat
     """An exception of the model's fails the probe, unless it says that this is unsupported."""
     try:
         yield
-    except Unsupported as error:
-        report.skipped[probe] = str(error)
+    except Unsupported as refusal:
+        report.skipped[probe] = str(refusal)
     except Raised as raised:
         error = raised.__cause__ or raised
         cure = next((f" {cure}" for text, cure in _CURES.items() if text in str(error)), "")

@@ -1,5 +1,6 @@
 """Lines of a model that can spoil a derivative, found by watching it run."""
 
+import inspect
 import traceback
 import warnings
 from collections.abc import Callable, Iterable
@@ -16,7 +17,7 @@ _TORCH, _AUDIT = Path(torch.__file__).parent, Path(__file__).parent
 _CUTS = {
     Tensor.detach: "detach()",
     torch.detach: "detach()",
-    Tensor.data.__get__: ".data",
+    inspect.getattr_static(Tensor, "data").__get__: ".data",
     Tensor.item: "item()",
     Tensor.tolist: "tolist()",
     Tensor.__float__: "float()",
