@@ -15,6 +15,7 @@ from forcebench.errors import InputError
 from forcebench.models.checkpoints.peer import run_in_peer
 from forcebench.models.upstream.adapter import element_indices, unregister_aliases
 from forcebench.records import read_records
+from forcebench.systems.water import water
 
 
 def test_element_indices_follow_the_models_order():
@@ -52,3 +53,15 @@ def test_tensornets_sorting_of_edges_is_recorded_as_overhead(tmp_path):
     assert main(["run", *cell, "threads=1", "min_seconds=0.01", f"out={tmp_path}"]) == 0
     (record,) = read_records(tmp_path)
     assert len(record["overhead_seconds"]) >= 5
+
+
+@pytest.mark.peers
+def test_our_pme_is_no_less_accurate_than_the_package_that_it_is_timed_against(tmp_path):
+    require("torchmd")
+    water(3000).save(tmp_path / "water.npz")
+    script = Path(__file__).with_name("pme_errors.py")
+    done = run_in_peer("torchmd", [str(script), str(tmp_path / "water.npz")], tmp_path)
+    assert done.returncode == 0, done.stderr
+    errors = json.loads(done.stdout.splitlines()[-1])
+    print(errors)
+    assert errors["ours"] <= errors["upstream"] < 1e-2
