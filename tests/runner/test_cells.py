@@ -29,7 +29,8 @@ def test_quick_is_four_models_by_four_strategies_by_two_tasks():
 @pytest.mark.parametrize("group", [*GROUPS, "suite"])
 def test_every_shipped_option_is_valid(group):
     for name in options(group):
-        planned = cells(f"{group}={name}" + " system.path=a.xyz" * (name == "file"))
+        needed = {"file": "system.path=a.xyz", "custom": f"model.factory={__file__}:build"}
+        planned = cells(f"{group}={name} {needed.get(name, '')}")
         assert len({cell.name for cell in planned}) == len(planned) > 0
 
 
