@@ -12,5 +12,8 @@ blocks:
   # At their full sizes these two compile for many minutes in every cell.
   - axes: {model: [upstream_dpa3], task: *tasks, strategy: *strategies, system: [water]}
     overrides: {model.layers: 2}
+    expect:
+      # Inductor reads a sum before its scatter has run; see compiler/repairs.py.
+      - {when: {strategy: makers_compile, task: train}, status: wrong}
   - axes: {model: [upstream_mace_cue], task: *tasks, strategy: *strategies, system: [water]}
     overrides: {model.channels: 16, model.max_l: 2, model.correlation: 2}
