@@ -16,7 +16,7 @@ from forcebench.frames import AtomsLike, Frame
 from forcebench.strategies import load_strategy
 from forcebench.tasks.probe import cutoff_of
 
-_WATER = (1, 8)
+DEFAULT_ELEMENTS = (1, 8)  # water
 
 
 def check(
@@ -58,6 +58,6 @@ def check(
 
 def _elements_of(model: nn.Module) -> list[int]:
     try:
-        return [int(number) for number in getattr(model, "elements", _WATER)]
+        return [int(number) for number in getattr(model, "elements", DEFAULT_ELEMENTS)]
     except (TypeError, ValueError):  # an attribute of that name with another meaning
-        return list(_WATER)
+        return list(DEFAULT_ELEMENTS)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from forcebench.audit import check
+from forcebench.audit import DEFAULT_ELEMENTS, check
 from forcebench.errors import InputError, Unavailable, Unsupported
 from forcebench.factories import build
 from forcebench.frames import Frame
@@ -14,7 +14,6 @@ from forcebench.runner.overrides import parse_jobs
 from forcebench.systems import build_workload
 
 _KEYS = ("strategy", "system", "dtype", "seed")
-_WATER = [1, 8]
 # Finite differences take hundreds of calls, and a fault shows as well on a few structures.
 _MOST_STRUCTURES = 4
 
@@ -26,7 +25,7 @@ def check_command(factory: str, arguments: Sequence[str]) -> int:
             raise unknown("key", key, _KEYS)
     config = plan([settings])[0].config
     frames: list[Frame] = []
-    elements = _WATER
+    elements: Sequence[int] = DEFAULT_ELEMENTS
     if any(key.startswith("system") for key in settings):
         workload = build_workload(config["system"], config["seed"])
         every = -(-len(workload.base) // _MOST_STRUCTURES)

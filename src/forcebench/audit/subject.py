@@ -19,7 +19,7 @@ from forcebench.gate.reference import default_dtype
 from forcebench.gate.weights import Weights, assign, copy_of, random_direction, stepped, using
 from forcebench.prepared import prepare
 from forcebench.tasks import Quantities
-from forcebench.tasks.train import trainable
+from forcebench.tasks.train import FORCE_LOSS, trainable
 
 _NUDGE = 0.02  # Å for positions; relative for the cell and the weights
 # A compiler may need a second graph before it takes a size to vary.
@@ -200,7 +200,7 @@ def _leaf_of_a_step(fast: nn.Module, batch: Batch) -> StorageWeakRef:
     leaf = batch.positions.clone().requires_grad_()
     forces = outputs_of(fast, batch.moved(leaf + 0.0))["forces"]
     if forces.requires_grad:
-        with computing("force_loss_gradients"):
+        with computing(FORCE_LOSS):
             forces.square().sum().backward()
     return StorageWeakRef(leaf.untyped_storage())
 
