@@ -49,8 +49,9 @@ def build(pins: Path, environment: Path) -> bool:
 def main() -> int:
     known = sorted(path.stem for path in PINS.glob("*.txt"))
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"default: all of {', '.join(known)}")
-    names = parser.parse_args().names or known
+    usual = [name for name in known if not name.endswith("_cuda")]
+    parser.add_argument("names", nargs="*", help=f"default: {', '.join(usual)}")
+    names = parser.parse_args().names or usual
     if unknown := [name for name in names if name not in known]:
         parser.error(f"unknown environment {unknown[0]!r}; choose from {', '.join(known)}")
     root = Path(os.environ.get("FORCEBENCH_PEERS") or PINS.parent / ".peers")

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from forcebench.kernels import gpu
 from forcebench.kernels.fusable import HotSpot
 from forcebench.kernels.grouped import by_group
 from forcebench.kernels.matmul import matmul
@@ -36,4 +37,5 @@ class GroupedProduct(HotSpot):
         return x @ weights.index_select(0, group)
 
     def native(self, x: Tensor, weights: Tensor, group: Tensor) -> Tensor:
-        return by_group(x, weights, group)
+        # `by_group` reads the groups on the host, which would make a GPU wait.
+        return self.plain(x, weights, group) if gpu.serves(x) else by_group(x, weights, group)

@@ -1,6 +1,7 @@
 """Charges on a mesh, by cardinal B-splines, and the mesh's spectrum."""
 
 import math
+from functools import cached_property, reduce
 from itertools import count
 from typing import Any
 
@@ -10,9 +11,10 @@ from numpy.polynomial import Polynomial
 from numpy.typing import NDArray
 from torch import Tensor
 
+from forcebench.kernels import gpu
 from forcebench.kernels.fusable import Fusable
 from forcebench.kernels.op import run
-from forcebench.kernels.program import OWN_ROW, Formula
+from forcebench.kernels.program import OWN_ROW, Formula, Program
 
 from ..layers.constant import Constant
 from ..layers.potential import sum_rows
@@ -51,17 +53,30 @@ class Spread(Fusable):
         return sum_rows(shares.flatten(), stencil.flatten(), points)
 
     def native(self, charges: Tensor, offsets: Tensor, stencil: Tensor, points: int) -> Tensor:
-        return run(self.program, [charges[:, None], offsets], [stencil], [points])[0].squeeze(1)
+        if not gpu.serves(charges):
+            return run(self.program, [charges[:, None], offsets], [stencil], [points])[0].squeeze(1)
+        # One item for each plane of an atom's points. A GPU needs more items than there are atoms,
+        # and Triton takes a minute to compile a whole cube.
+        planes = charges[:, None] * _horner(self.coefficients.value.unbind(), offsets[:, :1])
+        inputs = [planes.view(-1, 1), offsets[:, None, 1:].expand(-1, self.nodes, 2).flatten(0, 1)]
+        return run(self._planes, inputs, [stencil.view(-1, self.nodes**2)], [points])[0].squeeze(1)
 
-    def describe(self, formula: Formula) -> None:
-        stencil = formula.stencil(self.nodes**3)
+    def describe(self, formula: Formula, axes: int = 3) -> None:
+        stencil = formula.stencil(self.nodes**axes)
         charge = formula.input(1, channelled=False)[OWN_ROW]
-        offsets = formula.input(3, channelled=False)[OWN_ROW]
-        x, y, z = _horner(self.coefficients.exact, offsets[:, None])
-        shares = np.multiply.outer(np.multiply.outer(charge * x, y), z)
+        offsets = formula.input(axes, channelled=False)[OWN_ROW]
+        shares = reduce(
+            np.multiply.outer, _horner(self.coefficients.exact, offsets[:, None]), charge
+        )
         mesh = formula.output(1, channelled=False)
         for row, share in zip(stencil, shares.ravel(), strict=True):
             formula.add(mesh, row, share)
+
+    @cached_property
+    def _planes(self) -> Program:
+        formula = Formula()
+        self.describe(formula, axes=2)
+        return formula.program()
 
 
 def _horner(coefficients: Any, t: Any) -> Any:

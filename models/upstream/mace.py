@@ -5,6 +5,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from copy import copy
+from importlib.util import find_spec
 from typing import Any
 
 # isort: off
@@ -14,16 +15,21 @@ from e3nn import o3
 # isort: on
 import numpy as np
 import torch
-from mace.modules.wrapper_ops import CUET_AVAILABLE, CuEquivarianceConfig
+from mace.modules.wrapper_ops import CUET_AVAILABLE, CuEquivarianceConfig, OEQConfig
 from mace.tools import compile as recipe
 from torch import Tensor, nn
 from torch.jit._fuser import optimized_execution
 
 from forcebench.batch import Batch, Topology
 from forcebench.derivatives import Outputs
-from forcebench.errors import Unavailable
+from forcebench.errors import InputError, Unavailable
 
 from .adapter import element_indices, values_are_hidden
+
+_CUDA_PACKAGES = {
+    "cuequivariance": "cuequivariance_ops_torch",
+    "openequivariance": "openequivariance",
+}
 
 
 class UpstreamMACE(nn.Module):
@@ -39,14 +45,28 @@ class UpstreamMACE(nn.Module):
         radial_functions: int = 8,
         radial_hidden: Sequence[int] = (64, 64, 64),
         cuequivariance: bool = False,
+        convolution: str | None = None,
     ) -> None:
+        """`convolution` names the package whose CUDA kernel gathers, multiplies and sums."""
         super().__init__()
         if cuequivariance and not CUET_AVAILABLE:
             raise Unavailable("cuEquivariance is not installed here: run `make peers`")
+        if convolution not in (None, *_CUDA_PACKAGES):
+            raise InputError(f"convolution must be one of {[*_CUDA_PACKAGES]}, not {convolution!r}")
+        # Without its kernels, upstream would fall back to plain PyTorch and say nothing.
+        if convolution and not (
+            torch.cuda.is_available() and find_spec(_CUDA_PACKAGES[convolution])
+        ):
+            raise Unavailable(f"{convolution} needs a CUDA device and `make peers ARGS=mace_cuda`")
         self.cutoff, self.elements, self.cuequivariance = cutoff, list(elements), cuequivariance
         backend = CuEquivarianceConfig(
             enabled=cuequivariance, layout="ir_mul", group="O3_e3nn", optimize_all=True
         )
+        backend.conv_fusion = convolution == "cuequivariance"
+        on_oeq = convolution == "openequivariance"
+        if on_oeq:
+            backend.optimize_all = False
+            backend.optimize_linear = backend.optimize_symmetric = backend.optimize_fctp = True
         # Without TorchScript, e3nn's generated code can be traced; it is no slower in eager mode.
         with recipe.disable_e3nn_codegen():
             self.network = modules.ScaleShiftMACE(
@@ -72,6 +92,7 @@ class UpstreamMACE(nn.Module):
                 # Far below the true count, so that the higher body orders matter to the gate.
                 avg_num_neighbors=2.0,
                 cueq_config=backend if cuequivariance else None,
+                oeq_config=OEQConfig(enabled=True, optimize_all=True) if on_oeq else None,
             )
 
     def topology(self, batch: Batch) -> Topology:

@@ -11,7 +11,7 @@ def cache_directory() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "forcebench"
 
 
-def cached_file(name: str, write: Callable[[Path], None]) -> Path:
+def cached_file(name: str, write: Callable[[Path], object]) -> Path:
     """The cache entry `name`, written first if it is missing.
 
     The lock saves a second process the work; the rename means that no process ever sees half a

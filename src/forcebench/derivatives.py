@@ -42,6 +42,15 @@ def checked_energy(energy: Tensor, batch: Batch) -> Tensor:
     return energy
 
 
+def refuse_third_derivative() -> None:
+    """For a backward pass that autograd cannot see into, and so could not differentiate."""
+    if torch.is_grad_enabled():
+        raise Unsupported(
+            "a compiled model has two derivatives: drop create_graph=True from the backward "
+            "pass through its forces, or use the eager or custom_op strategy for a third"
+        )
+
+
 def by_autograd(model: Model, batch: Batch, stress: bool) -> Outputs:
     """Energy, forces and stress. They can be differentiated again unless grad mode is off."""
     differentiable = torch.is_grad_enabled()

@@ -8,18 +8,24 @@ from torch import nn
 from forcebench.batch import Batch
 from forcebench.derivatives import Outputs
 from forcebench.errors import InputError
+from forcebench.replay import Replayed
 from forcebench.strategies import Strategy, load_strategy
 
 
-def prepare(model: nn.Module, strategy: str = "compile", *, stress: bool = False) -> "Prepared":
+def prepare(
+    model: nn.Module, strategy: str = "compile", *, stress: bool = False, cuda_graphs: bool = False
+) -> "Prepared":
     """A module that shares the model's parameters and returns `energy`, `forces` and `stress`.
 
     The outputs can be differentiated, for a loss or a Hessian-vector product. Call it under
     `torch.no_grad()` when they will not be: it then keeps no graph, and is faster.
+
+    `cuda_graphs` records the GPU's work once for each shape of batch, and then replays it.
     """
     if not isinstance(model, nn.Module):
         raise InputError(f"model must be a torch.nn.Module, not {type(model).__name__}")
-    return Prepared(load_strategy(strategy)(model, stress))
+    chosen = load_strategy(strategy)(model, stress)
+    return Prepared(Replayed(chosen) if cuda_graphs else chosen)
 
 
 class Prepared(nn.Module):

@@ -22,7 +22,7 @@ from toy_kernels import (
 
 from forcebench import Batch, prepare
 from forcebench.errors import Unavailable
-from forcebench.kernels import matmul, op
+from forcebench.kernels import cpu, matmul
 from forcebench.kernels.build import build
 from forcebench.kernels.source import generate, preamble
 
@@ -34,7 +34,7 @@ ARM_COMPILER = "aarch64-linux-gnu-g++"
 def kernels(tmp_path, monkeypatch):
     """An empty cache, on disk and in the process."""
     monkeypatch.setenv("FORCEBENCH_CACHE", str(tmp_path))
-    loaded = (op._entry_point, matmul._library)
+    loaded = (cpu._entry_point, matmul._library)
     for function in loaded:
         function.cache_clear()
     yield tmp_path / "kernels"

@@ -3,7 +3,7 @@
 import pytest
 import torch
 from ase import Atoms
-from model_outputs import assert_same_outputs, batch_for, random_like
+from model_outputs import assert_same_outputs, batch_for, everything
 from tiny_models import FAMILIES, MODELS, tiny_model
 from tiny_structures import crystal, molecule, other_crystal
 from torch.autograd import gradgradcheck
@@ -15,24 +15,14 @@ from forcebench.errors import Unsupported
 from forcebench.kernels.fusable import hot_spots, native_kernels
 
 
-def everything(model, strategy, batch):
-    """The outputs, and a loss's gradient in the positions and in all parameters."""
-    positions = batch.positions.clone().requires_grad_()
-    outputs = prepare(model, strategy, stress=True)(batch.moved(positions))
-    loss = sum((value * random_like(value)).sum() for value in outputs.values())
-    inputs = [positions, *model.parameters()]
-    of_positions, *rest = torch.autograd.grad(loss, inputs, materialize_grads=True)
-    found = outputs | {"positions": of_positions, "weights": torch.cat([g.flatten() for g in rest])}
-    return {name: value.detach() for name, value in found.items()}
-
-
 @pytest.mark.parametrize("name", MODELS)
 def test_equals_eager_on_mixed_batches_and_without_edges(name):
     model = tiny_model(name)
     apart = Atoms("OH", [[0, 0, 0], [9, 1, 2]])
     for atoms in ([molecule(), crystal(), Atoms("C"), other_crystal()], apart, Atoms("O")):
         batch = batch_for(model, atoms)
-        assert_same_outputs(*(everything(model, way, batch) for way in ("custom_op", "eager")))
+        ways = (prepare(model, way, stress=True) for way in ("custom_op", "eager"))
+        assert_same_outputs(*(everything(fast, batch) for fast in ways))
 
 
 class Calls(TorchDispatchMode):

@@ -1,11 +1,8 @@
 """Every model, strategy and task through the gate, in float64 on a skewed cell."""
 
-from importlib.resources import files
-
 import pytest
-import yaml
 from tiny_models import FAMILIES
-from toy_potential import job, workload
+from toy_potential import job, small_preset, target_config, workload
 
 from forcebench.worker.cell import run_job
 
@@ -13,22 +10,14 @@ UNCOMPILED = ["eager", "functional", "custom_op"]
 COMPILED = [pytest.param(name, marks=pytest.mark.slow) for name in ("compile", "custom_op_compile")]
 
 
-def small_preset(family):
-    folder = files("forcebench.configs") / "model"
-    reference, small = (
-        yaml.safe_load((folder / f"{name}.yaml").read_text())
-        for name in (family, f"{family}_small")
-    )
-    del small["defaults"]
-    return reference | small
-
-
 @pytest.mark.parametrize("task", ["forces", "stress", "train", "hvp"])
 @pytest.mark.parametrize("strategy", UNCOMPILED + COMPILED)
 @pytest.mark.parametrize("family", FAMILIES)
-def test_cell_is_right_to_rounding(tmp_path, family, strategy, task):
+@pytest.mark.parametrize("target", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_cell_is_right_to_rounding(tmp_path, target, family, strategy, task):
     cell = job(tmp_path, task, workload("crystal", atoms=12, elements=3), dtype="float64")
     cell["config"] |= {"model": small_preset(family), "strategy": {"name": strategy}}
+    cell["config"]["target"] = target_config(target)
     record = run_job(cell)
     assert record["status"] == "ok", record["reason"]
     assert max(record["errors"].values()) < 1e-9

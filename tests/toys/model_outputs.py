@@ -31,6 +31,17 @@ def random_like(tensor, seed=0):
     return torch.randn(tensor.shape, generator=generator, dtype=tensor.dtype)
 
 
+def everything(fast, batch):
+    """The outputs, and a loss's gradient in the positions and in all parameters, on the CPU."""
+    positions = batch.positions.clone().requires_grad_()
+    outputs = fast(batch.moved(positions))
+    loss = sum((value * random_like(value).to(value)).sum() for value in outputs.values())
+    inputs = [positions, *fast.parameters()]
+    of_positions, *rest = torch.autograd.grad(loss, inputs, materialize_grads=True)
+    found = outputs | {"positions": of_positions, "weights": torch.cat([g.flatten() for g in rest])}
+    return {name: value.detach().cpu() for name, value in found.items()}
+
+
 def relative_error(actual, expected):
     """The largest difference over the largest expected entry. NaN counts as infinite."""
     actual, expected = (torch.as_tensor(x, dtype=torch.float64) for x in (actual, expected))

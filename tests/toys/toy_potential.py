@@ -1,6 +1,9 @@
 """A potential small enough to gate in milliseconds, and jobs that run it."""
 
+from importlib.resources import files
+
 import torch
+import yaml
 from torch import nn
 
 from forcebench.systems import build_workload
@@ -41,13 +44,26 @@ def workload(name, seed=0, **keys):
     return build_workload({"_target_": f"forcebench.systems.{name}.{name}", **keys}, seed)
 
 
+def _shipped(group, name):
+    config = yaml.safe_load((files("forcebench.configs") / group / f"{name}.yaml").read_text())
+    return {key: value for key, value in config.items() if key not in ("defaults", "expect")}
+
+
+def small_preset(family):
+    return _shipped("model", family) | _shipped("model", f"{family}_small")
+
+
+def target_config(name, **keys):
+    return _shipped("target", name) | keys
+
+
 def job(folder, task="forces", system=None, model="toy_potential.Toy", task_keys=(), **settings):
     (system or workload("water", atoms=24)).save(folder / "workload.npz")
     config = {
         "model": {"name": "toy", "_target_": model},
         "strategy": {"name": "eager"},
         "task": {"name": task, "_target_": f"forcebench.tasks.{TASKS[task]}", **dict(task_keys)},
-        "target": {"name": "cpu", "_target_": "forcebench.targets.cpu.Cpu"},
+        "target": target_config("cpu"),
         "dtype": "float32",
         "seed": 0,
         "threads": torch.get_num_threads(),

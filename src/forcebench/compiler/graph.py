@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Sequence
 from functools import cache
+from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -15,8 +16,7 @@ from forcebench.cache import cached_file
 from forcebench.compiler.inputs import Inputs
 from forcebench.compiler.loops import one_library
 from forcebench.compiler.trace import Sizes, actual_sizes, fingerprint, output_names, typical_sizes
-from forcebench.derivatives import Outputs
-from forcebench.errors import Unsupported
+from forcebench.derivatives import Outputs, refuse_third_derivative
 from forcebench.kernels.build import compiler
 from forcebench.kernels.registry import below_autograd
 
@@ -86,11 +86,7 @@ class _Node(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Tensor) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled():
-            raise Unsupported(
-                "a compiled model has two derivatives: drop create_graph=True from the backward "
-                "pass through its forces, or use the eager or custom_op strategy for a third"
-            )
+        refuse_third_derivative()
         values = [cotangent.contiguous() for cotangent in cotangents]
         values += [
             x if x is not None else n for x, n in zip(ctx.saved_tensors, ctx.sizes, strict=True)
@@ -105,15 +101,19 @@ class _Node(torch.autograd.Function):
 
 
 @cache
-def _toolchain() -> str:
+def _toolchain(device: torch.device) -> str:
     """What the generated code depends on, besides the traced operations."""
     own = sorted(f.read_text() for f in files(__package__).iterdir() if f.name.endswith(".py"))
     build = (torch.__version__, torch.version.git_version, torch.backends.cpu.get_cpu_capability())
-    return repr((own, build))
+    if device.type != "cuda":
+        return repr((own, build))
+    gpu = torch.cuda.get_device_properties(device)
+    return repr((own, build, gpu.name, gpu.multi_processor_count, version("triton")))
 
 
 def _artefact(inputs: Inputs, stress: bool, sizes: Sizes) -> dict[str, Any]:
-    parts = (_toolchain(), torch.get_num_threads(), sizes, fingerprint(inputs, stress, sizes))
+    operations = fingerprint(inputs, stress, sizes)
+    parts = (_toolchain(inputs.device), torch.get_num_threads(), sizes, operations)
     name = f"graphs/{hashlib.sha256(repr(parts).encode()).hexdigest()[:32]}.pt"
 
     def write(path: Path) -> None:

@@ -29,7 +29,7 @@ _OPTIONS = {
 def compile_graphs(inputs: Inputs, stress: bool, sizes: Sizes) -> dict[str, Any]:
     """Plain data that `torch.load(weights_only=True)` can read back."""
     with config.patch(_OPTIONS), one_library(), sums_of_any_length(), reads_after_writes():
-        traced = trace(inputs, stress, sizes, _decompositions())
+        traced = trace(inputs, stress, sizes, _decompositions(inputs.device))
         joint, outputs = traced.graph, len(output_names(stress))
         _drop_aliases(joint.graph)
         with V.set_fake_mode(traced.fake_mode), tracing(TracingContext(traced.fake_mode)):
@@ -51,16 +51,18 @@ def compile_graphs(inputs: Inputs, stress: bool, sizes: Sizes) -> dict[str, Any]
     return {**artefact, "guard": traced.guard()}
 
 
-def _decompositions() -> dict[Any, Any]:
-    """Inductor's, except that sums into rows and matrix products stay with ATen.
+def _decompositions(device: torch.device) -> dict[Any, Any]:
+    """Inductor's, except that matrix products and a CPU's sums into rows stay with ATen.
 
     On a CPU Inductor makes those sums atomic additions, one element at a time: several times
     slower, and different from run to run. It unrolls tiny products, at the price of a recompile
     whenever the number of atoms crosses 16.
     """
     table = dict(select_decomp_table())
-    del table[aten.index_add.default], table[aten.mm.default], table[aten.addmm.default]
-    table[aten.index_put.default] = table[aten._unsafe_index_put.default] = _put_as_index_add
+    del table[aten.mm.default], table[aten.addmm.default]
+    if device.type == "cpu":
+        del table[aten.index_add.default]
+        table[aten.index_put.default] = table[aten._unsafe_index_put.default] = _put_as_index_add
     return table
 
 

@@ -1,6 +1,6 @@
 """A model's state and a batch as one flat list of tensors, which is what a graph takes."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -83,13 +83,21 @@ class Inputs:
             axes.append((*(f"{owner}.{k}" for k in range(len(shape))), *[None] * fixed))
         return axes
 
-    def evaluate(self, tensors: list[Tensor], stress: bool) -> Outputs:
-        """Energy and its derivatives, with `tensors` standing in for the real ones."""
+    @property
+    def device(self) -> torch.device:
+        return self.tensors[len(self.state)].device
+
+    def unflatten(self, tensors: Sequence[Tensor]) -> tuple[dict[str, Tensor], Batch]:
+        """The model's state and the batch, with `tensors` standing in for the real ones."""
         remaining = iter(tensors)
         state = {name: next(remaining) for name in self.state}
         batch = Batch(**{name: next(remaining) for name in TENSOR_FIELDS}, cutoff=self.cutoff)
         for module, name in self.topology:
             batch._topologies.setdefault(module, {})[name] = next(remaining)
+        return state, batch
+
+    def evaluate(self, tensors: Sequence[Tensor], stress: bool) -> Outputs:
+        state, batch = self.unflatten(tensors)
         return by_autograd(
             lambda moved: torch.func.functional_call(self.model, state, (moved,)), batch, stress
         )

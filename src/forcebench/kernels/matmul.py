@@ -11,11 +11,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from forcebench.kernels import gpu
 from forcebench.kernels.build import build
 from forcebench.kernels.registry import below_autograd, is_awaited, real_bytes, register
 from forcebench.kernels.source import preamble
 
 _MULTIPLIES_PER_THREAD = 500_000
+# Terms that one block of GPU threads adds in the time of a launch.
+_LONG_SUM = 256
 
 
 @cache
@@ -34,18 +37,36 @@ def _empty_output(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
 def _check(a: Tensor, b: Tensor, bias: Tensor | None) -> None:
     """Native code trusts these shapes."""
     fits = a.ndim == b.ndim and a.ndim in (2, 3) and a.dtype == b.dtype
+    fits = fits and a.device == b.device and (bias is None or bias.device == a.device)
     fits = fits and a.shape[:-2] == b.shape[:-2] and a.shape[-1] == b.shape[-2]
     if fits and bias is not None:
         fits = bias.dtype == a.dtype and bias.shape == (*b.shape[:-2], b.shape[-1])
     if not fits:
-        given = ", ".join(f"{x.dtype} {tuple(x.shape)}" for x in (a, b, bias) if x is not None)
+        tensors = (x for x in (a, b, bias) if x is not None)
+        given = ", ".join(f"{x.dtype} {tuple(x.shape)} on {x.device}" for x in tensors)
         raise ValueError(
             f"matmul needs ([batch,] m, k), ([batch,] k, n) and ([batch,] n) in one dtype: {given}"
         )
 
 
-def _on_cpu(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
+def _execute(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
     _check(a, b, bias)
+    return _on_gpu(a, b, bias) if gpu.serves(a) else _on_cpu(a, b, bias)
+
+
+def _on_gpu(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
+    if bias is not None:
+        return (torch.addmm if a.ndim == 2 else torch.baddbmm)(bias.unsqueeze(-2), a, b)
+    if a.ndim == 2 or a.shape[2] < _LONG_SUM * a.shape[0]:
+        return a @ b
+    # cuBLAS shares a long sum among its threads only for a single product, not for a batch.
+    out = _empty_output(a, b, bias)
+    for left, right, into in zip(a, b, out, strict=True):
+        torch.mm(left, right, out=into)
+    return out
+
+
+def _on_cpu(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
     library = _library(real_bytes(a.dtype))
     out = _empty_output(a, b, bias)
     unbatched = 3 - a.ndim
@@ -84,5 +105,5 @@ class _Matmul(torch.autograd.Function):
 
 # a @ b + bias, for any strides.
 matmul = register(
-    "matmul(Tensor a, Tensor b, Tensor? bias) -> Tensor", _on_cpu, _empty_output, _Matmul.apply
+    "matmul(Tensor a, Tensor b, Tensor? bias) -> Tensor", _execute, _empty_output, _Matmul.apply
 )

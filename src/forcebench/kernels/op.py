@@ -1,21 +1,17 @@
 """The one custom op that runs every program, and whose backward calls itself."""
 
-import ctypes
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from forcebench.kernels.build import build
+from forcebench.kernels import cpu, gpu
 from forcebench.kernels.program import Operand, Program, derivative
-from forcebench.kernels.registry import below_autograd, is_awaited, real_bytes, register
-from forcebench.kernels.source import generate
+from forcebench.kernels.registry import below_autograd, is_awaited, register
 
 # An op's arguments cannot hold a program, so it gets the program's content hash.
 _PROGRAMS: dict[str, Program] = {}
-_OPERATIONS_PER_THREAD = 100_000
 
 
 def run(
@@ -56,18 +52,13 @@ def _empty_outputs(
     return [inputs[0].new_empty(_shape(operand, rows, channels)) for operand, rows in outputs]
 
 
-@cache
-def _entry_point(program: Program, real_bytes: int, channels: int) -> Any:
-    entry = build(generate(program, real_bytes, channels)).run
-    entry.argtypes = [ctypes.c_int64, ctypes.c_int, *[ctypes.c_void_p] * 4]
-    return entry
-
-
 def _check(
     program: Program, inputs: list[Tensor], indices: list[Tensor], items: int, channels: int
 ) -> None:
     """Native code trusts these shapes. It checks the values of the indices itself."""
     dtype = inputs[0].dtype
+    if len(devices := {x.device for x in inputs + indices}) > 1:
+        raise ValueError(f"a kernel's tensors must share a device, not {sorted(map(str, devices))}")
     for slot, (x, operand) in enumerate(zip(inputs, program.inputs, strict=True)):
         shape = _shape(operand, x.shape[0], channels)
         if x.shape != shape or x.dtype != dtype:
@@ -83,36 +74,17 @@ def _check(
             )
 
 
-def _array(values: list[int]) -> Any:
-    return (ctypes.c_int64 * len(values))(*values)
-
-
-def _on_cpu(
+def _execute(
     key: str, inputs: list[Tensor], indices: list[Tensor], sizes: list[int], channels: int
 ) -> list[Tensor]:
     program, (items, *rows) = _PROGRAMS[key], sizes
-    entry = _entry_point(program, real_bytes(inputs[0].dtype), channels)
     _check(program, inputs, indices, items, channels)
     if any(not summed and n != items for n, summed in zip(rows, program.summed, strict=True)):
         raise ValueError(f"an output that each item writes needs {items} rows, not {rows}")
     outputs = _empty_outputs(key, inputs, indices, sizes, channels)
-    work = items * channels * len(program.nodes)
-    threads = max(1, min(torch.get_num_threads(), work // _OPERATIONS_PER_THREAD))
-    copies = [
-        y.new_empty((threads - 1) * y.numel()) if summed and threads > 1 else y
-        for y, summed in zip(outputs, program.summed, strict=True)
-    ]
-    tensors = [x.contiguous() for x in inputs] + outputs
-    indices = [index.contiguous() for index in indices]
-    if entry(
-        items,
-        threads,
-        _array([x.data_ptr() for x in tensors]),
-        _array([x.shape[0] for x in tensors]),
-        _array([index.data_ptr() for index in indices]),
-        _array([copy.data_ptr() for copy in copies]),
-    ):
-        raise IndexError("a kernel's index points outside its tensor")
+    inputs, indices = ([x.contiguous() for x in tensors] for tensors in (inputs, indices))
+    backend = gpu if gpu.serves(inputs[0]) else cpu
+    backend.launch(program, items, channels, inputs, indices, outputs)
     return outputs
 
 
@@ -152,7 +124,7 @@ def _with_autograd(
 # `sizes` holds the number of items, then the number of rows of each output.
 kernel = register(
     "kernel(str key, Tensor[] inputs, Tensor[] indices, SymInt[] sizes, int channels) -> Tensor[]",
-    _on_cpu,
+    _execute,
     _empty_outputs,
     _with_autograd,
 )

@@ -64,6 +64,16 @@ class Program:
         return tuple(sorted({place.operand for place in self.loads}))
 
     @cached_property
+    def addressed_by(self) -> tuple[frozenset[int], ...]:
+        """Per input and then per output: the `Row.tensor` of each row that is touched in it."""
+        uses: list[set[int]] = [set() for _ in self.inputs + self.outputs]
+        for place in self.loads:
+            uses[place.operand].add(place.row.tensor)
+        for place, _ in self.stores:
+            uses[len(self.inputs) + place.operand].add(place.row.tensor)
+        return tuple(map(frozenset, uses))
+
+    @cached_property
     def channelled(self) -> bool:
         return any(operand.channelled for operand in self.inputs + self.outputs)
 

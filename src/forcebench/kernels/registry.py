@@ -19,7 +19,7 @@ below_autograd = torch._C._AutoDispatchBelowAutograd
 
 def register(
     schema: str,
-    on_cpu: Callable[..., Any],
+    execute: Callable[..., Any],
     shapes_only: Callable[..., Any],
     with_autograd: Callable[..., Any],
 ) -> Any:
@@ -31,7 +31,8 @@ def register(
         return with_autograd(*arguments)
 
     name = _LIBRARY.define(schema)
-    _LIBRARY.impl(name, on_cpu, "CPU")
+    _LIBRARY.impl(name, execute, "CPU")
+    _LIBRARY.impl(name, execute, "CUDA")
     _LIBRARY.impl(name, differentiable, "Autograd")
     torch.library.register_fake(f"forcebench::{name}", shapes_only, lib=_LIBRARY)
     return getattr(torch.ops.forcebench, name).default

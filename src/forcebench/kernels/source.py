@@ -43,11 +43,7 @@ def _row_size(operand: Operand) -> str:
 
 def _tables(program: Program) -> Iterator[str]:
     operands = program.inputs + program.outputs
-    uses = [0] * len(operands)
-    for place in program.loads:
-        uses[place.operand] |= 1 << place.row.tensor + 1
-    for place, _ in program.stores:
-        uses[len(program.inputs) + place.operand] |= 1 << place.row.tensor + 1
+    uses = [sum(1 << tensor + 1 for tensor in tensors) for tensors in program.addressed_by]
     yield f"constexpr int INPUTS = {len(program.inputs)}, OUTPUTS = {len(program.outputs)};"
     yield f"constexpr int INDICES = {len(program.index_widths)};"
     tables: dict[str, Iterable[object]] = {

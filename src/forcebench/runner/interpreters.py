@@ -19,7 +19,7 @@ _THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 # Variables that can change a measurement, by how their names start.
 _INFLUENTIAL = (
     *("ATEN_", "CC", "CUDA_", "CXX", "DNNL_", "FORCEBENCH_", "GLIBC_", "GOMP_", "KMP_"),
-    *("LD_PRELOAD", "MKL_", "OMP_", "ONEDNN_", "PYTORCH_", "TORCH"),
+    *("LD_PRELOAD", "MKL_", "OMP_", "ONEDNN_", "NVIDIA_TF32", "PYTORCH_", "TORCH", "TRITON_"),
 )
 # Lists what is installed without importing it. torch's version.py tells source builds apart.
 _PROBE = """
@@ -42,6 +42,10 @@ def peer_python(name: str) -> Path:
     return Path(root).absolute() / name / "bin" / "python"
 
 
+def peer_command(name: str) -> str:
+    return f"make peers ARGS={name}" if name.endswith("_cuda") else "make peers"
+
+
 def find_python(config: Mapping[str, Any]) -> str:
     if chosen := config["python"]:
         if found := shutil.which(Path(chosen).expanduser()):
@@ -51,7 +55,7 @@ def find_python(config: Mapping[str, Any]) -> str:
     if peer := config["model"].get("peer"):
         if peer_python(peer).exists():
             return str(peer_python(peer))
-        raise Unavailable(f"the {peer} environment is not built: run `make peers`")
+        raise Unavailable(f"the {peer} environment is not built: run `{peer_command(peer)}`")
     return sys.executable
 
 
@@ -61,6 +65,7 @@ def worker_environment(python: str, config: Mapping[str, Any], scratch: Path) ->
     environment |= dict.fromkeys(_THREADS, str(config["threads"]))
     environment |= {
         "TORCHINDUCTOR_CACHE_DIR": str(cache_directory().absolute() / "inductor"),
+        "TRITON_CACHE_DIR": str(cache_directory().absolute() / "triton"),
         "PATH": os.pathsep.join([str(Path(python).parent), os.environ.get("PATH", os.defpath)]),
         "PYTHONFAULTHANDLER": "1",
         "PYTHONSAFEPATH": "1",

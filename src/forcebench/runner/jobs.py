@@ -8,7 +8,14 @@ from typing import Any, NamedTuple
 from forcebench.errors import Unavailable
 from forcebench.runner.cells import Cell
 from forcebench.runner.interpreters import find_python, installed_hash, worker_environment
-from forcebench.runner.provenance import code_hash, digest, file_hash, machine_label, revision
+from forcebench.runner.provenance import (
+    code_hash,
+    digest,
+    file_hash,
+    gpu_label,
+    machine_label,
+    revision,
+)
 from forcebench.runner.suites import BOOKKEEPING
 
 
@@ -58,7 +65,8 @@ class JobFactory:
         checkpoint = config["model"].get("checkpoint")
         checkpoint = Path(checkpoint).expanduser() if checkpoint else None
         inputs = {"workload": workload.hash, "checkpoint": checkpoint and file_hash(checkpoint)}
-        machine = config["machine"] or self._hardware
+        hardware = self._hardware + (gpu_label() if config["target"]["name"] == "cuda" else "")
+        machine = config["machine"] or hardware
         job = Job(cell, workload, {"machine": machine, **self._source, **inputs})
         try:
             job.python = find_python(config)
@@ -72,7 +80,7 @@ class JobFactory:
         request = {k: v for k, v in config.items() if k not in ("out", "resume", "repeats")}
         installed = self._interpreters.get(job.python)
         job.provenance["fingerprint"] = digest(
-            [self._source["code"], request, inputs, installed, self._hardware]
+            [self._source["code"], request, inputs, installed, hardware]
         )
         return job
 

@@ -6,6 +6,7 @@ import os
 import platform
 import re
 import subprocess
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 
@@ -64,6 +65,18 @@ def file_hash(path: Path) -> str:
 
 def digest(content: object) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
+
+
+@cache
+def gpu_label() -> str:
+    """The first visible GPU as the end of a machine label, such as `-nvidia-a100-pcie-40gb`."""
+    first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
+    query = ["nvidia-smi", f"--id={first}", "--query-gpu=name", "--format=csv,noheader"]
+    try:
+        name = subprocess.run(query, capture_output=True, text=True, check=True, timeout=60).stdout
+    except (OSError, subprocess.SubprocessError):
+        return ""
+    return "".join(f"-{word}" for word in re.findall(r"[a-z0-9]+", name.lower()))
 
 
 def machine_label() -> str:

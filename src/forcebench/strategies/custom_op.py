@@ -20,8 +20,10 @@ class WithKernels(Strategy):
             raise Unsupported(f"{type(model).__name__} has no module with a native kernel")
 
     def __call__(self, batch: Batch) -> Outputs:
-        if batch.positions.device.type != "cpu":
-            raise Unsupported(f"native kernels run on the CPU, not on {batch.positions.device}")
+        if batch.positions.device.type not in ("cpu", "cuda"):
+            raise Unsupported(
+                f"native kernels run on a CPU or a CUDA device, not on {batch.positions.device}"
+            )
         with native_kernels(self._hot_spots):
             return super().__call__(batch)  # type: ignore[safe-super]
 

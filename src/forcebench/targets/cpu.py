@@ -23,13 +23,17 @@ class Cpu(Target):
         return profiled_usage(work)
 
     def hardware(self) -> dict[str, Any]:
-        usable = getattr(os, "sched_getaffinity", None)
-        return {
-            "cpu": _processor_name(),
-            "cores": len(usable(0)) if usable else os.cpu_count(),
-            "memory_bytes": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
-            "instruction_set": torch.backends.cpu.get_cpu_capability(),
-        }
+        return host_hardware()
+
+
+def host_hardware() -> dict[str, Any]:
+    usable = getattr(os, "sched_getaffinity", None)
+    return {
+        "cpu": _processor_name(),
+        "cores": len(usable(0)) if usable else os.cpu_count(),
+        "memory_bytes": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
+        "instruction_set": torch.backends.cpu.get_cpu_capability(),
+    }
 
 
 def _processor_name() -> str:

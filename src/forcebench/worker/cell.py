@@ -19,7 +19,6 @@ from forcebench.errors import InputError
 from forcebench.gate import Gate
 from forcebench.gate.reference import Reference, default_dtype
 from forcebench.gate.verdict import Verdict
-from forcebench.prepared import prepare
 from forcebench.strategies import load_strategy
 from forcebench.systems.workload import Workload
 from forcebench.targets import Target
@@ -88,7 +87,7 @@ class _Cell:
         self.task.configure(model)
 
         cached, start = caches.built_files(), perf_counter()
-        fast = prepare(model, config["strategy"]["name"], stress=self.task.stress)
+        fast = self.target.deploy(model, config["strategy"]["name"], self.task)
         preparing = perf_counter() - start
         gate = Gate(self.task, model, fast, reference, probe)
         self.verdict, batch = gate.verdict, gate.case.batch
@@ -130,7 +129,7 @@ class _Cell:
         advance = [lambda: deque(islice(loop, _STEPS_OBSERVED_AT_ONCE), maxlen=0)] * pieces
         usage = self.target.observe(*advance)
         self.fields["peak_bytes"] = usage.peak_bytes + _bytes(_model_tensors(gate.model))
-        self.fields["matmul_flops"] = usage.matmul_flops // task.steps
+        self.fields["matmul_flops"] = usage.matmul_flops and usage.matmul_flops // task.steps
         self.fields["seconds"] = seconds = self.sampler.loops(run, task.steps)
         growth = max(usage.retained_bytes - one_step.retained_bytes, 0)
         self.fields["metrics"] = task.conclude(gate, fmean(seconds)) | {
@@ -145,7 +144,7 @@ class _Cell:
             self.fields["overhead_seconds"] = brief.steps(work)
         self.fields["matmul_rate"] = self.sampler.matmul_rate(gate.probe.dtype)
         if self.job.get("profile"):
-            save_profile(step, Path(self.job["profile"]))
+            save_profile(step, Path(self.job["profile"]), self.target.device.type == "cuda")
 
 
 def _build_model(config: dict[str, Any], checkpoint: str | None, elements: list[int]) -> nn.Module:

@@ -48,8 +48,9 @@ class Sampler:
             spent += sum(seconds)
         return samples
 
-    def matmul_rate(self, dtype: torch.dtype, size: int = 1024) -> float:
+    def matmul_rate(self, dtype: torch.dtype) -> float:
         """FLOP/s of the fastest of a few large products."""
+        size = self.target.matmul_size
         left, right, out = torch.rand(3, size, size, dtype=dtype, device=self.target.device)
         fastest = min(self.once(lambda: torch.mm(left, right, out=out)) for _ in range(8))
         return 2 * size**3 / fastest

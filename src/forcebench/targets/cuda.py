@@ -1,0 +1,66 @@
+"""The first visible NVIDIA GPU."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import nn
+
+from forcebench.errors import Unavailable, Unsupported
+from forcebench.prepared import Prepared, prepare
+from forcebench.targets import Target, Usage
+from forcebench.targets.cpu import host_hardware
+from forcebench.targets.events import profiled_usage
+from forcebench.tasks import Loop, Task
+
+
+class Cuda(Target):
+    """`tf32` rounds the factors of float32 products to 10 bits. `graphs` replays CUDA graphs."""
+
+    device = torch.device("cuda")
+    matmul_size = 8192
+
+    def __init__(self, tf32: bool = False, graphs: bool = False) -> None:
+        self.require()
+        self.tf32, self.graphs = tf32, graphs
+
+    @classmethod
+    def require(cls) -> None:
+        if not torch.version.cuda:
+            raise Unavailable(f"torch {torch.__version__} is built without CUDA")
+        if not torch.cuda.is_available():
+            raise Unavailable("torch finds no CUDA device; see `nvidia-smi`")
+
+    def deploy(self, model: nn.Module, strategy: str, task: Task) -> Prepared:
+        if self.graphs and isinstance(task, Loop):
+            raise Unsupported("CUDA graphs need fixed shapes, and this task's edges change")
+        # Only now, because importing a model's package may have changed these.
+        torch.set_float32_matmul_precision("high" if self.tf32 else "highest")
+        torch.backends.cudnn.allow_tf32 = self.tf32
+        return prepare(model, strategy, stress=task.stress, cuda_graphs=self.graphs)
+
+    def synchronize(self) -> None:
+        torch.cuda.synchronize()
+
+    def observe(self, *work: Callable[[], object]) -> Usage:
+        before = torch.cuda.memory_allocated()
+        torch.cuda.reset_peak_memory_stats()
+        flops = profiled_usage(work).matmul_flops
+        peak, after = torch.cuda.max_memory_allocated(), torch.cuda.memory_allocated()
+        usage = Usage(peak - before, max(after - before, 0), flops)
+        if not self.graphs:
+            return usage
+        # A replay allocates nothing and shows no operations: its tensors lie in a pool of its own.
+        pooled = (one for one in torch.cuda.memory_snapshot() if any(one["segment_pool_id"]))
+        pools = sum(segment["total_size"] for segment in pooled)
+        return replace(usage, peak_bytes=usage.peak_bytes + pools, matmul_flops=None)
+
+    def hardware(self) -> dict[str, Any]:
+        gpu = torch.cuda.get_device_properties(self.device)
+        return host_hardware() | {
+            "gpu": gpu.name,
+            "gpu_memory_bytes": gpu.total_memory,
+            "compute_capability": f"{gpu.major}.{gpu.minor}",
+            "cuda": torch.version.cuda,
+        }
