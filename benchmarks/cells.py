@@ -33,7 +33,10 @@ class Cells:
         return _tracked(measured, cell, samples)
 
     def track_memory(self, measured: Measured, cell: str) -> Any:
-        return _tracked(measured, cell, lambda records: max(r["peak_bytes"] for r in records))
+        def peak(records: list[Record]) -> float:
+            return max(record["peak_bytes"] or math.nan for record in records)
+
+        return _tracked(measured, cell, peak)
 
     def track_error(self, measured: Measured, cell: str) -> Any:
         return _tracked(measured, cell, _floored_error)

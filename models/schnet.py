@@ -47,6 +47,9 @@ class SchNet(Potential):
     def topology(self, batch: Batch) -> Topology:
         return {"species": self.species(batch), **pair_topology(batch)}
 
+    def portable_topology(self, batch: Batch, pairs: Topology) -> Topology:
+        return {"species": self.portable_species(batch), **pairs}
+
     def forward(self, batch: Batch) -> Tensor:
         topology = batch.topology(self)
         species, first, second = topology["species"], topology["first"], topology["second"]

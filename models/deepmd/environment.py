@@ -1,5 +1,7 @@
 """The rows of the environment matrices, and their contraction with the embedding."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -58,6 +60,46 @@ def environment_rows(batch: Batch, species: Tensor, slots: Tensor, one_side: boo
         "is_real": in_blocks(ones.bool()),
         "weight": in_blocks(torch.cat([ones, slots.repeat(atoms) - filled])),
         "mirror": in_blocks(alike),
+    }
+
+
+def rows_for_any_elements(
+    pairs: Topology, species: Tensor, slots: Sequence[int], one_side: bool
+) -> Topology:
+    """`environment_rows` in shapes that hold whichever elements the atoms are.
+
+    Every network gets a row for every pair and every atom, and those not its own weigh nothing.
+    """
+    first, second, is_real = pairs["first"], pairs["second"], pairs["is_real"]
+    elements = len(slots)
+    network = torch.arange(elements if one_side else elements**2, device=species.device)
+    seen = network[:, None] % elements
+
+    def serves(centre: Tensor, neighbour: Tensor) -> Tensor:
+        kind = neighbour if one_side else centre * elements + neighbour
+        return network[:, None] == kind
+
+    ends = species[first], species[second]
+    forwards, backwards = serves(*ends) & is_real, serves(*ends[::-1]) & is_real
+    centre, neighbour = torch.where(forwards, first, second), torch.where(forwards, second, first)
+    shifts = torch.where(forwards[..., None], pairs["shifts"], -pairs["shifts"])
+    weight, mirror = (forwards | backwards).long(), forwards & backwards
+
+    atoms = torch.arange(species.shape[0], device=species.device).repeat(len(network), 1)
+    filled = torch.zeros_like(atoms).scatter_add(1, centre, weight)
+    filled = filled.scatter_add(1, neighbour, mirror.long())
+    room = sum((seen == element) * count for element, count in enumerate(slots))
+    nothing = torch.zeros_like(atoms, dtype=torch.bool)
+    centre = torch.cat([centre, atoms], 1)
+    return {
+        "network": network,
+        "centre": centre,
+        "neighbour": torch.cat([neighbour, atoms], 1),
+        "kind": species[centre] * elements + seen,
+        "shifts": torch.cat([shifts, shifts.new_zeros(*atoms.shape, 3)], 1),
+        "is_real": torch.cat([forwards | backwards, nothing], 1),
+        "weight": torch.cat([weight, (room - filled) * serves(species, seen)], 1),
+        "mirror": torch.cat([mirror, nothing], 1),
     }
 
 

@@ -7,10 +7,10 @@ from torch import Tensor, nn
 from forcebench.batch import Batch, Topology
 from forcebench.errors import InputError
 
-from ..layers.blocks import sort_into_blocks
+from ..layers.blocks import Blocks, blocks_for_any, sort_into_blocks
 from ..layers.pairs import PairVectors
 from ..layers.potential import Potential, require_at_least, sum_per_structure
-from .environment import EnvironmentSum, environment_rows
+from .environment import EnvironmentSum, environment_rows, rows_for_any_elements
 from .network import ElementLinear, ElementNetworks
 
 # Neighbour slots per Å^3 if none are given: the 138 within 6 Å of DeePMD's model of water.
@@ -70,14 +70,13 @@ class DeepPot(Potential):
 
     def topology(self, batch: Batch) -> Topology:
         species = self.species(batch)
-        atoms = sort_into_blocks(species)
-        return {
-            **environment_rows(batch, species, species.new_tensor(self.slots), self.one_side),
-            "species": species,
-            "atoms": atoms.rows,
-            "atom_species": atoms.group,
-            "atom_slot": atoms.slot,
-        }
+        rows = environment_rows(batch, species, species.new_tensor(self.slots), self.one_side)
+        return rows | _atom_topology(species, sort_into_blocks(species))
+
+    def portable_topology(self, batch: Batch, pairs: Topology) -> Topology:
+        species = self.portable_species(batch)
+        rows = rows_for_any_elements(pairs, species, self.slots, self.one_side)
+        return rows | _atom_topology(species, blocks_for_any(species, len(self.elements)))
 
     def forward(self, batch: Batch) -> Tensor:
         topology = batch.topology(self)
@@ -108,3 +107,12 @@ class DeepPot(Potential):
         environments = torch.cat([seen * weight[:, None], mirrored * mirror[:, None]], 1)
         sums = self.contraction(embedding, environments, centre, neighbour, batch.numbers.shape[0])
         return sums / sum(self.slots)
+
+
+def _atom_topology(species: Tensor, atoms: Blocks) -> Topology:
+    return {
+        "species": species,
+        "atoms": atoms.rows,
+        "atom_species": atoms.group,
+        "atom_slot": atoms.slot,
+    }

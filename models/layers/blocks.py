@@ -37,3 +37,12 @@ def sort_into_blocks(groups: Tensor) -> Blocks:
     rows = groups.new_zeros(int(blocks.sum()) * size)
     rows[slot] = places
     return Blocks(rows.view(-1, size), torch.repeat_interleave(blocks), slot)
+
+
+def blocks_for_any(groups: Tensor, count: int) -> Blocks:
+    """Blocks whose shapes hold whichever of `count` groups the rows are in, at a price in work."""
+    places = torch.arange(groups.shape[0], device=groups.device)
+    if count > _BLOCK_OVERHEAD:
+        return Blocks(places[:, None], groups, places)
+    every = torch.arange(count, device=groups.device)
+    return Blocks(places.repeat(count, 1), every, groups * groups.shape[0] + places)

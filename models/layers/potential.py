@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from forcebench.batch import Batch
+from forcebench.batch import Batch, Topology
 from forcebench.errors import InputError
+from forcebench.pairs import pair_topology
 
 
 class Potential(nn.Module):
@@ -30,6 +31,18 @@ class Potential(nn.Module):
                 f"but the model knows only {list(self.elements)}"
             )
         return species
+
+    def portable_pairs(self, batch: Batch) -> Topology:
+        """What an exported graph is given, beside the atoms and their cells."""
+        self.species(batch)
+        return pair_topology(batch)
+
+    def portable_species(self, batch: Batch) -> Tensor:
+        """`species` inside a graph. An unknown element gets a place that no table has."""
+        places = torch.zeros_like(batch.numbers) + len(self.elements)
+        for place, number in enumerate(self.elements):
+            places = torch.where(batch.numbers == number, place, places)
+        return places
 
 
 def require_at_least(least: int, **arguments: int | Sequence[int]) -> None:

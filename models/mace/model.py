@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from forcebench.batch import Batch, Topology
 from forcebench.errors import InputError
 
-from ..layers.blocks import sort_into_blocks
+from ..layers.blocks import blocks_for_any, sort_into_blocks
 from ..layers.irreps import IrrepLinear
 from ..layers.linear import GroupedProduct
 from ..layers.pairs import PairVectors, lengths, pair_topology
@@ -99,6 +99,14 @@ class MACE(Potential):
     def topology(self, batch: Batch) -> Topology:
         species = self.species(batch)
         return {"species": species, **pair_topology(batch), **sort_into_blocks(species)._asdict()}
+
+    def portable_topology(self, batch: Batch, pairs: Topology) -> Topology:
+        species = self.portable_species(batch)
+        return {
+            "species": species,
+            **pairs,
+            **blocks_for_any(species, len(self.elements))._asdict(),
+        }
 
     def forward(self, batch: Batch) -> Tensor:
         topology = batch.topology(self)

@@ -115,3 +115,24 @@ class Spectrum(torch.autograd.Function):
         single = cotangent / multiplicity(ctx.shape[-1], cotangent)[:, None]
         waves = torch.view_as_complex(single.contiguous())
         return torch.fft.irfftn(waves, s=ctx.shape, dim=(1, 2, 3), norm="forward")
+
+
+def spectrum_by_products(mesh: Tensor, axes: list[Tensor]) -> Tensor:
+    """`Spectrum` without FFTs or complex numbers: one matrix of waves for each axis."""
+
+    def waves(points: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        size = points[-1] + 1
+        # Reduced as whole numbers, or large angles would lose their digits.
+        turns = points[:, None] * torch.arange(count, device=points.device) % size
+        angles = turns.to(mesh.dtype) * (-2 * math.pi) / size
+        return angles.cos(), angles.sin()
+
+    x, y, z = axes
+    real, imaginary = (mesh @ part for part in waves(z, z.shape[0] // 2 + 1))
+    for axis, points in ((2, y), (1, x)):
+        cos, sin = waves(points, points.shape[0])
+        a, b = real.transpose(axis, 3), imaginary.transpose(axis, 3)
+        real, imaginary = (
+            part.transpose(axis, 3) for part in (a @ cos - b @ sin, a @ sin + b @ cos)
+        )
+    return torch.stack([real, imaginary], -1)

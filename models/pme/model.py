@@ -9,7 +9,7 @@ from forcebench.errors import InputError, Unsupported
 
 from ..layers.pairs import pair_topology
 from ..layers.potential import Potential, sum_per_structure
-from .mesh import Spectrum, Spread, mesh_size, multiplicity
+from .mesh import Spectrum, Spread, mesh_size, multiplicity, spectrum_by_products
 from .pair_sum import ScreenedPairSum
 
 COULOMB = 14.399645478425667  # e^2 / (4 pi eps_0), in eV Å
@@ -60,6 +60,12 @@ class PME(Potential):
                 topology[f"mesh_{axis}"] = torch.arange(size, device=periodic.device)
         return {**topology, "species": self.species(batch)}
 
+    def portable_pairs(self, batch: Batch) -> Topology:
+        return {name: value for name, value in self.topology(batch).items() if name != "species"}
+
+    def portable_topology(self, batch: Batch, pairs: Topology) -> Topology:
+        return {**pairs, "species": self.portable_species(batch)}
+
     def forward(self, batch: Batch) -> Tensor:
         topology = batch.topology(self)
         charges = self.charges.index_select(0, topology["species"])
@@ -68,13 +74,20 @@ class PME(Potential):
         alpha = periodic[batch.structure] / (math.sqrt(2) * self.smearing)
         pairs = (topology[name] for name in ("first", "second", "shifts"))
         own = charges.square() * alpha / math.sqrt(math.pi)
-        energy = sum_per_structure(self.pair_sum(batch, charges, alpha, *pairs) - own, batch)
+        is_portable = "is_real" in topology
+        if is_portable:  # no distance is far enough for a molecule's padding to weigh nothing
+            near = self.pair_sum.plain(batch, charges, alpha, *pairs, weights=topology["is_real"])
+        else:
+            near = self.pair_sum(batch, charges, alpha, *pairs)
+        energy = sum_per_structure(near - own, batch)
         if "mesh_x" in topology:
             axes = [topology[f"mesh_{axis}"] for axis in "xyz"]
-            energy = energy + periodic * self._smooth_energy(batch, charges, axes)
+            energy = energy + periodic * self._smooth_energy(batch, charges, axes, is_portable)
         return COULOMB * energy
 
-    def _smooth_energy(self, batch: Batch, charges: Tensor, axes: list[Tensor]) -> Tensor:
+    def _smooth_energy(
+        self, batch: Batch, charges: Tensor, axes: list[Tensor], is_portable: bool
+    ) -> Tensor:
         """The sum over waves and the background term."""
         identity = torch.eye(3, dtype=charges.dtype, device=charges.device)
         cell = torch.where(batch.pbc[:, :1, None], batch.cell, identity)  # a molecule may have none
@@ -82,7 +95,8 @@ class PME(Potential):
         volume = (cell[:, 0] * normals[:, 0]).sum(-1)
         reciprocal = normals / volume[:, None, None]
 
-        spectrum = Spectrum.apply(self._mesh(batch, charges, reciprocal, axes))
+        mesh = self._mesh(batch, charges, reciprocal, axes)
+        spectrum = spectrum_by_products(mesh, axes) if is_portable else Spectrum.apply(mesh)
         power = self._influence(reciprocal, axes)[..., None] * spectrum.square()
         background = math.pi * self.smearing**2 * sum_per_structure(charges, batch).square()
         return (2 * math.pi * power.sum((1, 2, 3, 4)) - background) / volume.abs()

@@ -27,9 +27,11 @@ class ScreenedPairSum(Fusable):
         first: Tensor,
         second: Tensor,
         shifts: Tensor,
+        weights: Tensor | None = None,
     ) -> Tensor:
         distances = lengths(self.vectors(batch, first, second, shifts))
         screened = torch.erfc(alpha.index_select(0, first) * distances) / distances
+        screened = screened if weights is None else screened * weights
         return charges * sum_rows(
             charges.index_select(0, second) * screened, first, charges.shape[0]
         )

@@ -49,16 +49,10 @@ class TensorNet(Potential):
         self.head = EnergyHead(len(elements), channels, activation)
 
     def topology(self, batch: Batch) -> Topology:
-        """Every atom is also its own neighbour, at distance zero; its periodic images are not."""
-        pairs = pair_topology(batch)
-        atoms = torch.arange(len(batch.numbers), device=batch.numbers.device)
-        return {
-            "species": self.species(batch),
-            "first": torch.cat([pairs["first"], atoms]),
-            "second": torch.cat([pairs["second"], atoms]),
-            "shifts": torch.cat([pairs["shifts"], pairs["shifts"].new_zeros(len(atoms), 3)]),
-            "is_loop": torch.cat([torch.zeros_like(pairs["first"]), torch.ones_like(atoms)]).bool(),
-        }
+        return _with_loops(self.species(batch), pair_topology(batch))
+
+    def portable_topology(self, batch: Batch, pairs: Topology) -> Topology:
+        return _with_loops(self.portable_species(batch), pairs)
 
     def forward(self, batch: Batch) -> Tensor:
         topology = batch.topology(self)
@@ -78,6 +72,18 @@ class TensorNet(Potential):
             x = interaction(x, basis, pairs)
         norms = torch.cat([part.sum(1) for part in x.square().split(PARTS, 1)], 1)
         return self.head(self.readout(norms), species, batch)
+
+
+def _with_loops(species: Tensor, pairs: Topology) -> Topology:
+    """Every atom is also its own neighbour, at distance zero; its periodic images are not."""
+    atoms = torch.arange(species.shape[0], device=species.device)
+    return {
+        "species": species,
+        "first": torch.cat([pairs["first"], atoms]),
+        "second": torch.cat([pairs["second"], atoms]),
+        "shifts": torch.cat([pairs["shifts"], pairs["shifts"].new_zeros(atoms.shape[0], 3)]),
+        "is_loop": torch.cat([torch.zeros_like(pairs["first"]), torch.ones_like(atoms)]).bool(),
+    }
 
 
 class TensorEmbedding(nn.Module):

@@ -7,15 +7,17 @@ if TYPE_CHECKING:
     from forcebench.audit import check
     from forcebench.batch import Batch
     from forcebench.calculator import Calculator
+    from forcebench.portable import export
     from forcebench.prepared import prepare
 
-__all__ = ["Batch", "Calculator", "check", "prepare"]
+__all__ = ["Batch", "Calculator", "check", "export", "prepare"]
 
 # Loaded on first use, so that the command line and the reports start without torch.
 _HOMES = {
     "Batch": "forcebench.batch",
     "Calculator": "forcebench.calculator",
     "check": "forcebench.audit",
+    "export": "forcebench.portable",
     "prepare": "forcebench.prepared",
 }
 

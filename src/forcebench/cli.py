@@ -21,13 +21,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = _parser()
     # argparse takes positionals in one stretch, but -m may stand between the overrides.
     options, rest = parser.parse_known_args(arguments)
-    if rest and (options.command != "run" or any(word.startswith("-") for word in rest)):
+    if rest and ("overrides" not in options or any(word.startswith("-") for word in rest)):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
-    if options.command == "run":
-        return exit_status(lambda: _run(options.overrides + rest, options.multirun))
-    if options.command == "check":
-        return exit_status(lambda: _check(options.factory, options.overrides))
-    return exit_status(_list if options.command == "list" else lambda: _report(options.directory))
+    overrides = getattr(options, "overrides", []) + rest
+    commands: dict[str, Callable[[], int]] = {
+        "run": lambda: _run(overrides, options.multirun),
+        "check": lambda: _check(options.factory, overrides),
+        "export": lambda: _export(options, overrides),
+        "audit": lambda: _audit(options, overrides),
+        "report": lambda: _report(options.directory),
+        "list": _list,
+    }
+    return exit_status(commands[options.command])
 
 
 def exit_status(command: Callable[[], int], messages: IO[str] | None = None) -> int:
@@ -65,9 +70,31 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument(
         "overrides", nargs="*", metavar="KEY=VALUE", help="strategy, system, system.*, dtype, seed"
     )
+    export = commands.add_parser("export", help="write energy and forces as one forward-only graph")
+    export.add_argument("file", type=Path, metavar="FILE", help="ends in .onnx, .pt2 or .py")
+    export.add_argument("--static", action="store_true", help="fix every size to the system's")
+    export.add_argument(
+        "--neighbours", type=int, metavar="N", help="static, with room for N per atom"
+    )
+    audit = commands.add_parser(
+        "audit", help="list the ops of a force graph that an accelerator lacks"
+    )
+    audit.add_argument(
+        "--ops", type=Path, metavar="FILE", help="the ops that it has; default PopTorch's"
+    )
+    for command in (export, audit):
+        command.add_argument(
+            "overrides",
+            nargs="*",
+            metavar="KEY=VALUE",
+            help="model, model.*, system, system.*, dtype, seed",
+        )
+        command.add_argument("--stress", action="store_true", help="include the stress")
     report = commands.add_parser("report", help="write DIR/site/index.html and the figures")
     report.add_argument("directory", type=Path, metavar="DIR", help="the out folder of a run")
-    commands.add_parser("list", help="show the models, strategies, tasks, systems and suites")
+    commands.add_parser(
+        "list", help="show the models, strategies, tasks, systems, targets and suites"
+    )
     return parser
 
 
@@ -96,6 +123,20 @@ def _check(factory: str, arguments: list[str]) -> int:
     from forcebench.audit.command import check_command
 
     return check_command(factory, arguments)
+
+
+def _export(options: argparse.Namespace, arguments: list[str]) -> int:
+    from forcebench.portable.commands import export_command
+
+    return export_command(
+        options.file, arguments, options.stress, options.static, options.neighbours
+    )
+
+
+def _audit(options: argparse.Namespace, arguments: list[str]) -> int:
+    from forcebench.portable.commands import audit_command
+
+    return audit_command(arguments, options.ops, options.stress)
 
 
 def _report(directory: Path) -> int:

@@ -11,3 +11,7 @@ class Unsupported(RuntimeError):
 
 class Unavailable(RuntimeError):
     """This machine lacks something. The message says what to install."""
+
+
+class WrongDerivative(RuntimeError):
+    """A compiled or exported model disagrees with eager autograd, so its results are withheld."""

@@ -32,10 +32,14 @@ def output_names(stress: bool) -> list[str]:
 
 
 def actual_sizes(inputs: Inputs) -> Sizes:
+    return sizes_by_name(inputs.tensors, inputs.axes())
+
+
+def sizes_by_name(tensors: list[Tensor], axes: list[tuple[str | None, ...]]) -> Sizes:
     return {
         name: size
-        for tensor, axes in zip(inputs.tensors, inputs.axes(), strict=True)
-        for name, size in zip(axes, tensor.shape, strict=True)
+        for tensor, names in zip(tensors, axes, strict=True)
+        for name, size in zip(names, tensor.shape, strict=True)
         if name is not None
     }
 
@@ -51,7 +55,7 @@ def typical_sizes(actual: Sizes) -> Sizes:
     return {name: stand_in.get(size, size) for name, size in actual.items()}
 
 
-def _placeholders(inputs: Inputs, stress: bool, sizes: dict[str, Any]) -> list[Tensor]:
+def placeholders(inputs: Inputs, stress: bool, sizes: dict[str, Any]) -> list[Tensor]:
     """Empty tensors for the inputs, then for the outputs' cotangents if there is a backward."""
     tensors = [
         torch.empty(
@@ -122,7 +126,7 @@ class _Digest(TorchDispatchMode):
 def fingerprint(inputs: Inputs, stress: bool, sizes: Sizes) -> str:
     """Names what a trace would hold, in a small part of its time: no symbols and no graph."""
     with FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv()):
-        tensors = _placeholders(inputs, stress, sizes)
+        tensors = placeholders(inputs, stress, sizes)
         with _Digest(tensors) as digest:
             digest.note(_joint(inputs, stress, *tensors))
     return digest.hash.hexdigest()
@@ -149,7 +153,13 @@ class Trace:
         return " and ".join(f"({condition})" for condition in conditions)
 
 
-def trace(inputs: Inputs, stress: bool, sizes: Sizes, decompositions: dict[Any, Any]) -> Trace:
+def trace(
+    inputs: Inputs,
+    stress: bool,
+    sizes: Sizes,
+    decompositions: dict[Any, Any],
+    symbolic: bool = True,
+) -> Trace:
     # Without duck shaping, axes that happen to be equal still get symbols of their own.
     shape_env = ShapeEnv(duck_shape=False)
 
@@ -160,13 +170,13 @@ def trace(inputs: Inputs, stress: bool, sizes: Sizes, decompositions: dict[Any, 
             return size
         return shape_env.create_symintnode(expression, hint=size, source=source)
 
-    symbols = {name: symbol(name, size) for name, size in sizes.items()}
+    symbols = {name: symbol(name, size) if symbolic else size for name, size in sizes.items()}
     fake_mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=shape_env)
     with fake_mode, enable_python_dispatcher():
         functional = dispatch_functionalize(
             lambda *tensors: _joint(inputs, stress, *tensors), FunctionalTensorMode()
         )
         tracer = make_fx(lambda *tensors: functional(*tensors), decompositions)
-        graph = tracer(*_placeholders(inputs, stress, symbols))
+        graph = tracer(*placeholders(inputs, stress, symbols))
     graph.graph.eliminate_dead_code()
     return Trace(graph, fake_mode, symbols)

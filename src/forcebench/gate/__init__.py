@@ -26,17 +26,17 @@ class Gate:
     ) -> None:
         self.task, self.model, self.fast, self.reference = task, model, fast, reference
         self.probe = probe
-        self.case = probe.case(model)
+        self.case = probe.case(fast)
         self.verdict = Verdict()
 
-    def before_timing(self) -> None:
+    def before_timing(self, live_weights: bool = True) -> None:
         moved = replace(self.probe, rattle=1)
         self._rattle_if_at_rest(moved)
         self._check_reference()
         self.check("reference", self.probe, self.case)
         if self.task.trains:
             self.verdict.checks.append("force_loss_alone")
-        if weights := self.reference.weights:
+        if live_weights and (weights := self.reference.weights):
             # Straight after a call on the same batch, when a stale cache would be believed.
             direction = random_direction(weights, self.probe.seed + 1)
             updated = stepped(weights, direction, _WEIGHT_UPDATE)
@@ -61,7 +61,7 @@ class Gate:
         """Run the subject and judge it. `keep=False` is for inputs that no other cell will have."""
         expected = self.reference.expected(probe, weights, keep)
         with using(self.model, weights or {}):
-            self.judge(name, self.task.checked(self.fast, case or probe.case(self.model)), expected)
+            self.judge(name, self.task.checked(self.fast, case or probe.case(self.fast)), expected)
 
     def judge(self, name: str, found: Quantities, expected: Quantities) -> None:
         lost = frozenset(key for key in expected if key not in found or not found[key].any())
@@ -71,7 +71,7 @@ class Gate:
         here, nearby = (self.reference.expected(p)["forces"].norm() for p in (self.probe, moved))
         if here < tolerances.AT_REST * nearby:
             self.probe = replace(self.probe, rattle=2)
-            self.case = self.probe.case(self.model)
+            self.case = self.probe.case(self.fast)
             self.verdict.checks.append("rattled")
 
     def _check_reference(self) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 
 from forcebench.cache import cache_directory
 from forcebench.errors import Unavailable
+from forcebench.runner import instruction_sets
 from forcebench.runner.provenance import MAPPED_PACKAGES, checkout, digest, package_folder
 
 # glibc then keeps freed memory, instead of faulting every large tensor in afresh.
@@ -63,6 +64,7 @@ def worker_environment(python: str, config: Mapping[str, Any], scratch: Path) ->
     environment = {k: v for k, v in os.environ.items() if not k.startswith("MALLOC_")}
     environment |= _WARM_HEAP if config["allocator"] == "warm" else {}
     environment |= dict.fromkeys(_THREADS, str(config["threads"]))
+    environment |= instruction_sets.variables(config["target"].get("instruction_set"))
     environment |= {
         "TORCHINDUCTOR_CACHE_DIR": str(cache_directory().absolute() / "inductor"),
         "TRITON_CACHE_DIR": str(cache_directory().absolute() / "triton"),

@@ -1,13 +1,15 @@
 """`forcebench list`: every group's values, with their keys and defaults."""
 
+from pkgutil import resolve_name
 from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from forcebench.errors import Unavailable
 from forcebench.runner.catalog import load_defaults, load_option, options
-from forcebench.runner.interpreters import peer_python
+from forcebench.runner.interpreters import peer_command, peer_python
 from forcebench.runner.suites import GROUPS, expand_suite, spelled
 from forcebench.runner.validation import settable_keys
 
@@ -29,8 +31,18 @@ def print_listing(console: Console) -> None:
 def _described(group: str, option: dict[str, Any]) -> str:
     if group == "suite":
         return f"{len(expand_suite(option))} cells. {option.get('description', '')}"
+    if group == "target":
+        return " ".join([_keys(option), f"({_availability(option)})"]).strip()
     missing = option.get("peer") and not peer_python(option["peer"]).exists()
-    return ("(needs `make peers`) " if missing else "") + _keys(option)
+    return (f"(needs `{peer_command(option['peer'])}`) " if missing else "") + _keys(option)
+
+
+def _availability(target: dict[str, Any]) -> str:
+    try:
+        resolve_name(target["_target_"]).require()
+    except Unavailable as error:
+        return f"unavailable: {error}"
+    return "usable here"
 
 
 def _keys(option: dict[str, Any]) -> str:

@@ -7,12 +7,17 @@ from typing import Any
 
 from forcebench.errors import InputError
 from forcebench.factories import locate
+from forcebench.runner import instruction_sets
 from forcebench.runner.catalog import unknown
 from forcebench.runner.overrides import PATH_KEYS
 from forcebench.runner.suites import GROUPS, Settings, spelled
 
 _FIXED = ("name", "_target_", "family", "peer", "expect")
-_CHOICES = {"dtype": ("float32", "float64"), "allocator": ("warm", "stock")}
+_CHOICES = {
+    "dtype": ("float32", "float64"),
+    "allocator": ("warm", "stock"),
+    "target.instruction_set": instruction_sets.NAMES,
+}
 # Every other number is a size, and must be above zero.
 _MAY_BE_ZERO = (
     "seed",
@@ -25,7 +30,13 @@ _MAY_BE_ZERO = (
     "task.temperature",
 )
 # A value has the type of its default. These stand in for the defaults that are null.
-_LIKE_NULL = {"memory_limit": 1.0, "machine": "", **dict.fromkeys(PATH_KEYS, "")}
+_LIKE_NULL = {
+    "memory_limit": 1.0,
+    "machine": "",
+    "target.instruction_set": "",
+    "target.neighbours": 1,
+    **dict.fromkeys(PATH_KEYS, ""),
+}
 
 
 def settable_keys(option: Mapping[str, Any]) -> list[str]:
@@ -93,6 +104,8 @@ def check_combination(config: Mapping[str, Any], settings: Settings) -> None:
         raise InputError("system.repeat must list three counts, such as [2,2,1]")
     if config["seed"] >= 2**32:
         raise InputError(f"seed must be below 2**32, not {config['seed']}")
+    if config["target"].get("neighbours") and not config["target"].get("static", True):
+        raise InputError("target.neighbours needs target.static=true")
     _check_model(config["model"], settings)
 
 

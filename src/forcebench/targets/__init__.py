@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import torch
 from torch import nn
@@ -11,25 +11,35 @@ from torch import nn
 from forcebench.prepared import Prepared, prepare
 from forcebench.tasks import Task
 
+if TYPE_CHECKING:
+    from forcebench.portable.exported import Exported
+
 
 @dataclass(frozen=True)
 class Usage:
-    """Of the tensors that a piece of work allocates itself."""
+    """Of the tensors that a piece of work allocates itself. None is what cannot be seen."""
 
-    peak_bytes: int
-    retained_bytes: int  # still alive when the work has returned
-    matmul_flops: int | None  # None where the operations cannot be seen
+    peak_bytes: int | None
+    retained_bytes: int | None  # still alive when the work has returned
+    matmul_flops: int | None
+
+
+UNOBSERVED = Usage(None, None, None)
+Subject: TypeAlias = "Prepared | Exported"
 
 
 class Target(ABC):
     device: torch.device
-    matmul_size = 1024  # of a square product that reaches the device's full rate
+    matmul_size: int | None = 1024  # of a square product that reaches the device's full rate
+    # Whether one deployed module serves other atom counts, and follows the model's weights.
+    dynamic_shapes = True
+    live_weights = True
 
     @classmethod  # noqa: B027
     def require(cls) -> None:
         """Raise `Unavailable`, with the reason, unless this machine has the target."""
 
-    def deploy(self, model: nn.Module, strategy: str, task: Task) -> Prepared:
+    def deploy(self, model: nn.Module, strategy: str, task: Task) -> Subject:
         """The module that is checked and timed."""
         return prepare(model, strategy, stress=task.stress)
 

@@ -1,7 +1,6 @@
 """The first visible NVIDIA GPU."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -48,13 +47,11 @@ class Cuda(Target):
         torch.cuda.reset_peak_memory_stats()
         flops = profiled_usage(work).matmul_flops
         peak, after = torch.cuda.max_memory_allocated(), torch.cuda.memory_allocated()
-        usage = Usage(peak - before, max(after - before, 0), flops)
-        if not self.graphs:
-            return usage
-        # A replay allocates nothing and shows no operations: its tensors lie in a pool of its own.
-        pooled = (one for one in torch.cuda.memory_snapshot() if any(one["segment_pool_id"]))
-        pools = sum(segment["total_size"] for segment in pooled)
-        return replace(usage, peak_bytes=usage.peak_bytes + pools, matmul_flops=None)
+        if self.graphs:
+            # A replay allocates nothing and shows no operations: its tensors lie in its own pool.
+            pooled = (one for one in torch.cuda.memory_snapshot() if any(one["segment_pool_id"]))
+            peak, flops = peak + sum(segment["total_size"] for segment in pooled), None
+        return Usage(peak - before, max(after - before, 0), flops)
 
     def hardware(self) -> dict[str, Any]:
         gpu = torch.cuda.get_device_properties(self.device)

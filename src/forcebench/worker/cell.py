@@ -80,7 +80,7 @@ class _Cell:
         whole = Probe(workload, torch.get_default_dtype(), self.target.device, config["seed"])
         probe = self.task.first_probe(whole.on(workload))
 
-        build = partial(_build_model, config, self.job.get("checkpoint"), workload.elements)
+        build = partial(build_model, config, self.job.get("checkpoint"), workload.elements)
         model = build().to(self.target.device)
         identity = environment.reference_identity(config, self.job.get("checkpoint"), self.target)
         reference = Reference(model, build, self.task, identity)
@@ -96,7 +96,7 @@ class _Cell:
         fields["setup_seconds"] = preparing + first_step
         fields["setup_cache"] = caches.cache_state(cached, fast.compilations)
 
-        gate.before_timing()
+        gate.before_timing(self.target.live_weights)
         fields["compilations"] = fast.compilations
         if not self.verdict.ok:
             return
@@ -111,14 +111,15 @@ class _Cell:
             self._measure_step(step, gate)
         self._measure_extras(step, gate)
         strategy = load_strategy(config["strategy"]["name"])
-        gate.after_timing(getattr(strategy, "dynamic_shapes", True))
+        gate.after_timing(self.target.dynamic_shapes and getattr(strategy, "dynamic_shapes", True))
         fields.update(compilations=fast.compilations, recompilations=fast.compilations - warm)
 
     def _measure_step(self, step: Callable[[], object], gate: Gate) -> None:
         self.fields["seconds"] = self.sampler.steps(step)
         usage = self.target.observe(step)
-        resident = [*_model_tensors(gate.model), *_batch_tensors(gate.case.batch, gate.model)]
-        self.fields["peak_bytes"] = usage.peak_bytes + _bytes(resident)
+        resident = [*_model_tensors(gate.model), *_batch_tensors(gate.case.batch)]
+        if usage.peak_bytes is not None:
+            self.fields["peak_bytes"] = usage.peak_bytes + _bytes(resident)
         self.fields["matmul_flops"] = usage.matmul_flops
 
     def _measure_loop(self, task: Loop, gate: Gate) -> None:
@@ -128,13 +129,13 @@ class _Cell:
         loop, pieces = run(), (task.steps + 1) // _STEPS_OBSERVED_AT_ONCE + 1
         advance = [lambda: deque(islice(loop, _STEPS_OBSERVED_AT_ONCE), maxlen=0)] * pieces
         usage = self.target.observe(*advance)
-        self.fields["peak_bytes"] = usage.peak_bytes + _bytes(_model_tensors(gate.model))
+        if usage.peak_bytes is not None:
+            self.fields["peak_bytes"] = usage.peak_bytes + _bytes(_model_tensors(gate.model))
         self.fields["matmul_flops"] = usage.matmul_flops and usage.matmul_flops // task.steps
         self.fields["seconds"] = seconds = self.sampler.loops(run, task.steps)
-        growth = max(usage.retained_bytes - one_step.retained_bytes, 0)
-        self.fields["metrics"] = task.conclude(gate, fmean(seconds)) | {
-            "memory_growth_bytes": growth
-        }
+        self.fields["metrics"] = metrics = task.conclude(gate, fmean(seconds))
+        if usage.retained_bytes is not None and one_step.retained_bytes is not None:
+            metrics["memory_growth_bytes"] = max(usage.retained_bytes - one_step.retained_bytes, 0)
 
     def _measure_extras(self, step: Callable[[], object], gate: Gate) -> None:
         if untimed_work := getattr(gate.model, "untimed_work", None):
@@ -147,7 +148,7 @@ class _Cell:
             save_profile(step, Path(self.job["profile"]), self.target.device.type == "cuda")
 
 
-def _build_model(config: dict[str, Any], checkpoint: str | None, elements: list[int]) -> nn.Module:
+def build_model(config: dict[str, Any], checkpoint: str | None, elements: list[int]) -> nn.Module:
     torch.manual_seed(config["seed"])
     if checkpoint:
         return import_module("forcebench.models.checkpoints").load(Path(checkpoint))
@@ -161,9 +162,8 @@ def _model_tensors(model: nn.Module) -> list[Tensor]:
     return [*model.parameters(), *model.buffers()]
 
 
-def _batch_tensors(batch: Batch, model: nn.Module) -> list[Tensor]:
-    indexed = [module for module in model.modules() if hasattr(type(module), "topology")]
-    topologies = [tensor for module in indexed for tensor in batch.topology(module).values()]
+def _batch_tensors(batch: Batch) -> list[Tensor]:
+    topologies = [tensor for one in batch._topologies.values() for tensor in one.values()]
     return [getattr(batch, name) for name in TENSOR_FIELDS] + topologies
 
 

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import torch
 
-from forcebench.errors import Unavailable, Unsupported
+from forcebench.errors import Unavailable, Unsupported, WrongDerivative
 from forcebench.gate.verdict import Inconclusive, Wrong
 
 _STATUSES = {
     Wrong: "wrong",
+    WrongDerivative: "wrong",
     Unsupported: "unsupported",
     Unavailable: "unavailable",
     Inconclusive: "error",

@@ -48,9 +48,10 @@ class Sampler:
             spent += sum(seconds)
         return samples
 
-    def matmul_rate(self, dtype: torch.dtype) -> float:
+    def matmul_rate(self, dtype: torch.dtype) -> float | None:
         """FLOP/s of the fastest of a few large products."""
-        size = self.target.matmul_size
+        if (size := self.target.matmul_size) is None:
+            return None
         left, right, out = torch.rand(3, size, size, dtype=dtype, device=self.target.device)
         fastest = min(self.once(lambda: torch.mm(left, right, out=out)) for _ in range(8))
         return 2 * size**3 / fastest

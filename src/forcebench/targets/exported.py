@@ -1,0 +1,39 @@
+"""What the targets that run an exported force graph share."""
+
+from pathlib import Path
+from typing import ClassVar
+
+from torch import nn
+
+from forcebench.errors import Unsupported
+from forcebench.portable.exported import Exported
+from forcebench.portable.formats import Format, Runner
+from forcebench.targets import Subject
+from forcebench.targets.cpu import Cpu
+from forcebench.tasks import Task
+
+
+class ExportTarget(Cpu):
+    """`neighbours` is the room for each atom in a `static` graph; None fits it to the system."""
+
+    form: ClassVar[Format]
+    live_weights = False
+
+    def __init__(self, static: bool = False, neighbours: int | None = None) -> None:
+        self.require()
+        self.dynamic_shapes, self.neighbours = not static, neighbours
+
+    @classmethod
+    def require(cls) -> None:
+        cls.form.require()
+
+    def load(self, path: Path) -> Runner:
+        return self.form.load(path)
+
+    def deploy(self, model: nn.Module, strategy: str, task: Task) -> Subject:
+        if task.second_order:
+            raise Unsupported("a force graph runs forwards only, and has no second derivative")
+        if strategy != "eager":
+            raise Unsupported("a force graph is traced from the plain model: use strategy=eager")
+        static = not self.dynamic_shapes
+        return Exported(model, self.form, self.load, task.stress, static, self.neighbours)
