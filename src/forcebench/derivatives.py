@@ -51,6 +51,18 @@ def refuse_third_derivative() -> None:
         )
 
 
+def _gradients(
+    energy: Tensor, variables: list[Tensor], batch: Batch, differentiable: bool
+) -> tuple[Tensor, ...]:
+    """A missing gradient is zero only where no atom has a neighbour. Elsewhere it is a fault."""
+    alone = bool(batch.edges.shape[1] == 0)
+    if alone and not energy.requires_grad:
+        return tuple(map(torch.zeros_like, variables))
+    return torch.autograd.grad(
+        energy.sum(), variables, create_graph=differentiable, materialize_grads=alone
+    )
+
+
 def by_autograd(model: Model, batch: Batch, stress: bool) -> Outputs:
     """Energy, forces and stress. They can be differentiated again unless grad mode is off."""
     differentiable = torch.is_grad_enabled()
@@ -61,11 +73,8 @@ def by_autograd(model: Model, batch: Batch, stress: bool) -> Outputs:
         strain = torch.zeros_like(batch.cell, requires_grad=True) if stress else None
         result = model(strained(batch, positions, strain))
         if isinstance(result, Tensor):
-            gradients = torch.autograd.grad(
-                checked_energy(result, batch).sum(),
-                [positions] if strain is None else [positions, strain],
-                create_graph=differentiable,
-            )
+            variables = [positions] if strain is None else [positions, strain]
+            gradients = _gradients(checked_energy(result, batch), variables, batch, differentiable)
             result = outputs_from_gradients(batch, result, *gradients)
     if stress and "stress" not in result:
         raise Unsupported("the model differentiates itself and returns no stress")

@@ -47,6 +47,15 @@ FAULTS = {
     "KeepsEveryGraph": ("memory", "stays alive"),
     "CentresItsInput": ("inputs", "in place"),
     "Dropout": ("energy", "model.eval()"),
+    "CompiledInside": ("force_loss_gradients", "double backward"),
+    "CompiledForEachSize": ("recompilations", "dynamic=False"),
+    "TracedActivation": ("force_loss_gradients", "their own derivative"),
+    "BakedAtomCount": ("forces", "trace freezes"),
+    "ForwardModeThroughCustomOp": ("forces", "non-conservative"),
+    "MissingGradientAsZeros": ("forces", "non-conservative"),
+    "OverflowingSlope": ("forces", "ExpBackward"),
+    "OverwritingSum": ("forces", "non-conservative"),
+    "ProductsInTenBits": ("forces", "rounds to float16"),
     "Flat": ("forces", "nothing could fail"),
 }
 
@@ -90,6 +99,14 @@ def test_our_models_pass(family):
     report = check(tiny_model(family).float())
     assert report.ok, report
     assert not report.skipped
+
+
+def test_a_strategy_that_is_refused_a_derivative_fails():
+    """`torch.func.grad` raises at a custom op that has only a backward."""
+    model = made("Sound")
+    model.activation = faulty_models._tanh_op
+    assert check(model).ok
+    assert "forces" in {one.quantity for one in check(model, "functional").failures}
 
 
 def test_a_strategy_is_judged_against_the_model(monkeypatch):

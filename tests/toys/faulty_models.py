@@ -1,8 +1,11 @@
 """A sound potential, and one subclass for each way of getting its derivatives wrong."""
 
+import functools
+
 import torch
 from torch import nn
 from torch.autograd.function import once_differentiable
+from torch.fx.experimental.proxy_tensor import make_fx
 
 
 class Sound(nn.Module):
@@ -323,3 +326,98 @@ class Dropout(Sound):
 class Flat(Sound):
     def activation(self, values):
         return 0 * values
+
+
+def tanh_that_a_trace_gets_wrong(values):
+    """Right in value and slope. As with a shortcut for tracers, its curvature is then lost."""
+    if type(values) is torch.Tensor:
+        return values.tanh()
+    return _Tanh.apply(values, lambda gradient, x: gradient * (1 - x.detach().tanh() ** 2))
+
+
+class CompiledInside(Sound):
+    def activation(self, values):
+        return torch.compile(torch.tanh, backend="aot_eager")(values)
+
+
+class CompiledForEachSize(Sound):
+    def activation(self, values):
+        return torch.compile(lambda x: x.tanh(), backend="eager", dynamic=False)(values)
+
+
+class TracedActivation(Sound):
+    """Differentiates a trace of its slope, with the `detach` node that autograd left in it."""
+
+    def activation(self, values):
+        return _Tanh.apply(values, _traced_slope())
+
+
+@functools.cache
+def _traced_slope():
+    def slope(gradient, x):
+        with torch.enable_grad():
+            return torch.autograd.grad(x.tanh(), x, gradient, create_graph=True)[0]
+
+    return make_fx(slope)(torch.ones(2), torch.ones(2, requires_grad=True))
+
+
+class BakedAtomCount(Sound):
+    def __init__(self):
+        super().__init__()
+        self.traced = None
+
+    def total(self, energies, batch):
+        self.traced = self.traced or make_fx(lambda x: x / len(x))(energies.detach())
+        return super().total(self.traced(energies) * len(energies), batch)
+
+
+@torch.library.custom_op("faulty_models::tanh", mutates_args=())
+def _tanh_op(values: torch.Tensor) -> torch.Tensor:
+    return values.tanh()
+
+
+_tanh_op.register_autograd(
+    lambda context, gradient: gradient * (1 - context.saved_tensors[0] ** 2),
+    setup_context=lambda ctx, inputs, output: ctx.save_for_backward(output),
+)
+
+
+class ForwardModeThroughCustomOp(ForwardModeThroughLayerNorm):
+    def __init__(self):
+        super().__init__()
+        del self.norm
+        self.norm = _tanh_op
+
+
+class MissingGradientAsZeros(Sound):
+    def forward(self, batch):
+        energy, other = super().forward(batch), batch.positions.clone()
+        (gradient,) = torch.autograd.grad(
+            energy.sum(), other, create_graph=True, materialize_grads=True
+        )
+        return {"energy": energy, "forces": -gradient}
+
+
+class OverflowingSlope(Sound):
+    """SiLU written out, as a decomposition does, at arguments where exp overflows."""
+
+    def activation(self, values):
+        return values / (1 + (-2000 * values).exp())
+
+
+class OverwritingSum(OwnForces):
+    """Adds forces up as a runtime does whose `index_put` does not accumulate."""
+
+    def forward(self, batch):
+        outputs = super().forward(batch)
+        first_two_as_one = torch.arange(len(batch.numbers)).clamp(min=1) % len(batch.numbers)
+        forces = torch.zeros_like(batch.positions).index_put([first_two_as_one], outputs["forces"])
+        return outputs | {"forces": forces}
+
+
+class ProductsInTenBits(Sound):
+    """What TF32 does to a product's factors."""
+
+    def features(self, batch):
+        features = super().features(batch)
+        return features.half().to(features.dtype)

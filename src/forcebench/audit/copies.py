@@ -5,6 +5,7 @@ from itertools import chain
 
 import torch
 from torch import Tensor, nn
+from torch._library.custom_ops import CustomOpDef
 
 from forcebench.errors import InputError
 from forcebench.prepared import Prepared
@@ -17,8 +18,11 @@ class Copies:
         # A cache that was filled under autograd cannot be copied with its graph.
         held = (value for module in model.modules() for value in _tensors_in(vars(module)))
         detached = {id(value): value.detach().clone() for value in held if not value.is_leaf}
+        # An op cannot be copied, and has no state.
+        attributes = (value for module in model.modules() for value in vars(module).values())
+        self._ops = {id(value): value for value in attributes if isinstance(value, CustomOpDef)}
         try:
-            self._original = copy.deepcopy(model, detached).cpu()
+            self._original = copy.deepcopy(model, detached | self._ops).cpu()
         except Exception as error:
             raise InputError(
                 f"the check needs copy.deepcopy(model), which fails: {error}"
@@ -28,7 +32,7 @@ class Copies:
         self.dtype = next(dtypes, torch.get_default_dtype())
 
     def new(self, dtype: torch.dtype = torch.float64) -> nn.Module:
-        model = copy.deepcopy(self._original).to(dtype)
+        model = copy.deepcopy(self._original, dict(self._ops)).to(dtype)
         # `to` passes over tensors that are plain attributes.
         for module in model.modules():
             for name, value in vars(module).items():

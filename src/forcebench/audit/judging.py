@@ -10,6 +10,9 @@ from forcebench.audit.suspects import described
 from forcebench.errors import Unsupported
 from forcebench.gate.comparison import by_quantity
 
+# A compiler may need a second graph before it takes a size to vary.
+MOST_GRAPHS_FOR_SIZES = 3
+
 _CURES = {
     "second time": "A tensor with a graph outlives its call, as in a cache: store only values "
     "that depend on neither positions, cell nor weights.",
@@ -54,3 +57,11 @@ def probing(report: Report, probe: str, hint: Callable[[], str] = str) -> Iterat
         cure = next((f" {cure}" for text, cure in _CURES.items() if text in str(error)), "")
         cause = f"it raises {described(error)}{cure}{hint()}"
         report.findings.append(Finding(raised.quantity, probe, nan, 0.0, cause))
+
+
+def recompiles(probe: str, graphs: int) -> Finding:
+    why = (
+        "each size needs a new graph. The model turns a size into a Python number, "
+        "as len(tensor) does, or is compiled with dynamic=False."
+    )
+    return Finding("recompilations", probe, graphs, MOST_GRAPHS_FOR_SIZES, why)

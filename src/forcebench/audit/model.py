@@ -1,13 +1,15 @@
 """The model itself, in float64: its derivatives are slopes, and equal structures are equal."""
 
+from contextlib import suppress
 from functools import cached_property, partial
 
 import torch
 from torch import nn
+from torch._dynamo.utils import counters
 
 from forcebench.audit.copies import Copies
 from forcebench.audit.evaluation import Raised, errors_of, evaluate, outputs_of
-from forcebench.audit.judging import probing, record
+from forcebench.audit.judging import MOST_GRAPHS_FOR_SIZES, probing, recompiles, record
 from forcebench.audit.report import Finding, Report
 from forcebench.audit.scenes import Scene, Scenes, reversed_order, unwrapped
 from forcebench.audit.slopes import Slopes
@@ -54,6 +56,7 @@ class ModelAudit:
         with default_dtype(torch.float64):
             scenes = self.scenes.for_derivatives()
             self._try_out(scenes)
+            self._count_own_graphs()
             for probe, scene in scenes.items():
                 with probing(self.report, probe, lambda: self._suspects.cuts):
                     if not self._derivatives(probe, scene):
@@ -97,6 +100,17 @@ class ModelAudit:
             f"the model does not run in float64 on atomic numbers {list(self.scenes.elements)}: "
             f"{described(failures[0])}"
         ) from failures[0]
+
+    def _count_own_graphs(self) -> None:
+        """First of all, because at its limit `torch.compile` falls back to eager for good."""
+        with suppress(Exception):  # the probes say what is wrong
+            growing = 0
+            for size in range(2, MOST_GRAPHS_FOR_SIZES + 3):
+                before = counters["stats"]["unique_graphs"]
+                self.outputs(list(self._watched[:1]) * size)
+                growing += counters["stats"]["unique_graphs"] > before
+            if growing > MOST_GRAPHS_FOR_SIZES:
+                self.report.findings.append(recompiles("batches of other sizes", growing))
 
     @cached_property
     def _suspects(self) -> Suspects:

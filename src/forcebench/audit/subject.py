@@ -9,7 +9,7 @@ from torch._dynamo.utils import counters
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from forcebench.audit.evaluation import Raised, computing, errors_of, evaluate, noise, outputs_of
-from forcebench.audit.judging import probing, record
+from forcebench.audit.judging import MOST_GRAPHS_FOR_SIZES, probing, recompiles, record
 from forcebench.audit.model import ModelAudit
 from forcebench.audit.report import Finding
 from forcebench.batch import TENSOR_FIELDS, Batch
@@ -22,8 +22,6 @@ from forcebench.tasks import Quantities
 from forcebench.tasks.train import FORCE_LOSS, trainable
 
 _NUDGE = 0.02  # Å for positions; relative for the cell and the weights
-# A compiler may need a second graph before it takes a size to vary.
-_MOST_GRAPHS_FOR_SIZES = 3
 _STALE = "something computed from {} is kept between calls."
 
 
@@ -170,13 +168,8 @@ class SubjectAudit:
             found = evaluate(lambda: self.fast, _copied(batch))
             graphs += self._graphs() - before
             self._judge(probe, found, batch, self._unless_failing(self._differs), {})
-            if graphs > _MOST_GRAPHS_FOR_SIZES:
-                why = (
-                    "each size needs a new graph. The model turns a size into a Python number, "
-                    "as len(tensor) does, or is compiled with dynamic=False."
-                )
-                limit = _MOST_GRAPHS_FOR_SIZES
-                self.report.findings.append(Finding("recompilations", probe, graphs, limit, why))
+            if graphs > MOST_GRAPHS_FOR_SIZES:
+                self.report.findings.append(recompiles(probe, graphs))
                 return
 
     def _graphs(self) -> int:

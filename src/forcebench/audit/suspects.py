@@ -3,9 +3,8 @@
 import inspect
 import traceback
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,7 +12,8 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-_TORCH, _AUDIT = Path(torch.__file__).parent, Path(__file__).parent
+from forcebench.lines import own_line
+
 _CUTS = {
     Tensor.detach: "detach()",
     torch.detach: "detach()",
@@ -24,19 +24,6 @@ _CUTS = {
     torch.tensor: "torch.tensor()",
 }
 _MOST_NAMED = 4
-
-
-def own_line(frames: Iterable[traceback.FrameSummary]) -> str | None:
-    """The innermost place that is the model's own, and neither torch's nor ours."""
-    for frame in reversed(list(frames)):
-        path = Path(frame.filename)
-        if path.is_relative_to(_AUDIT):
-            return None
-        library = path.is_relative_to(_TORCH) or path.is_relative_to(_AUDIT.parent)
-        plumbing = frame.filename.startswith("<frozen") or path.name == "contextlib.py"
-        if path.is_relative_to(_AUDIT.parent / "models") or not (library or plumbing):
-            return f"{path.name}:{frame.lineno}"
-    return None
 
 
 def described(error: BaseException) -> str:

@@ -54,8 +54,19 @@ class CompiledGraph:
             outputs = _Node.apply(self, inputs.differentiated, *inputs.tensors)
         else:
             with torch.no_grad():
-                outputs = self.run("forward", list(inputs.tensors))
+                outputs = self.forward(inputs.tensors)[0]
         return dict(zip(self._names, outputs, strict=True))
+
+    def forward(self, tensors: Sequence[Tensor]) -> tuple[list[Tensor], list[Any]]:
+        """The outputs, and what the backward pass needs. Updates the buffers as the model would."""
+        arguments, updated = list(tensors), self._artefact["updated"]
+        for slot in updated:
+            arguments[slot] = tensors[slot].clone()  # the backward pass may need the old value
+        results = self.run("forward", arguments)
+        outputs, saved = results[: len(self._names)], results[len(self._names) :]
+        for slot, value in zip(updated, saved, strict=False):
+            tensors[slot].copy_(value)
+        return outputs, saved
 
     def run(self, direction: str, arguments: list[Any]) -> list[Any]:
         """Empties `arguments`, so that each tensor is freed after its last use."""
@@ -76,8 +87,7 @@ class _Node(torch.autograd.Function):
         ctx: Any, graph: CompiledGraph, differentiated: tuple[int, ...], *tensors: Tensor
     ) -> tuple[Tensor, ...]:
         # Detached, so that saved views of parameters are plain data.
-        results = graph.run("forward", [tensor.detach() for tensor in tensors])
-        outputs, saved = results[: len(graph._names)], results[len(graph._names) :]
+        outputs, saved = graph.forward([tensor.detach() for tensor in tensors])
         ctx.graph, ctx.differentiated = graph, differentiated
         ctx.axes = graph._sizes(tensors)
         ctx.sizes = [None if isinstance(value, Tensor) else value for value in saved]

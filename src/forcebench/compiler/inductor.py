@@ -23,6 +23,7 @@ aten = torch.ops.aten
 _OPTIONS = {
     "fx_graph_cache": False,  # our own cache also spares the trace
     "comprehensive_padding": False,
+    "fallback_random": True,  # Inductor's own generator needs a pass of its front end
 }
 
 
@@ -30,7 +31,7 @@ def compile_graphs(inputs: Inputs, stress: bool, sizes: Sizes) -> dict[str, Any]
     """Plain data that `torch.load(weights_only=True)` can read back."""
     with config.patch(_OPTIONS), one_library(), sums_of_any_length(), reads_after_writes():
         traced = trace(inputs, stress, sizes, _decompositions(inputs.device))
-        joint, outputs = traced.graph, len(output_names(stress))
+        joint, outputs = traced.graph, len(output_names(stress)) + len(traced.updated)
         _drop_aliases(joint.graph)
         with V.set_fake_mode(traced.fake_mode), tracing(TracingContext(traced.fake_mode)):
             if inputs.differentiated:
@@ -48,7 +49,7 @@ def compile_graphs(inputs: Inputs, stress: bool, sizes: Sizes) -> dict[str, Any]
             else:
                 compiled = _compile(GraphModule(joint, fx_graph_cse(joint.graph)))
                 artefact = {"forward": _code(compiled)}
-    return {**artefact, "guard": traced.guard()}
+    return {**artefact, "guard": traced.guard(), "updated": traced.updated}
 
 
 def _decompositions(device: torch.device) -> dict[Any, Any]:

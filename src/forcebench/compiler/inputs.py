@@ -84,6 +84,10 @@ class Inputs:
         return axes
 
     @property
+    def names(self) -> list[str]:
+        return [*self.state, *TENSOR_FIELDS, *(name for _, name in self.topology)]
+
+    @property
     def device(self) -> torch.device:
         return self.tensors[len(self.state)].device
 
@@ -96,11 +100,14 @@ class Inputs:
             batch._topologies.setdefault(module, {})[name] = next(remaining)
         return state, batch
 
-    def evaluate(self, tensors: Sequence[Tensor], stress: bool) -> Outputs:
+    def evaluate(self, tensors: list[Tensor], stress: bool) -> Outputs:
+        """A buffer that the model assigns anew takes its place in `tensors`."""
         state, batch = self.unflatten(tensors)
-        return by_autograd(
+        outputs = by_autograd(
             lambda moved: torch.func.functional_call(self.model, state, (moved,)), batch, stress
         )
+        tensors[: len(state)] = state.values()
+        return outputs
 
 
 def _dense(tensor: Tensor) -> Tensor:

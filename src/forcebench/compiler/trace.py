@@ -23,6 +23,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from forcebench.compiler.inputs import Inputs
+from forcebench.compiler.plain_layers import PlainLayers
+from forcebench.compiler.untraceable import explained
 
 Sizes = dict[str, int]
 
@@ -75,13 +77,20 @@ def placeholders(inputs: Inputs, stress: bool, sizes: dict[str, Any]) -> list[Te
     return tensors
 
 
-def _joint(inputs: Inputs, stress: bool, *tensors: Tensor) -> list[Tensor | None]:
-    """The outputs, then the gradient of each differentiated input."""
+def _joint(
+    inputs: Inputs, stress: bool, updated: list[int], *tensors: Tensor
+) -> list[Tensor | None]:
+    """The outputs, the buffers that the model changes, then each differentiated input's gradient.
+
+    The slots of those buffers are added to `updated`.
+    """
     primals, cotangents = list(tensors[: len(inputs.tensors)]), tensors[len(inputs.tensors) :]
     for slot in inputs.differentiated:
         primals[slot] = primals[slot].detach().requires_grad_()
-    with torch.set_grad_enabled(bool(cotangents)):
+    before = [(x, x._version) for x in primals[: len(inputs.state)]]
+    with torch.set_grad_enabled(bool(cotangents)), explained(), PlainLayers():
         named = inputs.evaluate(primals, stress)
+    updated += [n for n, (x, age) in enumerate(before) if primals[n] is not x or x._version != age]
     outputs = [named[name] for name in output_names(stress)]
     gradients: tuple[Tensor | None, ...] = ()
     if cotangents:
@@ -92,7 +101,8 @@ def _joint(inputs: Inputs, stress: bool, *tensors: Tensor) -> list[Tensor | None
             [cotangents[slot] for slot in live],
             allow_unused=True,
         )
-    return [None if x is None else x.detach().contiguous() for x in (*outputs, *gradients)]
+    results = (*outputs, *(primals[slot] for slot in updated), *gradients)
+    return [None if x is None else x.detach().contiguous() for x in results]
 
 
 class _Digest(TorchDispatchMode):
@@ -128,7 +138,7 @@ def fingerprint(inputs: Inputs, stress: bool, sizes: Sizes) -> str:
     with FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv()):
         tensors = placeholders(inputs, stress, sizes)
         with _Digest(tensors) as digest:
-            digest.note(_joint(inputs, stress, *tensors))
+            digest.note(_joint(inputs, stress, [], *tensors))
     return digest.hash.hexdigest()
 
 
@@ -137,6 +147,7 @@ class Trace:
     graph: GraphModule
     fake_mode: FakeTensorMode
     symbols: dict[str, Any]
+    updated: list[int]
 
     def guard(self) -> str:
         """A Python condition on `L[axis name]` under which the graph holds.
@@ -172,11 +183,12 @@ def trace(
 
     symbols = {name: symbol(name, size) if symbolic else size for name, size in sizes.items()}
     fake_mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=shape_env)
+    updated: list[int] = []
     with fake_mode, enable_python_dispatcher():
         functional = dispatch_functionalize(
-            lambda *tensors: _joint(inputs, stress, *tensors), FunctionalTensorMode()
+            lambda *tensors: _joint(inputs, stress, updated, *tensors), FunctionalTensorMode()
         )
         tracer = make_fx(lambda *tensors: functional(*tensors), decompositions)
         graph = tracer(*placeholders(inputs, stress, symbols))
     graph.graph.eliminate_dead_code()
-    return Trace(graph, fake_mode, symbols)
+    return Trace(graph, fake_mode, symbols, updated)

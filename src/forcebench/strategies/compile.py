@@ -7,6 +7,7 @@ from torch import nn
 from forcebench.batch import Batch
 from forcebench.compiler.graph import CompiledGraph
 from forcebench.compiler.inputs import Inputs
+from forcebench.compiler.proof import prove
 from forcebench.derivatives import Outputs
 from forcebench.errors import Unsupported
 from forcebench.strategies import Strategy
@@ -35,8 +36,10 @@ class Compile(Strategy):
                 f"the model has needed {MOST_GRAPHS} graphs for different sizes: it turns a size "
                 "into a Python number somewhere, as len(tensor) and int(size) do"
             )
-        graphs.append(CompiledGraph.build(inputs, self.stress))
-        return graphs[-1](inputs)
+        graph = CompiledGraph.build(inputs, self.stress)
+        prove(graph, inputs, batch, self.stress)
+        graphs.append(graph)
+        return graph(inputs)
 
 
 STRATEGY = Compile

@@ -1,0 +1,102 @@
+"""A new graph against eager autograd, before any of its results is handed out."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from forcebench.batch import TENSOR_FIELDS, Batch
+from forcebench.compiler.graph import CompiledGraph
+from forcebench.compiler.inputs import Inputs
+from forcebench.derivatives import Outputs
+from forcebench.errors import WrongDerivative
+from forcebench.gate import tolerances
+from forcebench.gate.comparison import by_quantity, relative_errors
+from forcebench.gate.verdict import Verdict
+
+# Eager autograd needs more memory than the graph, so a larger batch is cut down to this.
+MOST_EDGES = 20_000
+_RATTLE = 0.02  # Å; the forces on a symmetric structure are only rounding
+
+
+def prove(graph: CompiledGraph, inputs: Inputs, batch: Batch, stress: bool) -> None:
+    """Raises `WrongDerivative`. The model's state and the random generators stay as they were."""
+    if len(batch.shifts) > MOST_EDGES:
+        smaller = Inputs.gather(inputs.model, _cut_down(batch).indexed(inputs.model))
+        inputs = smaller if smaller.kind() == inputs.kind() and graph.fits(smaller) else inputs
+    dtype = batch.positions.dtype
+    precision = dtype if dtype == torch.float64 else torch.float32
+
+    def eager(given: Inputs) -> Outputs:
+        return given.evaluate(given.tensors, stress)
+
+    expected = {key: x.cpu().double() for key, x in _results(eager, inputs, _RATTLE).items()}
+    # Where the model itself gives NaN, the graph may too.
+    expected = {key: x for key, x in expected.items() if x.isfinite().all()}
+    if not {"energy", "forces"} <= expected.keys():
+        return
+    errors = relative_errors(_results(graph, inputs, _RATTLE), expected, precision)
+    limits = {name: tolerances.tolerance(name, precision, 0, 1) for name in by_quantity(errors)}
+    if not all(error <= limits[name] for name, error in by_quantity(errors).items()):
+        # How far eager moves under a last-digit change, and a new draw of a model's dropout.
+        nudge = 8 * torch.finfo(dtype).eps * max(1, batch.positions.abs().max().item())
+        with _random_state_kept(inputs.device):
+            torch.rand(1, device=inputs.device)
+            nudged = _results(eager, inputs, _RATTLE + nudge)
+        for name, noise in by_quantity(relative_errors(nudged, expected, precision)).items():
+            limits[name] = max(limits[name], tolerances.FLOAT32_TIMES_EAGER * noise)
+    verdict = Verdict(tolerances=limits)
+    verdict.add("first use", errors)
+    if not verdict.ok:
+        raise WrongDerivative(
+            f"the compiled model disagrees with eager autograd in {verdict.reason}. Look for code "
+            'that acts otherwise in a trace, or for a custom op; strategy="eager" is not affected'
+        )
+
+
+def _results(run: Callable[[Inputs], Outputs], inputs: Inputs, rattle: float) -> Outputs:
+    """The outputs, and the gradients of a random loss on each alone."""
+    generator = torch.Generator().manual_seed(0)
+
+    def noise(like: Tensor) -> Tensor:
+        return torch.randn(like.shape, generator=generator, dtype=torch.float64).to(like)
+
+    # Copies, because a norm updates its running statistics.
+    tensors = [x.detach().clone() for x in inputs.tensors]
+    positions = tensors[len(inputs.state) + TENSOR_FIELDS.index("positions")]
+    positions += rattle * noise(positions)
+    leaves = [tensors[slot].requires_grad_() for slot in inputs.differentiated]
+    with torch.set_grad_enabled(bool(leaves)), _random_state_kept(inputs.device):
+        outputs = run(replace(inputs, tensors=tensors))
+        names = [name for name in ("energy", "forces", "stress") if name in outputs]
+        terms = {name: (outputs[name] * noise(outputs[name])).sum() for name in names}
+    results: Outputs = {name: outputs[name].detach() for name in names}
+    for name, term in terms.items():
+        if term.requires_grad:
+            gradients = torch.autograd.grad(term, leaves, retain_graph=True, materialize_grads=True)
+            for slot, gradient in zip(inputs.differentiated, gradients, strict=True):
+                results[f"{name}_loss_gradients/{inputs.names[slot]}"] = gradient
+    return results
+
+
+def _random_state_kept(device: torch.device) -> AbstractContextManager[None]:
+    return torch.random.fork_rng(devices=[device] if device.type == "cuda" else [])
+
+
+def _cut_down(batch: Batch) -> Batch:
+    """The first atoms of each structure."""
+    places = torch.arange(len(batch.numbers), device=batch.numbers.device)
+    starts = places.new_zeros(len(batch.cell))
+    starts.scatter_reduce_(0, batch.structure, places, "amin", include_self=False)
+    rank = places - starts[batch.structure]
+    needed = rank[batch.edges].amax(0)
+    last = needed.kthvalue(MOST_EDGES).values
+    atoms, edges = rank <= last, needed <= last
+    return replace(
+        batch,
+        **{name: getattr(batch, name)[atoms] for name in ("numbers", "structure", "positions")},
+        edges=(atoms.cumsum(0) - 1)[batch.edges[:, edges]],
+        shifts=batch.shifts[edges],
+    )
