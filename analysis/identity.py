@@ -98,7 +98,8 @@ def _identity(record: Record) -> dict[str, Any]:
         group: {**(config.get(group) or {}), "name": record["cell"][group]}
         for group in ("model", "strategy", "task", "system", "target")
     }
-    # A target's key that is switched off reads like one that an older record does not have.
+    # A key that is switched off reads like one that an older record does not have.
+    groups["strategy"] = {k: value for k, value in groups["strategy"].items() if value is not None}
     groups["target"] = {key: value for key, value in groups["target"].items() if value}
     canonical = {group: json.dumps(value, sort_keys=True) for group, value in groups.items()}
     # Without a hash of the structures, only an equal request counts as equal work.

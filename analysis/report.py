@@ -85,6 +85,7 @@ def _machines(records: list[Record]) -> list[str]:
             hardware = process["environment"].get("hardware") or {}
             gibibytes = number((hardware.get("memory_bytes") or math.nan) / 2**30, 2)
             parts = [
+                hardware.get("gpu") or hardware.get("ipu"),
                 hardware.get("cpu"),
                 hardware.get("instruction_set"),
                 hardware.get("cores") and plural(hardware["cores"], "core"),

@@ -50,10 +50,13 @@ class SchNet(Potential):
     def portable_topology(self, batch: Batch, pairs: Topology) -> Topology:
         return {"species": self.portable_species(batch), **pairs}
 
+    def distances(self, batch: Batch, pairs: Topology) -> Tensor:
+        return lengths(self.vectors(batch, pairs["first"], pairs["second"], pairs["shifts"]))
+
     def forward(self, batch: Batch) -> Tensor:
         topology = batch.topology(self)
         species, first, second = topology["species"], topology["first"], topology["second"]
-        distances = lengths(self.vectors(batch, first, second, topology["shifts"]))
+        distances = self.distances(batch, topology)
         basis = self.basis(distances)
         pairs = (cosine_envelope(distances, self.cutoff), first, second)
 

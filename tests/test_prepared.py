@@ -185,7 +185,7 @@ def test_inference_mode_is_refused(strategy, model, batch):
 
 
 def test_bad_arguments_are_named(model):
-    with pytest.raises(InputError, match=r"'eagre'.*eager, functional"):
+    with pytest.raises(InputError, match=r"'eagre'.*eager, .*functional"):
         prepare(model, "eagre")
     with pytest.raises(InputError, match=r"torch\.nn\.Module, not function"):
         prepare(lambda batch: batch.positions.sum(), "eager")

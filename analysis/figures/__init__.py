@@ -9,7 +9,7 @@ import pandas as pd
 
 from ..scaling import one_size_per_sweep, scaling_table, sweeps
 from ..upstream import ladder_table
-from . import growth, ratios, verdicts
+from . import growth, ratios, targets, verdicts
 from .style import SETTINGS, Chart
 
 
@@ -35,6 +35,8 @@ def _charts(table: pd.DataFrame) -> Iterator[Chart | None]:
     for draw in (ratios.speedup, ratios.memory):
         for task, cells in tasks:
             yield draw(str(task), cells)
+    for task, cells in table.groupby("task"):
+        yield targets.targets(str(task), cells)
     yield verdicts.status_grid(table)
     yield verdicts.accuracy(table)
     if len(swept := sweeps(table)):

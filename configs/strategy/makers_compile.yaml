@@ -4,6 +4,6 @@ expect:
   - when:
       model:
         [tensornet, tensornet_small, schnet, schnet_small, deepmd, deepmd_small, mace, mace_small,
-         pme, pme_small, upstream_pme, custom]
+         pme, pme_small, pme_cached, upstream_pme, custom]
     status: unsupported
     reason: no compile recipe

@@ -32,10 +32,10 @@ class SymmetricContraction(nn.Module):
         max_l: int,
         out_l: int,
         correlation: int,
-        couplings: Couplings,
+        couplings: Couplings | None = None,
     ) -> None:
         super().__init__()
-        size = (max_l + 1) ** 2
+        size, couplings = (max_l + 1) ** 2, couplings or Couplings()
         self.weights = nn.ParameterList()
         terms: Terms = defaultdict(dict)
         projections: list[Array] = []

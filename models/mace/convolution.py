@@ -22,8 +22,9 @@ class TensorConvolution(Fusable):
     (atoms, 2 l + 1, paths to l * channels).
     """
 
-    def __init__(self, in_l: int, max_l: int, couplings: Couplings) -> None:
+    def __init__(self, in_l: int, max_l: int, couplings: Couplings | None = None) -> None:
         super().__init__()
+        couplings = couplings or Couplings()
         # For each output l, the (feature l, harmonic l) that reach it with its natural parity.
         self.paths = [
             [
@@ -37,6 +38,7 @@ class TensorConvolution(Fusable):
         self.path_counts = [len(paths) for paths in self.paths]
         self.in_size, size = (in_l + 1) ** 2, (max_l + 1) ** 2
         self.reversal = Constant([(-1) ** int(m**0.5) for m in range(size)])
+        self.sum = sum_rows
         self.couplings = Constants()
         for l3, paths in enumerate(self.paths):
             coupling = np.zeros((size, 2 * l3 + 1, len(paths), self.in_size))
@@ -59,7 +61,7 @@ class TensorConvolution(Fusable):
             products = matrices * sent if self.in_size == 1 else matrices @ sent
             products = products.view(2, first.shape[0], *coupling.value.shape[1:3], x.shape[2])
             messages = (products * weight[:, None]).flatten(3).flatten(0, 1)
-            sums.append(sum_rows(messages, receivers, x.shape[0]))
+            sums.append(self.sum(messages, receivers, x.shape[0]))
         return sums
 
     def native(

@@ -1,5 +1,5 @@
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +9,7 @@ from forcebench.errors import InputError, Unsupported
 
 from ..layers.pairs import pair_topology
 from ..layers.potential import Potential, sum_per_structure
+from .cache import CellCache
 from .mesh import Spectrum, Spread, mesh_size, multiplicity, spectrum_by_products
 from .pair_sum import ScreenedPairSum
 
@@ -19,6 +20,7 @@ class PME(Potential):
     """Point charges in a periodic cell, with a neutralising background; a direct sum in molecules.
 
     Every listed pair counts, also beyond the cutoff, so the energy is smooth on a fixed list.
+    With `cache`, the k-space kernel is kept while the cell stays equal and is not differentiated.
     """
 
     long_range = True
@@ -30,6 +32,7 @@ class PME(Potential):
         smearing: float = 1.1,
         nodes: int = 5,
         mesh_spacing: float = 0.5,
+        cache: bool = False,
     ) -> None:
         super().__init__(elements, cutoff)
         if not 3 <= nodes <= 12:
@@ -44,6 +47,7 @@ class PME(Potential):
         self.charges = nn.Parameter(charges)
         self.pair_sum = ScreenedPairSum()
         self.spread = Spread(nodes)
+        self.cache: Callable[..., Tensor] | None = CellCache() if cache else None
 
     def topology(self, batch: Batch) -> Topology:
         periodic = batch.pbc.all(1)
@@ -72,7 +76,7 @@ class PME(Potential):
         periodic = batch.pbc[:, 0].to(charges.dtype)
         # Without screening, the pair sum of a molecule is the whole Coulomb energy.
         alpha = periodic[batch.structure] / (math.sqrt(2) * self.smearing)
-        pairs = (topology[name] for name in ("first", "second", "shifts"))
+        pairs = topology["first"], topology["second"], topology["shifts"]
         own = charges.square() * alpha / math.sqrt(math.pi)
         is_portable = "is_real" in topology
         if is_portable:  # no distance is far enough for a molecule's padding to weigh nothing
@@ -97,7 +101,12 @@ class PME(Potential):
 
         mesh = self._mesh(batch, charges, reciprocal, axes)
         spectrum = spectrum_by_products(mesh, axes) if is_portable else Spectrum.apply(mesh)
-        power = self._influence(reciprocal, axes)[..., None] * spectrum.square()
+        if self.cache is None:
+            influence = self._influence(reciprocal, axes)
+        else:
+            settings = (self.smearing, *(axis.shape for axis in axes))
+            influence = self.cache(lambda: self._influence(reciprocal, axes), reciprocal, settings)
+        power = influence[..., None] * spectrum.square()
         background = math.pi * self.smearing**2 * sum_per_structure(charges, batch).square()
         return (2 * math.pi * power.sum((1, 2, 3, 4)) - background) / volume.abs()
 

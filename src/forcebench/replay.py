@@ -66,6 +66,7 @@ class _Capture:
         # Which call's intermediate values the graphs hold, if the backward pass has not used them.
         self.holder: object = None
 
+        buffers = {buffer: buffer.clone() for buffer in strategy.model.buffers()}
         stream = torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
         with (
@@ -83,6 +84,8 @@ class _Capture:
             if self.differentiated:
                 with torch.cuda.graph(self._backward, pool=self._forward.pool(), stream=stream):
                     self._gradients = self._gradients_of(outputs)
+        for buffer, before in buffers.items():  # the warm-up is no step for a running mean
+            buffer.data.copy_(before)
         self.names, self._outputs = list(outputs), [x.detach() for x in outputs.values()]
 
     def _gradients_of(self, outputs: Outputs) -> dict[int, Tensor]:

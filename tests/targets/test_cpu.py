@@ -1,6 +1,12 @@
+import platform
+import subprocess
+import sys
+
 import pytest
 import torch
 
+from forcebench.runner.cells import plan
+from forcebench.runner.interpreters import worker_environment
 from forcebench.targets import Usage
 from forcebench.targets.cpu import Cpu
 
@@ -42,3 +48,20 @@ def test_inductors_buffers_and_products_are_seen():
     compiled(a, b)
     usage = Cpu().observe(lambda: compiled(a, b))
     assert usage == Usage(4 * 100 * (300 + 20), 0, 2 * (2 * 100 * 20 * 300))
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the instruction sets are x86's")
+def test_the_instruction_set_reaches_torch_inductor_and_our_kernels():
+    code = (
+        "import torch\n"
+        "from torch._inductor.cpu_vec_isa import pick_vec_isa\n"
+        "from forcebench.kernels.build import _command, _target\n"
+        "from forcebench.targets.cpu import Cpu\n"
+        "print(Cpu('none').hardware()['instruction_set'], pick_vec_isa())\n"
+        "print('__AVX' in _target(_command()))"
+    )
+    environment = worker_environment(
+        sys.executable, plan([{"target.instruction_set": "none"}])[0].config, None
+    )
+    printed = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
+    assert printed.split() == ["DEFAULT", "INVALID_VEC_ISA", "False"]

@@ -6,21 +6,23 @@ import torch
 from toy_potential import Toy, job, workload
 
 from forcebench import Batch, prepare
+from forcebench.targets import Target
 from forcebench.tasks.md import Dynamics
 from forcebench.tasks.probe import Probe
-from forcebench.worker import cell
 from forcebench.worker.cell import run_job
 
 
 def spoil(monkeypatch, hook):
     """Give the subject, and not the reference, a forward hook."""
 
+    deploy = Target.deploy
+
     def spoiled(*arguments, **keys):
-        fast = prepare(*arguments, **keys)
+        fast = deploy(*arguments, **keys)
         fast.register_forward_hook(hook)
         return fast
 
-    monkeypatch.setattr(cell, "prepare", spoiled)
+    monkeypatch.setattr(Target, "deploy", spoiled)
 
 
 def md(folder, steps=40, **settings):

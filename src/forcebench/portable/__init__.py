@@ -85,9 +85,25 @@ def export(
     with default_dtype(copies.dtype), TemporaryDirectory(dir=path.parent) as folder:
         graph = ForceGraph.fitting(model, feed(batch), stress, bool(feed.neighbours))
         form.write(graph, partial := Path(folder) / f"graph{form.SUFFIX}")
-        errors = _proved(form.load(partial), graph, feed, copies, batch)
+        run = form.load(partial)
+        errors = _proved(run, graph, feed, copies, batch)
+        if not graph.static and not _takes_padding(run, graph, copies, batch):
+            feed.fewest_pairs = 0
         partial.replace(path)
     return Export(path, errors, graph, feed)
+
+
+def _takes_padding(run: Runner, graph: ForceGraph, copies: Copies, batch: Batch) -> bool:
+    """A dynamic graph needs it only for structures with fewer than two pairs."""
+    feed = Feed(graph.model)
+    feed.fewest_pairs += len(graph.example["shifts"])
+    if not graph.fits(feed(batch)):
+        return False
+    try:
+        _proved(run, graph, feed, copies, batch)
+    except WrongDerivative:
+        return False
+    return True
 
 
 def _proved(

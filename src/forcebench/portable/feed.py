@@ -15,8 +15,6 @@ from forcebench.worker.instantiate import require_count
 BATCH_INPUTS = ("numbers", "structure", "positions", "cell", "pbc")
 # Room for a liquid's count to wander, when the user names none.
 _SPARE = 1.15
-# A compiler takes sizes of 0 and 1 to be fixed.
-_FEWEST_PAIRS = 2
 
 
 class NeighbourOverflow(InputError):
@@ -31,6 +29,7 @@ class Feed(nn.Module):
         if neighbours is not None:
             require_count("neighbours", neighbours)
         self.cutoff, self.neighbours = cutoff_of(model), neighbours
+        self.fewest_pairs = 2  # a compiler takes sizes of 0 and 1 to be fixed
         self._pairs_of: Any = getattr(model, "portable_pairs", pair_topology)
 
     def make_room_for(self, batch: Batch) -> None:
@@ -42,7 +41,9 @@ class Feed(nn.Module):
         extra = dict(self._pairs_of(batch))
         pairs, shifts = torch.stack([extra.pop("first"), extra.pop("second")]), extra.pop("shifts")
         atoms, listed = len(batch.numbers), len(shifts)
-        room = max(_FEWEST_PAIRS, ceil(atoms * self.neighbours / 2) if self.neighbours else listed)
+        room = max(
+            self.fewest_pairs, ceil(atoms * self.neighbours / 2) if self.neighbours else listed
+        )
         if listed > room:
             raise NeighbourOverflow(
                 f"the atoms have {2 * listed / atoms:.1f} neighbours on average, but the static "

@@ -25,7 +25,7 @@ from forcebench.compiler.trace import (
     trace,
     typical_sizes,
 )
-from forcebench.errors import InputError
+from forcebench.errors import InputError, Unsupported
 from forcebench.portable.feed import BATCH_INPUTS
 from forcebench.portable.unpadding import OnPairs
 
@@ -152,7 +152,11 @@ class ForceGraph:
     def _trace(self) -> Trace:
         from forcebench.portable.lowering import decompositions  # a second of imports
 
-        return trace(self._inputs, self.stress, self._sizes, decompositions(), not self.static)
+        traced = trace(self._inputs, self.stress, self._sizes, decompositions(), not self.static)
+        if traced.updated:
+            name = self._inputs.state[traced.updated[0]]
+            raise Unsupported(f"a force graph has no state, but each call changes {name}")
+        return traced
 
 
 class Closed(nn.Module):

@@ -17,6 +17,13 @@ _CHOICES = {
     "dtype": ("float32", "float64"),
     "allocator": ("warm", "stock"),
     "target.instruction_set": instruction_sets.NAMES,
+    "strategy.sums": ("index_add", "index_put", "scatter_add"),
+    "model.trap": (
+        "once_differentiable",
+        "once_differentiable_last",
+        "backward_only_op",
+        "fixed_point",
+    ),
 }
 # Every other number is a size, and must be above zero.
 _MAY_BE_ZERO = (
@@ -35,6 +42,8 @@ _LIKE_NULL = {
     "machine": "",
     "target.instruction_set": "",
     "target.neighbours": 1,
+    **dict.fromkeys(["strategy.mode", "strategy.backend"], ""),
+    **dict.fromkeys(["strategy.dynamic", "strategy.fullgraph"], False),
     **dict.fromkeys(PATH_KEYS, ""),
 }
 

@@ -1,5 +1,8 @@
 """`torch.func.grad` for forces and stress; a loss on them goes back through it."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -10,6 +13,9 @@ from forcebench.strategies import Strategy
 
 
 class Functional(Strategy):
+    def differentiated(self, energy: Callable[..., Any], arguments: tuple[int, ...]) -> Any:
+        return torch.func.grad(energy, argnums=arguments, has_aux=True)
+
     def __call__(self, batch: Batch) -> Outputs:
         def total(positions: Tensor, strain: Tensor | None = None) -> tuple[Tensor, Tensor]:
             energy = self.model(strained(batch, positions, strain))
@@ -18,7 +24,7 @@ class Functional(Strategy):
             return checked_energy(energy, batch).sum(), energy
 
         variables = [batch.positions, *([torch.zeros_like(batch.cell)] if self.stress else [])]
-        gradient = torch.func.grad(total, argnums=tuple(range(len(variables))), has_aux=True)
+        gradient = self.differentiated(total, tuple(range(len(variables))))
         gradients, energy = gradient(*variables)
         return outputs_from_gradients(batch, energy, *gradients)
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import torch
-from torch import nn
 
-from forcebench.prepared import Prepared, prepare
+from forcebench.prepared import Prepared
+from forcebench.strategies import Strategy
 from forcebench.tasks import Task
 
 if TYPE_CHECKING:
@@ -39,9 +39,9 @@ class Target(ABC):
     def require(cls) -> None:
         """Raise `Unavailable`, with the reason, unless this machine has the target."""
 
-    def deploy(self, model: nn.Module, strategy: str, task: Task) -> Subject:
+    def deploy(self, strategy: Strategy, task: Task) -> Subject:
         """The module that is checked and timed."""
-        return prepare(model, strategy, stress=task.stress)
+        return Prepared(strategy)
 
     @abstractmethod
     def synchronize(self) -> None:

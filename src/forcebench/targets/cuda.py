@@ -4,10 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import nn
 
 from forcebench.errors import Unavailable, Unsupported
-from forcebench.prepared import Prepared, prepare
+from forcebench.prepared import Prepared
+from forcebench.replay import Replayed
+from forcebench.strategies import Strategy
 from forcebench.targets import Target, Usage
 from forcebench.targets.cpu import host_hardware
 from forcebench.targets.events import profiled_usage
@@ -31,13 +32,13 @@ class Cuda(Target):
         if not torch.cuda.is_available():
             raise Unavailable("torch finds no CUDA device; see `nvidia-smi`")
 
-    def deploy(self, model: nn.Module, strategy: str, task: Task) -> Prepared:
+    def deploy(self, strategy: Strategy, task: Task) -> Prepared:
         if self.graphs and isinstance(task, Loop):
             raise Unsupported("CUDA graphs need fixed shapes, and this task's edges change")
         # Only now, because importing a model's package may have changed these.
         torch.set_float32_matmul_precision("high" if self.tf32 else "highest")
         torch.backends.cudnn.allow_tf32 = self.tf32
-        return prepare(model, strategy, stress=task.stress, cuda_graphs=self.graphs)
+        return Prepared(Replayed(strategy) if self.graphs else strategy)
 
     def synchronize(self) -> None:
         torch.cuda.synchronize()

@@ -1,13 +1,12 @@
 """What the targets that run an exported force graph share."""
 
 from pathlib import Path
-from typing import ClassVar
-
-from torch import nn
 
 from forcebench.errors import Unsupported
 from forcebench.portable.exported import Exported
 from forcebench.portable.formats import Format, Runner
+from forcebench.strategies import Strategy
+from forcebench.strategies.eager import Eager
 from forcebench.targets import Subject
 from forcebench.targets.cpu import Cpu
 from forcebench.tasks import Task
@@ -16,7 +15,7 @@ from forcebench.tasks import Task
 class ExportTarget(Cpu):
     """`neighbours` is the room for each atom in a `static` graph; None fits it to the system."""
 
-    form: ClassVar[Format]
+    form: Format
     live_weights = False
 
     def __init__(self, static: bool = False, neighbours: int | None = None) -> None:
@@ -30,10 +29,10 @@ class ExportTarget(Cpu):
     def load(self, path: Path) -> Runner:
         return self.form.load(path)
 
-    def deploy(self, model: nn.Module, strategy: str, task: Task) -> Subject:
+    def deploy(self, strategy: Strategy, task: Task) -> Subject:
         if task.second_order:
             raise Unsupported("a force graph runs forwards only, and has no second derivative")
-        if strategy != "eager":
+        if type(strategy) is not Eager:
             raise Unsupported("a force graph is traced from the plain model: use strategy=eager")
         static = not self.dynamic_shapes
-        return Exported(model, self.form, self.load, task.stress, static, self.neighbours)
+        return Exported(strategy.model, self.form, self.load, task.stress, static, self.neighbours)

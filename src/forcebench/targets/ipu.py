@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from forcebench.errors import Unavailable, Unsupported
 from forcebench.portable.formats import Runner, source
+from forcebench.strategies import Strategy
 from forcebench.targets import UNOBSERVED, Subject, Usage, ipu_host
 from forcebench.targets.exported import ExportTarget
 from forcebench.tasks import Task
@@ -31,10 +32,10 @@ class Ipu(ExportTarget):
     def require(cls) -> None:
         _description()
 
-    def deploy(self, model: nn.Module, strategy: str, task: Task) -> Subject:
+    def deploy(self, strategy: Strategy, task: Task) -> Subject:
         if torch.get_default_dtype() != torch.float32:
             raise Unsupported("an IPU has no float64")
-        return super().deploy(model, strategy, task)
+        return super().deploy(strategy, task)
 
     def load(self, path: Path) -> Runner:
         """The host ends when its input does, at the latest with this process."""

@@ -10,13 +10,11 @@ from torch import nn
 from forcebench.gate import Gate
 from forcebench.gate.verdict import Wrong
 from forcebench.gate.weights import copy_of, using
-from forcebench.systems.workload import Workload
 from forcebench.tasks import Loop
+from forcebench.tasks.draws import drawn_batches
 from forcebench.tasks.probe import Case, Probe
 from forcebench.tasks.train import Train, loss_terms, trainable
 from forcebench.worker.instantiate import require_count, require_positive
-
-_RATTLE = 0.04  # Å
 
 
 class TrainLoop(Train, Loop):
@@ -29,10 +27,7 @@ class TrainLoop(Train, Loop):
         self.steps, self.batch_size, self.learning_rate = steps, batch_size, learning_rate
 
     def first_probe(self, whole: Probe) -> Probe:
-        rng = np.random.default_rng(whole.seed)
-        self._batches = [
-            whole.on(_drawn(whole.workload, self.batch_size, rng)) for _ in range(self.steps)
-        ]
+        self._batches = drawn_batches(whole, self.steps, self.batch_size)
         return self._batches[0]
 
     def run(self, fast: nn.Module, first: Probe) -> Iterator[None]:
@@ -74,24 +69,6 @@ class TrainLoop(Train, Loop):
         optimiser.step()
         self._losses.append(loss.item())
         self._edges.append(len(case.batch.shifts))
-
-
-def _drawn(workload: Workload, size: int, rng: np.random.Generator) -> Workload:
-    """With replacement where there are too few structures for batches to differ otherwise."""
-    chosen = rng.choice(len(workload.base), size, replace=len(workload.base) <= size)
-    frames = [workload.base[index] for index in chosen]
-    if workload.energies is None or workload.forces is None:
-        shaken = [rng.normal(frame.positions, _RATTLE) for frame in frames]
-        return workload.with_base(
-            [replace(frame, positions=new) for frame, new in zip(frames, shaken, strict=True)]
-        )
-    forces = workload.by_structure(workload.forces)
-    return replace(
-        workload,
-        base=tuple(frames),
-        energies=workload.energies[chosen],
-        forces=np.concatenate([forces[index] for index in chosen]),
-    )
 
 
 def _labelled(probe: Probe, case: Case) -> Case:

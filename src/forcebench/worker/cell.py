@@ -87,7 +87,9 @@ class _Cell:
         self.task.configure(model)
 
         cached, start = caches.built_files(), perf_counter()
-        fast = self.target.deploy(model, config["strategy"]["name"], self.task)
+        options = {key: value for key, value in config["strategy"].items() if value is not None}
+        strategy = load_strategy(options.pop("name"))(model, self.task.stress, **options)
+        fast = self.target.deploy(strategy, self.task)
         preparing = perf_counter() - start
         gate = Gate(self.task, model, fast, reference, probe)
         self.verdict, batch = gate.verdict, gate.case.batch
@@ -110,7 +112,6 @@ class _Cell:
         else:
             self._measure_step(step, gate)
         self._measure_extras(step, gate)
-        strategy = load_strategy(config["strategy"]["name"])
         gate.after_timing(self.target.dynamic_shapes and getattr(strategy, "dynamic_shapes", True))
         fields.update(compilations=fast.compilations, recompilations=fast.compilations - warm)
 

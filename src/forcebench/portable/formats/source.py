@@ -92,11 +92,11 @@ def _statements(graph: torch.fx.Graph, names: dict[Node, str], on_device: str) -
 
 
 def _function(target: Any) -> str:
-    if getattr(target, "namespace", None) == "aten":
+    if isinstance(target, torch._ops.OpOverload) and target.namespace == "aten":
         return str(target)
     if target.__module__ == "_operator":
         return f"operator.{target.__name__}"
-    if getattr(torch, target.__name__, None) is target:
+    if target.__module__ == "torch":
         return f"torch.{target.__name__}"
     raise Unsupported(f"the graph calls {target}, which is not part of PyTorch")
 

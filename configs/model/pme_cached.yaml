@@ -1,0 +1,6 @@
+defaults:
+  - pme
+  - _self_
+
+name: pme_cached
+cache: true

@@ -1,0 +1,2 @@
+name: like_poptorch
+sums: index_add  # or index_put, scatter_add

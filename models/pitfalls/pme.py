@@ -1,0 +1,48 @@
+"""PME with the caches that people write first. `custom_op` switches them on."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from forcebench.batch import Batch
+from forcebench.derivatives import Outputs, outputs_from_gradients, strained
+from forcebench.kernels.fusable import HotSpot
+
+from ..pme import PME
+
+
+class NaiveCache(HotSpot):
+    """Believes its last result for as long as the cell's values are equal."""
+
+    def __init__(self, detach: bool) -> None:
+        super().__init__()
+        self.detach = detach
+        self.kept: tuple[Tensor, Tensor] | None = None
+
+    def plain(self, compute: Callable[[], Tensor], cell: Tensor, settings: object) -> Tensor:
+        return compute()
+
+    def native(self, compute: Callable[[], Tensor], cell: Tensor, settings: object) -> Tensor:
+        if self.kept is not None and torch.equal(self.kept[0], cell):
+            return self.kept[1]
+        kernel = compute()
+        self.kept = cell.detach().clone(), kernel.detach() if self.detach else kernel
+        return kernel
+
+
+class CachingPME(PME):
+    """Gets forces and stress by `energy.backward()`, as a simulation script does."""
+
+    def __init__(self, detach: bool = False, retain_graph: bool = False, **sizes: Any) -> None:
+        super().__init__(**sizes)
+        self.cache, self.retain_graph = NaiveCache(detach), retain_graph
+
+    def forward(self, batch: Batch) -> Outputs:  # type: ignore[override]
+        positions = batch.positions.detach().requires_grad_()
+        strain = torch.zeros_like(batch.cell, requires_grad=True)
+        energy = super().forward(strained(batch, positions, strain))
+        energy.sum().backward(retain_graph=self.retain_graph)
+        assert positions.grad is not None and strain.grad is not None
+        return outputs_from_gradients(batch, energy.detach(), positions.grad, strain.grad)

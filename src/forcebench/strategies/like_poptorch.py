@@ -1,0 +1,57 @@
+"""A pitfall: the force graph under PopTorch's rules, imitated on the CPU. Its time means nothing.
+
+An op that is not on PopTorch's list is refused, and `index_put` overwrites where it should add.
+"""
+
+from collections.abc import Hashable
+
+import torch
+from torch import nn
+from torch._decomp import core_aten_decompositions
+from torch.fx import GraphModule
+
+from forcebench.batch import Batch
+from forcebench.compiler.inputs import Inputs
+from forcebench.compiler.trace import actual_sizes, output_names, trace
+from forcebench.derivatives import Outputs
+from forcebench.errors import Unsupported
+from forcebench.portable.lowering import decompositions
+from forcebench.portable.operations import missing, read_operations
+from forcebench.strategies import Strategy
+
+aten = torch.ops.aten
+
+
+class LikePopTorch(Strategy):
+    """`sums` is the op that adds into rows: `index_add`, `index_put` or `scatter_add`."""
+
+    def __init__(self, model: nn.Module, stress: bool, sums: str = "index_add") -> None:
+        super().__init__(model, stress)
+        self._table = decompositions()
+        if sums != "scatter_add":
+            del self._table[aten.index_add.default], self._table[aten.index_put.default]
+        if sums == "index_put":
+            self._table[aten.index_add.default] = core_aten_decompositions()[aten.index_add.default]
+        self._graphs: dict[Hashable, GraphModule] = {}
+
+    def __call__(self, batch: Batch) -> Outputs:
+        inputs = Inputs.gather(self.model, batch)
+        if inputs.differentiated:
+            raise Unsupported("a force graph runs forwards only, and has no second derivative")
+        key = tuple(x.shape for x in inputs.tensors)
+        if key not in self._graphs:
+            self._graphs[key] = self._lowered(inputs)
+        outputs = self._graphs[key](*inputs.tensors)
+        return dict(zip(output_names(self.stress), outputs, strict=True))
+
+    def _lowered(self, inputs: Inputs) -> GraphModule:
+        module = trace(inputs, self.stress, actual_sizes(inputs), self._table, symbolic=False).graph
+        for node in module.graph.find_nodes(op="call_function", target=aten.index_put.default):
+            node.args, node.kwargs = node.args[:3], {}
+        if lacking := missing(module.graph, read_operations()):
+            raise Unsupported(f"PopTorch cannot lower {', '.join(sorted(lacking))}")
+        module.recompile()
+        return module
+
+
+STRATEGY = LikePopTorch

@@ -1,0 +1,41 @@
+"""The code that the docs show is code that runs."""
+
+import re
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+from model_outputs import assert_same_outputs, batch_for, everything
+from tiny_structures import crystal
+
+from forcebench import check, prepare
+
+ROOT = Path(__file__).parents[1]
+
+
+def block_with(page, words):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    (block,) = (block for block in blocks if words in block)
+    return block
+
+
+def test_the_readme_s_training_loop_agrees_with_eager_for_200_steps():
+    example = ROOT / "examples/train_on_forces.py"
+    shown = block_with("README.md", "optimiser").replace('"compile"', "strategy")
+    assert textwrap.indent(shown, "    ") in example.read_text()
+    printed = subprocess.run([sys.executable, example], capture_output=True, text=True)
+    assert printed.returncode == 0, printed.stderr
+    first, last = re.search(r"compile +loss (\S+) to (\S+);", printed.stdout).groups()
+    assert float(last) < float(first) / 5
+    assert float(re.search(r"at most (\S+) over 200 steps", printed.stdout)[1]) < 1e-9
+    assert re.search(r"Speed-up: \d", printed.stdout)
+
+
+def test_a_model_from_our_modules_runs_on_their_kernels():
+    defined = {}
+    exec(block_with("docs/kernels.md", "class Mine"), defined)
+    model = defined["Mine"]().double()
+    batch = batch_for(model, crystal())
+    assert_same_outputs(*(everything(prepare(model, way), batch) for way in ("custom_op", "eager")))
+    assert check(model, "custom_op").ok
