@@ -24,5 +24,7 @@ def require_unset(prefix: str, settings: Mapping[str, Any], known: Sequence[str]
 def places(elements: Sequence[int], known: Sequence[int]) -> list[int]:
     """Where each element stands in the checkpoint's own order."""
     if missing := [number for number in elements if number not in known]:
-        raise InputError(f"the checkpoint has no weights for atomic numbers {missing}")
+        raise InputError(
+            f"the checkpoint has no weights for atomic numbers {missing}, only for {list(known)}"
+        )
     return [list(known).index(number) for number in elements]

@@ -1,5 +1,7 @@
 """Importing a checkpoint, checked against upstream, and writing trained weights back."""
 
+import json
+import re
 import shutil
 import sys
 import tempfile
@@ -73,7 +75,13 @@ def convert(path: Path, family: str, trust: bool, workload: Path, scratch: Path)
     """Check the checkpoint on a saved workload, and store it in `scratch` for `load`."""
     structures = Workload.load(workload)
     frames = _representative(structures.base)
-    checkpoint = _checked(path, family, trust, frames, structures.elements)
+    try:
+        checkpoint = _checked(path, family, trust, frames, structures.elements)
+    except InputError as error:
+        # The reader's process knows the checkpoint's elements, and only this one knows the file.
+        if known := re.search(r"only for (\[[\d, ]*\])$", str(error)):
+            structures.require_elements(json.loads(known[1]))
+        raise
     settings = checkpoint.settings | {"kept_elements": structures.elements}
     converted = scratch / "checkpoint.npz"
     Neutral(family, settings, checkpoint.arrays).save(converted)

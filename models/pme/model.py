@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from forcebench.batch import Batch, Topology
 from forcebench.errors import InputError, Unsupported
+from forcebench.limits import require_few_edges
 
 from ..layers.pairs import pair_topology
 from ..layers.potential import Potential, sum_per_structure
@@ -161,6 +162,9 @@ def _with_whole_molecules(pairs: Topology, batch: Batch, periodic: Tensor) -> To
     structure = batch.structure[order]
     places = torch.arange(len(order), device=order.device)
     later = (structure.bincount().cumsum(0)[structure] - places - 1) * ~periodic[structure]
+    require_few_edges(
+        2 * int(later.sum()), "with every pair in a molecule, as PME needs, the batch"
+    )
     first = torch.repeat_interleave(later)
     second = first + 1 + torch.arange(len(first), device=order.device)
     second -= (later.cumsum(0) - later)[first]

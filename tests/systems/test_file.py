@@ -36,7 +36,7 @@ def test_labels_need_every_frame(tmp_path):
         (None, "no such file"),
         ("", "empty"),
         ("\n\n", "no structure|cannot read"),
-        ("3\n\nH 0 0 0\n", "cannot read"),
+        ("3\n\nH 0 0 0\n", "cut off after 1 of 3 atoms"),
         ("0\n\n", "no atoms"),
         ("1\n\nX 0 0 0\n", "atom 0 has no chemical element"),
         ("1\n\nH nan 0 0\n", "NaN"),

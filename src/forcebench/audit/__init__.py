@@ -14,7 +14,7 @@ from forcebench.audit.subject import SubjectAudit
 from forcebench.errors import InputError
 from forcebench.frames import AtomsLike, Frame
 from forcebench.strategies import load_strategy
-from forcebench.tasks.probe import cutoff_of
+from forcebench.tasks.probe import cutoff_of, declared_elements
 
 DEFAULT_ELEMENTS = (1, 8)  # water
 
@@ -45,7 +45,8 @@ def check(
     several = [structures] if hasattr(structures, "positions") else structures or []
     given = [Frame.from_atoms(each) for each in cast(Sequence[AtomsLike], several)]
     elements = sorted({int(number) for frame in given for number in frame.numbers})
-    scenes = Scenes(cutoff_of(model), elements or _elements_of(model), given, seed)
+    elements = elements or declared_elements(model) or list(DEFAULT_ELEMENTS)
+    scenes = Scenes(cutoff_of(model), elements, given, seed)
 
     report = Report(type(model).__name__, strategy, str(dtype).removeprefix("torch."))
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
@@ -54,10 +55,3 @@ def check(
         if audit.run():
             SubjectAudit(audit, strategy, dtype).run()
     return report
-
-
-def _elements_of(model: nn.Module) -> list[int]:
-    try:
-        return [int(number) for number in getattr(model, "elements", DEFAULT_ELEMENTS)]
-    except (TypeError, ValueError):  # an attribute of that name with another meaning
-        return list(DEFAULT_ELEMENTS)

@@ -7,6 +7,7 @@ import numpy as np
 
 from forcebench.errors import InputError
 from forcebench.frames import Frame
+from forcebench.limits import require_few_atoms
 from forcebench.systems.workload import Workload
 from forcebench.worker.instantiate import require_count
 
@@ -28,6 +29,7 @@ def crystal(
     require_count("system.atoms", atoms)
     require_count("system.elements", elements)
     require_count("system.structures", structures)
+    require_few_atoms(atoms * structures, "the system")
     if elements > (most := min(atoms, len(_ELEMENTS))):
         raise InputError(f"system.elements is at most {most} for {atoms} atoms, not {elements}")
     rng = np.random.default_rng(seed)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from ase.collections import g2
 
+from forcebench.limits import require_few_atoms
 from forcebench.systems.workload import Workload
 from forcebench.worker.instantiate import require_count
 
@@ -17,6 +18,7 @@ def molecules(
 ) -> Workload:
     """No molecule is drawn twice until all have been, and each draw is rattled afresh."""
     require_count("system.structures", structures)
+    require_few_atoms(4 * structures, "even with the smallest molecules, the system")
     rng = np.random.default_rng(seed)
     known = [g2[name] for name in sorted(g2.names)]
     organic = [

@@ -9,6 +9,7 @@ import numpy as np
 
 from forcebench.errors import InputError
 from forcebench.frames import Frame
+from forcebench.limits import require_few_atoms
 from forcebench.neighbours import neighbour_list
 from forcebench.systems.workload import Floats, Workload
 from forcebench.worker.instantiate import require_count
@@ -34,6 +35,7 @@ def water(
     """
     require_count("system.atoms", atoms, least=3)
     require_count("system.structures", structures)
+    require_few_atoms(atoms * structures, "the system")
     if atoms % 3:
         raise InputError(f"system.atoms must be a multiple of 3 for water, not {atoms}")
     rng = np.random.default_rng(seed)

@@ -1,7 +1,7 @@
 """A cell's structures as plain arrays, which pass from the runner to the worker in one file."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from forcebench.errors import InputError
 from forcebench.frames import AtomsLike, Frame
+from forcebench.limits import estimated_edges, require_few_atoms, require_few_edges
 from forcebench.worker.instantiate import require_count
 
 Floats = NDArray[np.float64]
@@ -27,6 +28,7 @@ class Workload:
     repeat: tuple[int, ...] = (1, 1, 1)
     energies: Floats | None = None
     forces: Floats | None = None
+    places: tuple[str, ...] = ()  # where in a file each of `base` stands, for messages
 
     @classmethod
     def from_atoms(
@@ -44,6 +46,8 @@ class Workload:
                     f"system.repeat={list(repeat)} needs structures that are periodic "
                     f"along cell vector {axis + 1}"
                 )
+        atoms = prod(repeat) * sum(len(frame.numbers) for frame in base)
+        require_few_atoms(atoms, f"with system.repeat={list(repeat)}, the system")
         return cls(base, np.array(atomic_masses), tuple(repeat))
 
     @property
@@ -76,13 +80,27 @@ class Workload:
         atoms = self.by_structure(np.arange(self.atoms // self.copies))
         return np.concatenate([np.tile(indices, self.copies) for indices in atoms])
 
+    def require_within(self, cutoff: float) -> None:
+        edges = self.copies * estimated_edges(self.base, cutoff)
+        name = self.places[0].rpartition(", ")[0] if self.places else "the system"
+        require_few_edges(edges, f"at a cutoff of {cutoff:g} Å, {name}")
+
+    def require_elements(self, known: Collection[int]) -> None:
+        for index, frame in enumerate(self.base):
+            if (lacking := ~np.isin(frame.numbers, list(known))).any():
+                place = self.places[index] if self.places else f"structure {index}"
+                raise InputError(
+                    f"{place}: atom {lacking.argmax()} has the atomic number "
+                    f"{frame.numbers[lacking.argmax()]}, but the model knows only {list(known)}"
+                )
+
     def by_structure(self, values: NDArray[Any]) -> list[NDArray[Any]]:
         """Split one value per atom of `base`."""
         return np.split(values, np.cumsum([len(frame.numbers) for frame in self.base])[:-1])
 
     def with_base(self, base: Sequence[Frame]) -> "Workload":
         """Other structures, which the labels no longer describe."""
-        return replace(self, base=tuple(base), energies=None, forces=None)
+        return replace(self, base=tuple(base), energies=None, forces=None, places=())
 
     def expanded(self) -> "Workload":
         """The same structures and labels, with no memory of a smaller base."""
@@ -93,7 +111,7 @@ class Workload:
 
     def save(self, path: str | Path) -> None:
         with Path(path).open("wb") as file:
-            np.savez(file, allow_pickle=False, **self._arrays())
+            np.savez(file, allow_pickle=False, places=np.array(self.places, str), **self._arrays())
 
     @classmethod
     def load(cls, path: str | Path) -> "Workload":
@@ -102,7 +120,8 @@ class Workload:
             numbers, positions = (np.split(saved[name], ends) for name in ("numbers", "positions"))
             base = tuple(map(Frame, numbers, positions, saved["cell"], saved["pbc"]))
             repeat = tuple(saved["repeat"].tolist())
-            return cls(base, saved["masses"], repeat, saved.get("energies"), saved.get("forces"))
+            labels = saved.get("energies"), saved.get("forces")
+            return cls(base, saved["masses"], repeat, *labels, tuple(saved["places"].tolist()))
 
     def _arrays(self) -> dict[str, NDArray[Any]]:
         arrays = {

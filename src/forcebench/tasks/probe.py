@@ -95,6 +95,14 @@ def cutoff_of(model: Any) -> float:
     return float(model.cutoff)
 
 
+def declared_elements(model: nn.Module) -> list[int]:
+    """The atomic numbers in `model.elements`; none if that is missing or means something else."""
+    try:
+        return [int(number) for number in getattr(model, "elements", ())]
+    except (TypeError, ValueError):
+        return []
+
+
 def _rounded(workload: Workload, dtype: torch.dtype) -> Workload:
     def exact(values: Floats) -> Floats:
         if workload.copies == 1:

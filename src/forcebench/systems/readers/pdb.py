@@ -1,0 +1,58 @@
+"""PDB. ASE alone would read an alpha carbon as calcium, and keep the cell for one model only."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from ase import Atoms
+
+from forcebench.errors import InputError
+from forcebench.limits import require_few_atoms
+from forcebench.systems.readers.source import Source, Unread, is_element, parsed
+
+_END_OF_COORDINATES = 54
+_NO_CELL = ["1.000"] * 3  # the format's placeholder
+
+
+def frames(source: Source) -> Iterator[Unread]:
+    cell: list[str] = []
+    rows: dict[int, str] = {}
+    in_model = False
+    for number, line in enumerate(source.lines(), start=1):
+        if line.startswith("CRYST1"):
+            cell = [] if line[6:33].split() == _NO_CELL else [line]
+        elif line.startswith(("ATOM", "HETATM")):
+            rows[number] = line
+            require_few_atoms(len(rows), "a model")
+        elif line.startswith("END") and rows:
+            yield Unread(partial(_frame, cell, rows, False), min(rows))
+            rows = {}
+        in_model = line.startswith("MODEL") or (in_model and not line.startswith("END"))
+    if rows:
+        yield Unread(partial(_frame, cell, rows, in_model), min(rows))
+
+
+def _frame(cell: list[str], rows: dict[int, str], is_open: bool) -> Atoms:
+    named = []
+    for number, row in rows.items():
+        row = row.rstrip()
+        if len(row) < _END_OF_COORDINATES:
+            raise InputError(f"line {number} is cut off before the end of its coordinates")
+        if row[16] in " A1":  # the first of an atom's alternative locations
+            symbol = row[76:78].strip() or _element_in(row[12:16], row[17:21].strip())
+            if not is_element(symbol := "H" if symbol == "D" else symbol):
+                raise InputError(f"line {number} needs its chemical element in columns 77 and 78")
+            named.append(f"{row[:76]:<76}{symbol:>2}\n")
+    if is_open:
+        raise InputError("it is cut off: its MODEL has no ENDMDL")
+    return parsed([*cell, *named], "proteindatabank")
+
+
+def _element_in(name: str, residue: str) -> str:
+    """By the format a symbol ends in the name's second column, but not all writers align it."""
+    if not name[0].isalpha():
+        return name[1]
+    if name.strip().upper() == residue.upper() and is_element(residue):  # an ion
+        return residue
+    if (name[0] == "H" and name[3] != " ") or not is_element(name[:2]):
+        return name[0]
+    return name[:2] if name[1].islower() or not is_element(name[0]) else ""
