@@ -125,6 +125,11 @@ def _notes(table: pd.DataFrame, ladders: pd.DataFrame, cut: bool) -> list[str]:
             "so their ratios have no interval across processes. Their spreads and ties come from "
             "the samples, which understate the noise. Run with repeats=3 before quoting them."
         )
+    if noisy := int(table["noisy"].sum()):
+        notes.append(
+            f"Other work ran on the machine during the timing of {plural(noisy, 'cell')}, "
+            "marked noisy."
+        )
     if table["run"].nunique() > 1:
         notes.append(
             f"The cells come from {table['run'].nunique()} runs, each cell from the newest that "

@@ -22,6 +22,7 @@ def cell_table(records: Iterable[Record]) -> pd.DataFrame:
       under one name are told apart, as in `mace (channels=64)`.
     - `status`, `reason`, `expected`, `as_declared`: one failed process fails the cell, which then
       keeps its errors and has no times.
+    - `noisy`: whether other work ran while any of its processes was timed.
     - `error`, `tolerance`, `quantity`: the error nearest to its limit; infinite for a NaN output.
     - `seconds`: the median of the processes' medians. `seconds_low` and `seconds_high` are their
       range or, with fewer than three `processes`, the samples' 10th and 90th percentiles.
@@ -111,6 +112,7 @@ def _verdict(processes: list[Record]) -> dict[str, Any]:
         "expected": expected,
         "as_declared": all(process["status"] == expected for process in processes),
         "processes": len(processes),
+        "noisy": any(process.get("noisy") for process in processes),
         "error": error,
         "tolerance": tolerance,
         "quantity": quantity,

@@ -1,8 +1,11 @@
 import json
 import math
+import shutil
+from pathlib import Path
 
 import pytest
 
+from forcebench.analysis.report import write_report
 from forcebench.errors import InputError
 from forcebench.records import AXES, blank_record, read_records, write_json
 
@@ -33,8 +36,11 @@ def test_a_refused_write_leaves_the_old_file_and_nothing_else(tmp_path):
         json.dumps(SOUND | {"seconds": ["1"]}),
         json.dumps(SOUND | {"seconds": []}),
         json.dumps(SOUND | {"errors": 3}),
+        json.dumps(SOUND | {"errors": {"forces": "small"}}),
+        json.dumps(SOUND | {"atoms": "many"}),
+        json.dumps(SOUND | {"environment": {"hardware": "laptop"}}),
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_a_damaged_record_is_named_and_skipped(tmp_path, caplog, text):
     write_json(tmp_path / "records/sound.json", SOUND)
@@ -52,3 +58,13 @@ def test_a_newer_schema_is_refused(tmp_path):
 def test_a_folder_without_records_is_refused(tmp_path):
     with pytest.raises(InputError, match="no records folder"):
         read_records(tmp_path)
+
+
+def test_records_of_the_first_release_open_whole_and_report(tmp_path):
+    folder = shutil.copytree(Path(__file__).parent / "fixtures/schema_1", tmp_path / "old")
+    stored = [json.loads(path.read_text()) for path in sorted(folder.glob("records/*.json"))]
+    records = read_records(folder)
+    assert [record["status"] for record in records] == ["ok", "out_of_memory"]
+    for record, original in zip(records, stored, strict=True):
+        assert {key: record[key] for key in original} == original
+    assert "custom_op" in write_report(folder).read_text()

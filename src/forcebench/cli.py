@@ -1,6 +1,8 @@
 """The `forcebench` command."""
 
 import argparse
+import errno
+import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -25,13 +27,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     overrides = getattr(options, "overrides", []) + rest
     commands: dict[str, Callable[[], int]] = {
-        "run": lambda: _run(overrides, options.multirun),
+        "run": lambda: _run(overrides, options.multirun, options.dry_run),
         "check": lambda: _check(options.factory, overrides),
         "export": lambda: _export(options, overrides),
         "audit": lambda: _audit(options, overrides),
         "report": lambda: _report(options.directory),
+        "merge": lambda: _merge(options),
         "list": _list,
     }
+    if folders := getattr(options, "config_dir", None):
+        # As a variable, which launched jobs inherit.
+        folders = [*map(os.path.abspath, folders), os.environ.get("FORCEBENCH_CONFIGS", "")]
+        os.environ["FORCEBENCH_CONFIGS"] = os.pathsep.join(filter(None, folders))
     return exit_status(commands[options.command])
 
 
@@ -41,13 +48,21 @@ def exit_status(command: Callable[[], int], messages: IO[str] | None = None) -> 
     try:
         return command()
     except (InputError, OSError) as error:
-        print(f"forcebench: {error}", file=messages or sys.stderr)
+        print(f"forcebench: {_message(error)}", file=messages or sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("forcebench: interrupted; the same command resumes", file=messages or sys.stderr)
         return 130
     finally:
         signal.signal(signal.SIGTERM, previous)
+
+
+def _message(error: BaseException) -> str:
+    cause = error if isinstance(error, OSError) else error.__cause__
+    if not isinstance(cause, OSError) or cause.errno not in (errno.ENOSPC, errno.EDQUOT):
+        return str(error)
+    where = f" at {cause.filename}" if cause.filename else ""
+    return f"the disk is full{where}. No finished record is lost: make room, and run this again"
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -65,6 +80,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     run.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="Hydra overrides")
     run.add_argument("-m", "--multirun", action="store_true", help="sweep over values such as a,b")
+    run.add_argument("-n", "--dry-run", action="store_true", help="check and list the cells only")
     check = commands.add_parser("check", help="audit the derivatives of your own model")
     check.add_argument("factory", metavar="FILE.py:FACTORY", help="a function that makes the model")
     check.add_argument(
@@ -92,25 +108,39 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--stress", action="store_true", help="include the stress")
     report = commands.add_parser("report", help="write DIR/site/index.html and the figures")
     report.add_argument("directory", type=Path, metavar="DIR", help="the out folder of a run")
-    commands.add_parser(
-        "list", help="show the models, strategies, tasks, systems, targets and suites"
+    merge = commands.add_parser(
+        "merge", help="validate other machines' records and add them to DIR"
     )
+    merge.add_argument("directory", type=Path, metavar="DIR", help="the folder that gets them")
+    merge.add_argument("sources", type=Path, nargs="+", metavar="FROM", help="out folders of runs")
+    merge.add_argument("--machine", metavar="LABEL", help="give the incoming records this label")
+    listing = commands.add_parser("list", help="show every group's values, and the usable targets")
+    for command in (run, export, audit, listing):
+        command.add_argument(
+            "--config-dir", action="append", metavar="DIR", help="a folder of your own YAML groups"
+        )
     return parser
 
 
-def _run(arguments: list[str], multirun: bool) -> int:
+def _run(arguments: list[str], multirun: bool, dry_run: bool) -> int:
     from forcebench.runner.cells import plan
+    from forcebench.runner.jobs import validate
     from forcebench.runner.launchers import launch
+    from forcebench.runner.listing import print_plan
     from forcebench.runner.overrides import is_for_hydra, parse_jobs
     from forcebench.runner.progress import make_console
     from forcebench.runner.schedule import run_cells
     from forcebench.runner.summary import conclude
 
-    ours = [argument for argument in arguments if not is_for_hydra(argument)]
+    for_hydra = list(filter(is_for_hydra, arguments))
+    ours = [argument for argument in arguments if argument not in for_hydra]
     cells, console = plan(parse_jobs(ours, multirun)), make_console()
+    if dry_run:
+        validate(cells)
+        print_plan(cells, console)
+        return 0
     out = Path(cells[0].config["out"]).expanduser()
-    # Without a launcher a sweep is one run, so that its repeats interleave.
-    results = run_cells(cells, console) if ours == arguments else launch(arguments, multirun, out)
+    results = launch(cells, for_hydra, out, console) if for_hydra else run_cells(cells, console)
     if any(result.paths for result in results):
         console.print(f"Records are in {out / 'records'}")
     return conclude(results, console)
@@ -143,6 +173,13 @@ def _report(directory: Path) -> int:
     from forcebench.analysis.report import write_report
 
     print(write_report(directory))
+    return 0
+
+
+def _merge(options: argparse.Namespace) -> int:
+    from forcebench.runner.merge import merge
+
+    print(merge(options.directory, options.sources, options.machine))
     return 0
 
 

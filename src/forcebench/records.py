@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import secrets
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NoReturn
@@ -14,6 +15,25 @@ AXES = ("model", "strategy", "task", "system", "target", "dtype")
 STATUSES = ("ok", "wrong", "error", "timeout", "out_of_memory", "unsupported", "unavailable")
 
 Record = dict[str, Any]
+
+_NUMBER = int | float
+# Of the values that a report computes with.
+_KINDS = {
+    **dict.fromkeys(["reason", "expected", "run", "setup_cache"], str),
+    **dict.fromkeys(["repeat", "atoms", "edges", "structures", "recompilations"], int),
+    **dict.fromkeys(["setup_seconds", "peak_bytes", "matmul_flops", "matmul_rate"], _NUMBER),
+    **{name: {"*": _NUMBER} for name in ("errors", "tolerances", "parameter_errors")},
+    "overhead_seconds": [_NUMBER],
+    "config": {
+        **dict.fromkeys(AXES[:-1], dict),
+        **dict.fromkeys(["threads", "seed"], int),
+        **dict.fromkeys(["allocator", "python"], str),
+    },
+    "environment": {
+        **dict.fromkeys(["machine", "workload", "commit", "fingerprint", "torch", "date"], str),
+        "hardware": {"cores": int, "memory_bytes": _NUMBER},
+    },
+}
 
 _log = logging.getLogger(__name__)
 
@@ -40,6 +60,8 @@ def blank_record() -> Record:
         "recompilations": None,
         "matmul_flops": None,
         "matmul_rate": None,
+        "other_load": None,
+        "noisy": None,
         "errors": {},
         "tolerances": {},
         "parameter_errors": {},
@@ -55,13 +77,15 @@ def write_json(path: str | Path, content: Mapping[str, Any]) -> None:
     path = Path(path)
     text = json.dumps(content, indent=1, allow_nan=False) + "\n"
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
+    partial = path.with_name(f"{path.name}.{secrets.token_hex(4)}.partial")
     try:
         with partial.open("w", encoding="utf-8") as file:
             file.write(text)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error  # a write names no file
     finally:
         partial.unlink(missing_ok=True)
 
@@ -69,18 +93,27 @@ def write_json(path: str | Path, content: Mapping[str, Any]) -> None:
 def read_record(path: Path) -> Record | None:
     """The record in `path`, or None after a warning if the file is damaged."""
     try:
-        record = json.loads(path.read_text(encoding="utf-8-sig"), parse_constant=_refuse)
-    except (OSError, ValueError) as error:
-        _log.warning("skipping the damaged record %s: %s", path, error)
+        return parse_record(path)
+    except InputError:
+        raise
+    except ValueError as damage:
+        _log.warning("skipping the damaged record %s: %s", path, damage)
         return None
+
+
+def parse_record(path: Path) -> Record:
+    """Raises ValueError with the damage, or InputError for a record from a later release."""
+    try:
+        record = json.loads(path.read_text(encoding="utf-8-sig"), parse_constant=_refuse)
+    except OSError as error:
+        raise ValueError(error.strerror) from error
     schema = record.get("schema") if isinstance(record, dict) else None
     if isinstance(schema, int) and schema > SCHEMA:
         raise InputError(
             f"{path} has schema {schema}, but this forcebench reads up to {SCHEMA}: upgrade it"
         )
     if damage := _damage(record):
-        _log.warning("skipping the damaged record %s: %s", path, damage)
-        return None
+        raise ValueError(damage)
     return blank_record() | record
 
 
@@ -107,9 +140,24 @@ def _damage(record: object) -> str | None:
         return f"its cell does not name all of {', '.join(AXES)}"
     if record.get("status") not in STATUSES:
         return f"its status is not one of {', '.join(STATUSES)}"
+    if misfit := _misfit(blank_record() | record, _KINDS):
+        return f"its {misfit} holds the wrong kind of value"
     seconds = record.get("seconds", [])
     if not all(isinstance(sample, int | float) and sample > 0 for sample in seconds):
         return "its seconds are not all positive numbers"
     if record["status"] == "ok" and not seconds:
         return "its status is ok, but it has no seconds"
     return None
+
+
+def _misfit(value: Any, kind: Any, name: str = "") -> str | None:
+    """The name of the first value that is neither null nor of its kind."""
+    if value is None:
+        return None
+    if isinstance(kind, dict) and isinstance(value, dict):
+        inner = [(one, kind.get(key, kind.get("*", object)), key) for key, one in value.items()]
+    elif isinstance(kind, list) and isinstance(value, list):
+        inner = [(one, kind[0], name) for one in value]
+    else:
+        return None if not isinstance(kind, dict | list) and isinstance(value, kind) else name
+    return next(filter(None, (_misfit(*each) for each in inner)), None)

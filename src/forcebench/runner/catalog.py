@@ -1,11 +1,15 @@
 """The config groups, as Hydra composes them."""
 
+import json
+import os
+import sys
 from collections.abc import Iterable
 from contextlib import nullcontext
 from copy import deepcopy
 from difflib import get_close_matches
 from functools import cache
 from importlib.resources import files
+from pathlib import Path
 from typing import Any, cast
 
 import yaml
@@ -15,8 +19,10 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 
 from forcebench.errors import InputError
+from forcebench.runner.suites import GROUPS
 
 CONFIGS = "forcebench.configs"
+USER_CONFIGS = "FORCEBENCH_CONFIGS"
 
 
 def unknown(kind: str, given: object, choices: Iterable[object]) -> InputError:
@@ -26,35 +32,67 @@ def unknown(kind: str, given: object, choices: Iterable[object]) -> InputError:
     return InputError(f"unknown {kind} {given!r}{hint}; choose from {', '.join(names)}")
 
 
-@cache
+def user_folders() -> tuple[Path, ...]:
+    """Folders of the user's own groups and suites. A worker can import the modules in them."""
+    named = filter(None, os.environ.get(USER_CONFIGS, "").split(os.pathsep))
+    return tuple(Path(name).expanduser().absolute() for name in named)
+
+
+def make_user_modules_importable() -> None:
+    sys.path += [str(folder) for folder in user_folders() if str(folder) not in sys.path]
+
+
 def options(group: str) -> list[str]:
-    names = (file.name for file in files(CONFIGS).joinpath(group).iterdir())
+    return _options(group, user_folders())
+
+
+@cache
+def _options(group: str, folders: tuple[Path, ...]) -> list[str]:
+    names = [file.name for file in files(CONFIGS).joinpath(group).iterdir()]
+    for folder in folders:
+        if not any((folder / one).is_dir() for one in (*GROUPS, "suite")):
+            raise InputError(
+                f"{folder} is no folder of configs: it needs one of {'/, '.join(GROUPS)}/ or suite/"
+            )
+        for path in (folder / group).glob("*.y*ml"):
+            if path.suffix != ".yaml" or path.name in names:
+                raise InputError(f"{path} needs a name that is not taken, and that ends in .yaml")
+            names.append(path.name)
     return sorted(name.removesuffix(".yaml") for name in names if name.endswith(".yaml"))
 
 
 def load_option(group: str, name: object) -> dict[str, Any]:
+    make_user_modules_importable()
     if name not in options(group):
         raise unknown(group, name, options(group))
-    option = _composed(f"{group}/{name}").get(group) or {}
+    option = _composed(f"{group}/{name}", user_folders()).get(group) or {}
     if option.get("name") != name:
         raise InputError(f"{group}/{name}.yaml must hold the line `name: {name}`")
+    if group not in ("strategy", "suite") and not isinstance(option.get("_target_"), str):
+        raise InputError(f"{group}/{name}.yaml needs a `_target_`, or `defaults` that give it one")
     return deepcopy(option)
 
 
 def load_defaults() -> dict[str, Any]:
-    return deepcopy(_composed("config"))
+    return deepcopy(_composed("config", ()))
 
 
 # A composition takes tens of milliseconds, so each file is composed once, not once per cell.
 @cache
-def _composed(name: str) -> dict[str, Any]:
+def _composed(name: str, folders: tuple[Path, ...]) -> dict[str, Any]:
     in_launched_job = GlobalHydra.instance().is_initialized()
+    places = ",".join(json.dumps(f"file://{folder}", ensure_ascii=False) for folder in folders)
     try:
         with (
             nullcontext()
             if in_launched_job
             else initialize_config_module(CONFIGS, version_base="1.3")
         ):
-            return cast(dict[str, Any], OmegaConf.to_container(compose(name)))
+            if folders:  # Hydra takes no primary config from a folder that it was told of later
+                choice = name.replace("/", "=", 1)
+                composed = compose(None, [f"hydra.searchpath=[{places}]", f"+{choice}"])
+            else:
+                composed = compose(name)
+            return cast(dict[str, Any], OmegaConf.to_container(composed))
     except (HydraException, yaml.YAMLError, ValueError) as error:
         raise InputError(f"cannot read {name}.yaml: {' '.join(str(error).split())}") from error

@@ -26,14 +26,14 @@ class Cell:
     declared: Declaration
 
 
-def plan(jobs: Sequence[Settings], allow_none: bool = False) -> list[Cell]:
+def plan(jobs: Sequence[Settings]) -> list[Cell]:
     """The cells of all the jobs, each once."""
     cells: dict[str, Cell] = {}
     for job in jobs:
         for entry in _entries(job):
             cell = build_cell(entry)
             cells.setdefault(json.dumps(cell.config, sort_keys=True), cell)
-    if not cells and not allow_none:
+    if not cells:
         named = " ".join(f"{key}={jobs[0][key]}" for key in GROUPS if key in jobs[0])
         raise InputError(f"suite {jobs[0]['suite']} has no cell with {named}")
     if len({cell.config["out"] for cell in cells.values()}) > 1:
@@ -52,8 +52,9 @@ def build_cell(entry: Entry) -> Cell:
             set_value(config, key, value)
     config = _interpolated(config)
     check_combination(config, settings)
-    if "factory" in config["model"]:
-        config["resume"] = False  # there is no telling which code and files the factory reads
+    targets = (config[group].get("_target_", "forcebench.") for group in GROUPS)
+    if "factory" in config["model"] or not all(name.startswith("forcebench.") for name in targets):
+        config["resume"] = False  # there is no telling which code and files outside code reads
     if config["model"].get("checkpoint"):
         # The file fixes the architecture, so the preset's sizes would misdescribe the cell.
         for key in architecture_keys(config["model"]):

@@ -12,6 +12,7 @@ from typing import Any
 from forcebench.cache import cache_directory
 from forcebench.errors import Unavailable
 from forcebench.runner import instruction_sets
+from forcebench.runner.catalog import user_folders
 from forcebench.runner.provenance import MAPPED_PACKAGES, checkout, digest, package_folder
 
 # glibc then keeps freed memory, instead of faulting every large tensor in afresh.
@@ -64,7 +65,7 @@ def worker_environment(python: str, config: Mapping[str, Any], scratch: Path) ->
     environment = {k: v for k, v in os.environ.items() if not k.startswith("MALLOC_")}
     environment |= _WARM_HEAP if config["allocator"] == "warm" else {}
     environment |= dict.fromkeys(_THREADS, str(config["threads"]))
-    environment |= instruction_sets.variables(config["target"].get("instruction_set"))
+    environment |= instruction_sets.variables(config.get("target", {}).get("instruction_set"))
     environment |= {
         "TORCHINDUCTOR_CACHE_DIR": str(cache_directory().absolute() / "inductor"),
         "TRITON_CACHE_DIR": str(cache_directory().absolute() / "triton"),
@@ -76,6 +77,9 @@ def worker_environment(python: str, config: Mapping[str, Any], scratch: Path) ->
     if python != sys.executable:
         environment.pop("PYTHONHOME", None)
         environment |= {"PYTHONPATH": str(linked_source(scratch)), "PYTHONNOUSERSITE": "1"}
+    if folders := user_folders():
+        paths = [*filter(None, [environment.get("PYTHONPATH")]), *map(str, folders)]
+        environment["PYTHONPATH"] = os.pathsep.join(paths)
     return environment
 
 

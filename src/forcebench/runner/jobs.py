@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from forcebench.errors import Unavailable
@@ -17,6 +18,7 @@ from forcebench.runner.provenance import (
     revision,
 )
 from forcebench.runner.suites import BOOKKEEPING
+from forcebench.systems import Workload, build_workload
 
 
 class SavedWorkload(NamedTuple):
@@ -44,6 +46,36 @@ class Job:
         return f"{names}-{digest([config, self.provenance['machine']])[:10]}"
 
 
+class Workloads:
+    """Builds each system once, and holds it against each model's reach."""
+
+    def __init__(self, scratch: Path) -> None:
+        self._scratch = scratch
+        self._built: dict[str, tuple[Workload, SavedWorkload]] = {}
+        self._checked: set[tuple[str, float]] = set()
+
+    def of(self, config: dict[str, Any]) -> SavedWorkload:
+        key = digest([config["system"], config["seed"]])
+        if key not in self._built:
+            workload, path = (
+                build_workload(config["system"], config["seed"]),
+                self._scratch / f"{key}.npz",
+            )
+            workload.save(path)
+            self._built[key] = workload, SavedWorkload(path, workload.hash, workload.atoms)
+        workload, saved = self._built[key]
+        if (cutoff := config["model"].get("cutoff")) and (key, cutoff) not in self._checked:
+            workload.require_within(cutoff)
+            self._checked.add((key, cutoff))
+        return saved
+
+
+def validate(cells: Sequence[Cell]) -> None:
+    """Refuses bad structures, as a run would before its first cell."""
+    with TemporaryDirectory(prefix="forcebench-") as scratch:
+        JobFactory(Path(scratch)).validate(cells)
+
+
 class JobFactory:
     """Builds each workload, converts each checkpoint and looks at each interpreter only once."""
 
@@ -52,16 +84,20 @@ class JobFactory:
         commit, dirty = revision()
         self._source = {"commit": commit, "dirty": dirty, "code": code_hash()}
         self._hardware = machine_label()
-        self._workloads: dict[str, SavedWorkload] = {}
+        self._workloads = Workloads(scratch)
         self._checkpoints: dict[str, Path] = {}
         self._interpreters: dict[str, str] = {}
+
+    def validate(self, cells: Sequence[Cell]) -> None:
+        for cell in cells:
+            self._workloads.of(cell.config)
 
     def jobs(self, cells: Sequence[Cell]) -> list[Job]:
         return [self._job(cell) for cell in cells]
 
     def _job(self, cell: Cell) -> Job:
         config = cell.config
-        workload = self._workload(config["system"], config["seed"])
+        workload = self._workloads.of(config)
         checkpoint = config["model"].get("checkpoint")
         checkpoint = Path(checkpoint).expanduser() if checkpoint else None
         inputs = {"workload": workload.hash, "checkpoint": checkpoint and file_hash(checkpoint)}
@@ -83,16 +119,6 @@ class JobFactory:
             [self._source["code"], request, inputs, installed, hardware]
         )
         return job
-
-    def _workload(self, system: dict[str, Any], seed: int) -> SavedWorkload:
-        from forcebench.systems import build_workload
-
-        key = digest([system, seed])
-        if key not in self._workloads:
-            workload, path = build_workload(system, seed), self._scratch / f"{key}.npz"
-            workload.save(path)
-            self._workloads[key] = SavedWorkload(path, workload.hash, workload.atoms)
-        return self._workloads[key]
 
     def _converted(self, path: Path, model: dict[str, Any], workload: SavedWorkload) -> Path:
         from forcebench.models.checkpoints import convert

@@ -1,64 +1,142 @@
-"""Hands the jobs of a sweep to a Hydra launcher, and gathers what they measured."""
+"""Hands a run's cells to a Hydra launcher, in parts that can each have a node of their own."""
 
 import os
 import pickle
 import sys
-from collections.abc import Callable, Sequence
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import hydra
-from hydra.core.hydra_config import HydraConfig
+from filelock import FileLock, Timeout
 from hydra.errors import HydraException
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
+from rich.console import Console
 
 from forcebench.errors import InputError
-from forcebench.runner.catalog import CONFIGS
-from forcebench.runner.cells import plan
-from forcebench.runner.overrides import parse_jobs, quoted
+from forcebench.runner.catalog import CONFIGS, make_user_modules_importable
+from forcebench.runner.cells import Cell
+from forcebench.runner.jobs import validate
 from forcebench.runner.progress import make_console
 from forcebench.runner.schedule import Measured, run_cells
 
+_FORTNIGHT = 14 * 24 * 60  # minutes
 
-def launch(arguments: Sequence[str], multirun: bool, out: Path) -> list[Measured]:
-    """Hydra's own files go under `out/hydra`."""
-    folder = out.absolute() / "hydra"
+
+def parts(cells: Sequence[Cell]) -> list[list[Cell]]:
+    """Cells that a report may compare stay together: a family's strategies, packages and sizes."""
+    grouped = defaultdict(list)
+    for cell in cells:
+        family = cell.config["model"].get("family") or cell.axes["model"]
+        grouped[family, cell.axes["task"], cell.axes["system"]].append(cell)
+    return list(grouped.values())
+
+
+def launch(
+    cells: Sequence[Cell], arguments: Sequence[str], out: Path, console: Console
+) -> list[Measured]:
+    """`arguments` are Hydra's own. Its files go under `out/hydra`."""
+    validate(cells)
+    located = [replace(cell, config=cell.config | {"out": str(out.absolute())}) for cell in cells]
+    shares, folder = parts(located), out.absolute() / "hydra"
+    on_slurm = "hydra/launcher=submitit_slurm" in arguments
     folder.mkdir(parents=True, exist_ok=True)
     # Under `out` because that is the one folder known to be shared with a cluster's nodes.
-    with TemporaryDirectory(dir=folder) as returned:
-        stamped = f"{folder}/${{now:%Y%m%dT%H%M%S}}-{Path(returned).name}"
-        folders = [f"hydra.{mode}.dir='{stamped}'" for mode in ("run", "sweep")]
+    with TemporaryDirectory(dir=folder) as name, FileLock(Path(name, "alive")):
+        returned, submitter = Path(name), os.getpid()
 
-        def main(_: DictConfig) -> None:
-            _job(out.absolute(), Path(returned))
+        def main(config: DictConfig) -> None:
+            is_child = not on_slurm and os.getpid() != submitter
+            with _ending_with(returned / "alive") if is_child else nullcontext():
+                _job(shares[config.part], returned / str(config.part))
 
-        _call_hydra(
+        stamped = f"{folder}/${{now:%Y%m%dT%H%M%S}}-{returned.name}"
+        sweep = [f"hydra.sweep.dir='{stamped}'", f"+part=range({len(shares)})"]
+        failure = _call_hydra(
             hydra.main(f"pkg://{CONFIGS}", "config", version_base="1.3")(main),
-            ["--multirun"] * multirun + folders + [quoted(argument) for argument in arguments],
+            ["--multirun", *sweep, *_defaults(cells, arguments), *arguments],
         )
-        files = sorted(Path(returned).iterdir())
-        results = [result for file in files for result in pickle.loads(file.read_bytes())]
-    return list({tuple(one.paths) or one.cell.name: one for one in results}.values())
+        files = [returned / str(part) for part in range(len(shares))]
+        results = [
+            one for file in filter(Path.exists, files) for one in pickle.loads(file.read_bytes())
+        ]
+        lost = [
+            cell
+            for file, share in zip(files, shares, strict=True)
+            if not file.exists()
+            for cell in share
+        ]
+    if lost:
+        console.print(f"{len(lost)} cell(s) did not come back; the same command resumes")
+    cause = f"its job ended early ({failure}); the logs are in {folder}"
+    return results + [Measured(cell, refusal=cause) for cell in lost]
 
 
-def _job(out: Path, returned: Path) -> None:
-    running = HydraConfig.get()
-    jobs = [job | {"out": str(out)} for job in parse_jobs(list(running.overrides.task))]
-    cells = plan(jobs, allow_none=True)
-    results = run_cells(cells, make_console()) if cells else []
-    number = running.job.get("num") or 0  # type: ignore[attr-defined]
-    (returned / f"{number:06}").write_bytes(pickle.dumps(results))
+def _defaults(cells: Sequence[Cell], arguments: Sequence[str]) -> list[str]:
+    """What a fair measurement needs of the launcher, unless the user has set it."""
+    wanted: dict[str, object] = {}
+    if "hydra/launcher=submitit_local" in arguments:
+        wanted = {"hydra.launcher.timeout_min": _FORTNIGHT}  # its jobs wait for each other
+    elif "hydra/launcher=submitit_slurm" in arguments:
+        wanted = {
+            "++hydra.launcher.additional_parameters.exclusive": "true",
+            "hydra.launcher.cpus_per_task": max(cell.config["threads"] for cell in cells),
+            "hydra.launcher.name": "forcebench",
+        }
+    asks_for_gpus = any("gpu" in one.partition("=")[0] or "gres" in one for one in arguments)
+    if wanted and not asks_for_gpus and any(cell.axes["target"] == "cuda" for cell in cells):
+        wanted["hydra.launcher.gpus_per_node"] = 1
+    return [f"{key}={value}" for key, value in wanted.items()]
 
 
-def _call_hydra(main: Callable[[], object], arguments: list[str]) -> None:
-    """Hydra reads sys.argv, and without HYDRA_FULL_ERROR turns every error into exit status 1."""
+def _job(cells: list[Cell], returned: Path) -> None:
+    make_user_modules_importable()
+    try:
+        results = run_cells(cells, make_console())
+    except (InputError, OSError) as error:  # or the launcher would give up on the other jobs
+        results = [Measured(cell, refusal=str(error)) for cell in cells]
+    with suppress(FileNotFoundError):  # the submitter has gone, and the records are safe
+        returned.write_bytes(pickle.dumps(results))
+
+
+@contextmanager
+def _ending_with(alive: Path) -> Iterator[None]:
+    """A job on this machine stops when its submitter lets go of `alive`, even by `kill -9`."""
+    done = threading.Event()
+
+    def watch() -> None:
+        while not done.wait(1):
+            with suppress(Timeout), FileLock(alive, timeout=0):
+                os._exit(130)
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+
+
+def _call_hydra(main: Callable[[], object], arguments: list[str]) -> str | None:
+    """The first line of a job's failure, if there is one.
+
+    Hydra reads sys.argv, and without HYDRA_FULL_ERROR turns every error into exit status 1.
+    """
     os.environ["HYDRA_FULL_ERROR"] = "1"
     argv, sys.argv = sys.argv, ["forcebench", *arguments]
     try:
         main()
     except (HydraException, OmegaConfBaseException) as error:
-        message = str(error).partition("Config search path")[0]
-        raise InputError(" ".join(message.split())) from error
+        message = " ".join(str(error).partition("Config search path")[0].split())
+        if "Could not find 'hydra/launcher/submitit" in message:
+            message = "this launcher needs a package: pip install hydra-submitit-launcher"
+        raise InputError(message) from error
+    except RuntimeError as error:  # submitit's errors, for a job that was refused or killed
+        return " ".join(str(error).split())[:300]
     finally:
         sys.argv = argv
+    return None

@@ -1,5 +1,6 @@
 """`forcebench list`: every group's values, with their keys and defaults."""
 
+from collections.abc import Sequence
 from pkgutil import resolve_name
 from typing import Any
 
@@ -9,6 +10,7 @@ from rich.text import Text
 
 from forcebench.errors import Unavailable
 from forcebench.runner.catalog import load_defaults, load_option, options
+from forcebench.runner.cells import Cell
 from forcebench.runner.interpreters import peer_command, peer_python
 from forcebench.runner.suites import GROUPS, expand_suite, spelled
 from forcebench.runner.validation import settable_keys
@@ -26,6 +28,14 @@ def print_listing(console: Console) -> None:
         console.print(table, soft_wrap=False)
     console.print("other keys", style="bold")
     console.print(" " + _keys({k: v for k, v in defaults.items() if k not in GROUPS}))
+
+
+def print_plan(cells: Sequence[Cell], console: Console) -> None:
+    for cell in cells:
+        required = cell.declared.required
+        console.print(cell.name + (f"  declared: {required}" if required.status != "ok" else ""))
+    processes = sum(cell.config["repeats"] for cell in cells)
+    console.print(f"{len(cells)} cell(s) in {processes} process(es); nothing was run")
 
 
 def _described(group: str, option: dict[str, Any]) -> str:

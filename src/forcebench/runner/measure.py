@@ -1,11 +1,15 @@
 """One fresh worker, and the record of it however it ends."""
 
+import errno
 import json
+import os
+import shutil
 import signal
 from datetime import UTC, datetime
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, gettempdir
 
+from forcebench.cache import cache_directory
 from forcebench.errors import InputError
 from forcebench.records import Record, blank_record, write_json
 from forcebench.runner import memory
@@ -24,6 +28,8 @@ def measure(job: Job, run: str, repeat: int, profile: Path) -> tuple[Record, str
     else:
         with TemporaryDirectory(dir=job.workload.path.parent) as folder:
             measured, log = _run_worker(job, Path(folder), profile)
+            if measured["status"] != "ok":
+                _require_disk_space(f"{measured.get('reason')}\n{log}", Path(folder))
     record = without_paths(blank_record() | measured)
     reason = measured.get("reason") and public_text(measured["reason"])
     date = datetime.now(UTC).isoformat(timespec="seconds")
@@ -64,6 +70,16 @@ def _run_worker(job: Job, folder: Path, profile: Path) -> tuple[Record, str]:
     if result.exists():
         return json.loads(result.read_text(encoding="utf-8")), log
     return _failure(ending, log), log
+
+
+def _require_disk_space(said: str, scratch: Path) -> None:
+    """A full disk says nothing about the cell, so it must not become a record that is reused."""
+    for folder in filter(Path.exists, (scratch.parents[1], cache_directory())):
+        if not shutil.disk_usage(folder).free:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
+    for number in (errno.ENOSPC, errno.EDQUOT):
+        if os.strerror(number) in said:
+            raise OSError(number, os.strerror(number), f"{cache_directory()} or {gettempdir()}")
 
 
 def _failure(ending: Ending, log: str) -> Record:

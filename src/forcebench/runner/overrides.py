@@ -19,7 +19,7 @@ def is_for_hydra(argument: str) -> bool:
     return argument.lstrip("+~").startswith(("hydra/", "hydra."))
 
 
-def quoted(argument: str) -> str:
+def _quoted(argument: str) -> str:
     """The argument, with a path in quotes if Hydra's grammar would refuse it bare."""
     key, _, value = argument.partition("=")
     if key in PATH_KEYS:
@@ -34,7 +34,7 @@ def parse_jobs(arguments: Sequence[str], multirun: bool = False) -> list[Setting
     """One job, or with `multirun` the product of the sweeps."""
     axes: dict[str, list[Any]] = {}
     for argument in arguments:
-        override = _parsed(quoted(argument))
+        override = _parsed(_quoted(argument))
         key = override.key_or_group
         if override.is_delete() or override.package:
             raise InputError(f"cannot apply {argument!r}: keys can be set, not removed or moved")

@@ -80,7 +80,15 @@ class ProgressDisplay:
         outcome = status_text(record["status"], record["status"] == record["expected"])
         time = f" {milliseconds(median(record['seconds']))} ms" if record["status"] == "ok" else ""
         self._reused += reused
-        self._line(label, Text.assemble(outcome, time, (" (reused)" * reused, "dim")))
+        self._line(
+            label,
+            Text.assemble(
+                outcome,
+                time,
+                (" (noisy)" * bool(record["noisy"]), "yellow"),
+                (" (reused)" * reused, "dim"),
+            ),
+        )
 
     def refuse(self, label: str) -> None:
         self._line(label, Text("bad input", "bold red"))

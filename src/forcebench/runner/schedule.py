@@ -41,10 +41,13 @@ def run_cells(cells: Sequence[Cell], console: Console) -> list[Measured]:
     run = f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{secrets.token_hex(2)}"
     results = [Measured(cell) for cell in cells]
     with TemporaryDirectory(prefix="forcebench-") as scratch:
-        jobs = JobFactory(Path(scratch)).jobs(cells)
-        store = Store(Path(cells[0].config["out"]).expanduser(), run)
         repeats = [cell.config["repeats"] for cell in cells]
-        with ProgressDisplay(console, sum(repeats)) as display:
+        display, factory = ProgressDisplay(console, sum(repeats)), JobFactory(Path(scratch))
+        factory.validate(cells)  # at once, though another run may keep the machine for an hour
+        with _machine_to_ourselves(display):
+            jobs = factory.jobs(cells)
+        store = Store(Path(cells[0].config["out"]).expanduser(), run)
+        with display:
             # Each cell once before any cell twice: a drift in the machine then hits all alike.
             for repeat in range(max(repeats)):
                 for job, result, count in zip(jobs, results, repeats, strict=True):

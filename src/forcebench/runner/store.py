@@ -1,5 +1,6 @@
 """A results folder: what can be reused, and where new records go. Nothing is overwritten."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from forcebench.errors import InputError
@@ -41,15 +42,16 @@ class Store:
         current = self._current(job)
         stale = [path for path in self._records(job) if path not in current]
         path = self.new_path(job, record["repeat"])
+        write_json(path, record)
         if record["status"] != "ok" and log:
             path.with_suffix(".log").write_text(log, encoding="utf-8")
-        write_json(path, record)
         self._read[path] = record
         for old in stale:
             if old != path:
                 (self.directory / "superseded").mkdir(exist_ok=True)
-                for file in filter(Path.exists, (old, old.with_suffix(".log"))):
-                    file.rename(self.directory / "superseded" / file.name)
+                for file in (old, old.with_suffix(".log")):
+                    with suppress(FileNotFoundError):  # no log, or another run has just moved it
+                        file.rename(self.directory / "superseded" / file.name)
                 self.superseded += 1
         return path
 

@@ -29,6 +29,10 @@ def conclude(results: Sequence[Measured], console: Console) -> int:
             console.print()
             console.print(f"{task} on {workload}", style="bold")
             console.print(_table(rows.to_dict("records")), soft_wrap=False)
+        if table["noisy"].any():
+            console.print(
+                "\nOther work ran while the noisy cells were timed; resume=false measures again"
+            )
         _print_failures(results, console)
         _print_winners(table.to_dict("records"), winners(table).to_dict("records"), console)
     for result in results:
@@ -55,7 +59,7 @@ def _table(rows: Sequence[Row]) -> Table:
                 _shown(row["peak_bytes"] / 1e6, "{:,.1f}".format),
                 _shown(row[f"setup_{'cold' if cold else 'warm'}_seconds"], "{:.1f}".format),
                 _shown(row["error"], "{:.1e}".format),
-                status_text(row["status"], row["as_declared"]),
+                status_text(row["status"], row["as_declared"]) + ", noisy" * row["noisy"],
             )
     return table
 

@@ -17,6 +17,7 @@ _CHOICES = {
     "dtype": ("float32", "float64"),
     "allocator": ("warm", "stock"),
     "target.instruction_set": instruction_sets.NAMES,
+    "strategy.mode": ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"),
     "strategy.sums": ("index_add", "index_put", "scatter_add"),
     "model.trap": (
         "once_differentiable",
@@ -42,6 +43,8 @@ _LIKE_NULL = {
     "machine": "",
     "target.instruction_set": "",
     "target.neighbours": 1,
+    "system.structures": 1,
+    "system.format": "",
     **dict.fromkeys(["strategy.mode", "strategy.backend"], ""),
     **dict.fromkeys(["strategy.dynamic", "strategy.fullgraph"], False),
     **dict.fromkeys(PATH_KEYS, ""),

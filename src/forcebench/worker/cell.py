@@ -23,10 +23,11 @@ from forcebench.strategies import load_strategy
 from forcebench.systems.workload import Workload
 from forcebench.targets import Target
 from forcebench.tasks import Loop, Task
-from forcebench.tasks.probe import Probe
+from forcebench.tasks.probe import Probe, cutoff_of, declared_elements
 from forcebench.worker import caches, environment
 from forcebench.worker.failures import status_of
 from forcebench.worker.instantiate import instantiate
+from forcebench.worker.load import LoadMeter
 from forcebench.worker.profiling import save_profile
 from forcebench.worker.sampling import Sampler
 
@@ -82,6 +83,9 @@ class _Cell:
 
         build = partial(build_model, config, self.job.get("checkpoint"), workload.elements)
         model = build().to(self.target.device)
+        workload.require_within(cutoff_of(model))
+        if known := declared_elements(model):
+            workload.require_elements(known)
         identity = environment.reference_identity(config, self.job.get("checkpoint"), self.target)
         reference = Reference(model, build, self.task, identity)
         self.task.configure(model)
@@ -103,7 +107,7 @@ class _Cell:
         if not self.verdict.ok:
             return
 
-        step = partial(self.task.step, fast, gate.case)
+        step, load = partial(self.task.step, fast, gate.case), LoadMeter()
         warm_up = Sampler(self.target, 1, min(_WARM_UP_SECONDS, config["min_seconds"])).steps(step)
         fields["setup_seconds"] = preparing + max(first_step - median(warm_up), 0.0)
         warm = fast.compilations
@@ -111,6 +115,7 @@ class _Cell:
             self._measure_loop(self.task, gate)
         else:
             self._measure_step(step, gate)
+        fields.update(load.fields())
         self._measure_extras(step, gate)
         gate.after_timing(self.target.dynamic_shapes and getattr(strategy, "dynamic_shapes", True))
         fields.update(compilations=fast.compilations, recompilations=fast.compilations - warm)

@@ -1,0 +1,41 @@
+"""How much other work ran on a worker's cores while it was timed. Linux only."""
+
+import os
+import time
+from pathlib import Path
+
+# The kernel counts in ticks of 10 ms, so a shorter stretch says little.
+_SHORTEST = 0.2  # seconds
+_QUIET_CORES = 0.3
+_QUIET_SHARE = 0.1
+
+
+class LoadMeter:
+    def __init__(self) -> None:
+        self._cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
+        self._start = self._reading()
+
+    def fields(self) -> dict[str, float | bool | None]:
+        """`other_load` is in cores, on average since the meter was made."""
+        wall, others = (now - then for now, then in zip(self._reading(), self._start, strict=True))
+        if wall < _SHORTEST or not self._busy_seconds():
+            return {"other_load": None, "noisy": None}
+        load = round(max(others / wall, 0.0), 2)
+        return {
+            "other_load": load,
+            "noisy": load > max(_QUIET_CORES, _QUIET_SHARE * len(self._cores)),
+        }
+
+    def _reading(self) -> tuple[float, float]:
+        return time.monotonic(), self._busy_seconds() - sum(os.times()[:4])
+
+    def _busy_seconds(self) -> float:
+        """Time that a hypervisor gave to other guests counts too."""
+        table, ticks = Path("/proc/stat"), 0
+        names = {f"cpu{core}" for core in self._cores}
+        for line in table.read_text().splitlines() if table.exists() else ():
+            name, *counts = line.split()
+            if name in names:
+                user, nice, system, _idle, _waiting, *interrupts_and_stolen = map(int, counts[:8])
+                ticks += user + nice + system + sum(interrupts_and_stolen)
+        return ticks / os.sysconf("SC_CLK_TCK")

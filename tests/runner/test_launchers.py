@@ -1,0 +1,75 @@
+import json
+import subprocess
+import sys
+from itertools import pairwise
+
+import pytest
+
+from forcebench.records import read_records
+from forcebench.runner import launchers
+from forcebench.runner.cells import plan
+
+pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
+LOCAL = "hydra/launcher=submitit_local"
+
+
+def test_local_jobs_run_a_suite_without_overlapping(worker, capsys):
+    worker.does(
+        "start = time.time(); time.sleep(0.5)\n"
+        "with open(here / 'spans', 'a') as spans: print([start, time.time()], file=spans)"
+    )
+    assert worker.run("suite=smoke", LOCAL) == 0
+    spans = sorted(map(json.loads, (worker.folder / "spans").read_text().splitlines()))
+    assert len(spans) == len(read_records(worker.out)) == 5
+    assert all(earlier[1] < later[0] for earlier, later in pairwise(spans))
+    assert len({call["env"]["SUBMITIT_LOCAL_JOB_ID"] for call in worker.calls}) == 2
+    assert "train, water, 24 atoms: custom_op" in capsys.readouterr().out
+
+
+def test_a_job_that_dies_costs_only_its_own_cells(worker, capsys):
+    worker.does("if task == 'train': os.kill(os.getppid(), 9); time.sleep(600)")
+    assert worker.run("-m", "task=forces,train", LOCAL) == 2
+    assert "its job ended early" in capsys.readouterr().err
+    assert [record["cell"]["task"] for record in read_records(worker.out)] == ["forces"]
+
+
+def test_local_jobs_end_with_their_submitter(worker):
+    worker.hangs_with_a_child()
+    script = "import sys; from forcebench.cli import main; sys.exit(main())"
+    with subprocess.Popen(
+        [sys.executable, "-c", script, "run", LOCAL, *worker.arguments]
+    ) as runner:
+        try:
+            worker.wait_until_started()
+        finally:
+            runner.kill()
+    assert worker.leaves_no_orphan()
+
+
+def test_cells_that_are_compared_share_a_job():
+    shares = launchers.parts(plan([{"suite": "peers"}]))
+    (share,) = (
+        cells
+        for cells in shares
+        if any(cell.name.startswith("mace/custom_op/train/water") for cell in cells)
+    )
+    assert {cell.axes["model"] for cell in share} == {"mace", "upstream_mace"}
+    assert {"eager", "compile", "makers_compile"} < {cell.axes["strategy"] for cell in share}
+    assert len(shares) > 20
+
+
+def test_slurm_is_asked_for_whole_nodes(worker, monkeypatch, capsys):
+    (worker.folder / "bin").mkdir()
+    for name, body in {
+        "srun": "",
+        "sbatch": 'cp "$1" script.sh; echo no partition >&2; exit 1',
+    }.items():
+        (worker.folder / "bin" / name).write_text(f"#!/bin/sh\n{body}\n")
+        (worker.folder / "bin" / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(worker.folder / "bin"), prepend=":")
+    arguments = ["threads=7", "target=cuda", "hydra.launcher.timeout_min=90"]
+    assert worker.run("hydra/launcher=submitit_slurm", *arguments) == 2
+    assert "no partition" in capsys.readouterr().err
+    script = (worker.folder / "script.sh").read_text()
+    for option in ("--exclusive", "--cpus-per-task=7", "--gpus-per-node=1", "--time=90"):
+        assert f"#SBATCH {option}\n" in script
