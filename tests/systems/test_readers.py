@@ -45,6 +45,7 @@ SAVED = {
     "byte-order mark": lambda name, text: (name, "\ufeff" + text),
     "blank lines": lambda name, text: (name, text + "\n  \n\n"),
     "no last newline": lambda name, text: (name, text.rstrip()),
+    "pasted": lambda name, text: (name, text.replace(" ", "\xa0")),
     "tabs": lambda name, text: (
         name,
         text if "pdb" in name else re.sub(r"(?<=\d) +(?=\d)", "\t", text),

@@ -37,7 +37,7 @@ class Source:
         binary = cast(IO[bytes], _opened(self.path))
         with TextIOWrapper(binary, encoding="utf-8-sig", errors="replace") as text:
             for line in text:
-                yield line.rstrip().expandtabs() + "\n"
+                yield line.rstrip().expandtabs().replace("\N{NO-BREAK SPACE}", " ") + "\n"
 
     def numbers(self, types: ArrayLike, first: int) -> NDArray[np.int64]:
         """Atomic numbers for types that are counted from `first`."""
