@@ -55,7 +55,9 @@ class UpstreamMACE(nn.Module):
             raise InputError(f"convolution must be one of {[*_CUDA_PACKAGES]}, not {convolution!r}")
         # Without its kernels, upstream would fall back to plain PyTorch and say nothing.
         if convolution and not (
-            torch.cuda.is_available() and find_spec(_CUDA_PACKAGES[convolution])
+            torch.cuda.is_available()
+            and find_spec(_CUDA_PACKAGES[convolution])
+            and find_spec(_CUDA_PACKAGES["cuequivariance"])
         ):
             raise Unavailable(f"{convolution} needs a CUDA device and `make peers ARGS=mace_cuda`")
         self.cutoff, self.elements, self.cuequivariance = cutoff, list(elements), cuequivariance

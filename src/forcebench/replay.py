@@ -4,6 +4,7 @@ A step of a small system is hundreds of short kernels, and launching them takes 
 them. A graph launches them all at once, on fixed shapes and fixed addresses.
 """
 
+import gc
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -36,7 +37,10 @@ class Replayed(Strategy):
         if not batch.positions.is_cuda:
             raise Unsupported(f"CUDA graphs need a CUDA device, not {batch.positions.device}")
         inputs = Inputs.gather(self.model, batch)
-        state, varying = inputs.tensors[: len(inputs.state)], inputs.tensors[len(inputs.state) :]
+        # The model's own tensors, and not the contiguous copies that `gather` makes of some.
+        state = [*self.model.parameters(), *self.model.buffers()]
+        varying = inputs.tensors[len(state) :]
+        inputs.tensors[: len(state)] = state
         key = (inputs.kind(), *(x.data_ptr() for x in state), *(x.shape for x in varying))
         with torch.cuda.device_of(batch.positions):
             capture = self._captures.pop(key, None) or _Capture(self._inner, inputs)
@@ -67,7 +71,7 @@ class _Capture:
         self.holder: object = None
 
         buffers = {buffer: buffer.clone() for buffer in strategy.model.buffers()}
-        stream = torch.cuda.Stream()
+        random_state, stream = torch.cuda.get_rng_state(), torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
         with (
             _reparametrize_module(strategy.model, state, tie_weights=True),
@@ -79,6 +83,11 @@ class _Capture:
                     self._cotangents = [torch.zeros_like(value) for value in outputs.values()]
                     self._gradients_of(outputs)
             del outputs
+            stream.synchronize()
+            self.repeatable = torch.equal(random_state, torch.cuda.get_rng_state()) and all(
+                torch.equal(buffer, before) for buffer, before in buffers.items()
+            )
+            gc.collect()  # freeing an older graph in the middle of a capture would end it
             with torch.cuda.graph(self._forward, stream=stream):
                 outputs = strategy(batch)
             if self.differentiated:
@@ -125,6 +134,11 @@ class _Node(torch.autograd.Function):
         capture, tensors = ctx.capture, ctx.saved_tensors  # raises if one was changed in place
         if capture.holder is not ctx.call:
             # A later call or an earlier backward pass has overwritten what this one needs.
+            if not capture.repeatable:
+                raise Unsupported(
+                    "with CUDA graphs, a model that draws random numbers or updates its buffers "
+                    "needs exactly one backward pass after each call, before the next"
+                )
             capture.forward(tensors)
         capture.holder = None
         found = capture.backward(cotangents)

@@ -64,6 +64,17 @@ def test_a_wrong_second_derivative_is_withheld_every_time():
     assert model.length.grad is None
 
 
+def test_neither_dropout_nor_a_layer_of_zeros_hides_a_wrong_derivative():
+    class Faulty(nn.Module):
+        def forward(self, x):
+            return faulty_models.tanh_that_a_trace_gets_wrong(x)
+
+    model = Spring(nn.Sequential(Faulty(), nn.Dropout(0.3), last := nn.Linear(1, 1)).double())
+    nn.init.zeros_(last.weight)
+    with pytest.raises(WrongDerivative, match="forces_loss_gradients of length"):
+        prepare(model, "compile")(batch_for(model, molecule()))
+
+
 def test_a_large_batch_is_proved_on_a_part(monkeypatch):
     monkeypatch.setattr(proof, "MOST_EDGES", 100)
     seen = []
@@ -115,10 +126,11 @@ def test_a_buffer_that_is_assigned_anew_is_updated():
 
 
 def test_dropout_and_a_crystal_at_rest_raise_no_alarm():
-    model = Spring(nn.Sequential(nn.Tanh(), nn.Dropout(0.3))).float()
+    layers = [nn.Linear(1, 5), nn.Dropout(0.3), nn.Tanh(), nn.Linear(5, 5), nn.Dropout(0.1)]
+    model = Spring(nn.Sequential(*layers)).float()
     batch = batch_for(model, bulk("C", cubic=True)).to(torch.float32)
+    assert prepare(model, "compile")(batch)["forces"].abs().max() > 1e-2
     with torch.no_grad():
-        assert prepare(model, "compile")(batch)["forces"].any()
         assert prepare(model.eval(), "compile")(batch)["forces"].abs().max() < 1e-4
 
 

@@ -57,7 +57,10 @@ def programs_of(name, monkeypatch):
     return programs.values()
 
 
-@pytest.mark.parametrize(("capability", "real_bytes"), [(80, 8), (90, 4)])
+@pytest.mark.parametrize(
+    ("capability", "real_bytes"),
+    [(80, 4), (90, 4), *(pytest.param(sm, 8, marks=pytest.mark.slow) for sm in (80, 90))],
+)
 @pytest.mark.parametrize("name", FAMILIES)
 def test_kernels_compile_for_both_architectures(name, capability, real_bytes, monkeypatch):
     import triton
@@ -73,8 +76,13 @@ def test_kernels_compile_for_both_architectures(name, capability, real_bytes, mo
             argument: types.get(argument.rstrip("0123456789"), f"*fp{8 * real_bytes}")
             for argument in kernel.function.arg_names
         }
+        aligned = {
+            (n,): [["tt.divisibility", 16]]
+            for n, kind in enumerate(signature.values())
+            if "*" in kind
+        }
         built = triton.compile(
-            ASTSource(kernel.function, signature),
+            ASTSource(kernel.function, signature, attrs=aligned),
             GPUTarget("cuda", capability, 32),
             {"num_warps": kernel.tile.warps, **gpu.OPTIONS},
         )

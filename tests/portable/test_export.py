@@ -83,6 +83,13 @@ def test_a_wrong_graph_is_not_written_and_nothing_is_lost(tmp_path):
     before = export(Toy(), crystal(), path, static=True).path.read_text()
     with pytest.raises(WrongDerivative, match="beyond its cutoff"):
         export(Sound(), crystal(), path, static=True)
+    with pytest.raises(WrongDerivative):  # though this list of two pairs needs no padding
+        export(
+            Sound(),
+            Atoms("OH2", [[0, 0, 0], [2, 0, 0], [-2, 0.5, 0]], cell=[20] * 3, pbc=True),
+            path,
+            neighbours=1,
+        )
     assert path.read_text() == before
     (tmp_path / "mine.py").write_text("import torch")
     with pytest.raises(InputError, match="is no exported graph"):

@@ -59,6 +59,27 @@ def test_two_runs_share_a_folder_and_corrupt_nothing(worker, same_machine, caplo
     assert not caplog.text
 
 
+def test_a_worker_that_a_scheduler_stopped_is_run_again(worker):
+    worker.does("os.kill(os.getpid(), 15)")
+    assert worker.run() == 1
+    worker.does("")
+    assert worker.run() == 0
+
+
+def test_two_processes_fill_one_kernel_cache(tmp_path):
+    code = (
+        "from toy_kernels import *\n"
+        "assert_same_through_second_order(messages, plain_messages, message_inputs())"
+    )
+    options = {
+        "cwd": Path(__file__).parents[1] / "toys",
+        "env": os.environ | {"FORCEBENCH_CACHE": str(tmp_path)},
+    }
+    builders = [subprocess.Popen([sys.executable, "-c", code], **options) for _ in range(2)]
+    assert [builder.wait(300) for builder in builders] == [0, 0]
+    assert {path.suffix for path in (tmp_path / "kernels").iterdir()} - {".lock"} == {".so"}
+
+
 def test_a_full_results_disk_is_one_clear_error_and_loses_nothing(worker):
     (disk := worker.folder / "disk").mkdir()
     mount = f"mount -t tmpfs -o size=16k none {shlex.quote(str(disk))}"

@@ -27,8 +27,8 @@ def test_local_jobs_run_a_suite_without_overlapping(worker, capsys):
 
 
 def test_a_job_that_dies_costs_only_its_own_cells(worker, capsys):
-    worker.does("if task == 'train': os.kill(os.getppid(), 9); time.sleep(600)")
-    assert worker.run("-m", "task=forces,train", LOCAL) == 2
+    worker.does("if task == 'train': os.kill(os.getppid(), 9); time.sleep(600)\ntime.sleep(25)")
+    assert worker.run("-m", "task=train,forces", LOCAL) == 2
     assert "its job ended early" in capsys.readouterr().err
     assert [record["cell"]["task"] for record in read_records(worker.out)] == ["forces"]
 

@@ -44,7 +44,6 @@ def test_two_machines_make_one_report_and_merging_again_adds_nothing(folders, ca
         (lambda r: r.update(seconds=[-1]), "positive numbers"),
         (lambda r: r.update(schema=2), "upgrade it"),
         (lambda r: r["environment"].pop("workload"), "does not say which"),
-        (lambda r: r["config"].update(python="/opt/env/bin/python"), "absolute path"),
     ],
 )
 def test_one_bad_record_stops_the_whole_folder(folders, change, words, tmp_path, capsys):
@@ -54,6 +53,12 @@ def test_one_bad_record_stops_the_whole_folder(folders, change, words, tmp_path,
     assert words in message
     assert "ok.json" in message
     assert not (tmp_path / "new").exists()
+
+
+def test_paths_are_cut_down_on_the_way_in(folders, tmp_path):
+    edit(folders[1], lambda record: record["config"]["system"].update(path="~/data/a.xyz"))
+    assert main(["merge", str(tmp_path / "new"), str(folders[1])]) == 0
+    assert read_records(tmp_path / "new")[0]["config"]["system"]["path"] == "a.xyz"
 
 
 def test_no_record_is_overwritten(folders, capsys):

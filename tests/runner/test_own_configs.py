@@ -10,6 +10,7 @@ from forcebench.records import read_records
 
 FILES = {
     "model/narrow.yaml": "defaults: [schnet_small, _self_]\nname: narrow\nchannels: 4\n",
+    "strategy/tuned.yaml": "defaults: [traced, _self_]\nname: tuned\nstrip_detach: true\n",
     "model/mine.yaml": "name: mine\n_target_: my_models.Toy\n",
     "system/dimer.yaml": "name: dimer\n_target_: my_systems.dimer\nbond: 1.1\n",
     "suite/ours.yaml": "name: ours\nblocks: [{axes: {model: [narrow, mine], system: [dimer]}}]\n",
@@ -34,7 +35,10 @@ def folder(worker, monkeypatch):
 
 
 def test_a_suite_of_own_models_on_an_own_system_runs(folder):
-    assert main(["run", "--config-dir", folder.name, "suite=ours", "min_seconds=0"]) == 0
+    assert (
+        main(["run", "--config-dir", folder.name, "suite=ours", "strategy=tuned", "min_seconds=0"])
+        == 0
+    )
     mine, narrow = read_records("results/local")
     assert (mine["status"], mine["atoms"], narrow["config"]["model"]["channels"]) == ("ok", 2, 4)
 
@@ -52,6 +56,8 @@ def test_a_dry_run_lists_the_cells_and_writes_nothing(folder, capsys):
     ("name", "text", "words"),
     [
         ("model/mace.yaml", "name: mace", "not taken"),
+        ("model/narrow.yaml", FILES["model/narrow.yaml"].replace("4", "-4"), "above 0"),
+        ("model/narrow.yaml", FILES["model/narrow.yaml"].replace("nn", "n"), "mean channels"),
         ("model/other.yml", "name: other", "ends in .yaml"),
         ("model/mine.yaml", "name: mine", "needs a `_target_`"),
         ("model/mine.yaml", "name: [mine", "cannot read model/mine.yaml"),

@@ -8,9 +8,13 @@ import numpy as np
 import pytest
 from ase import Atoms
 from tiny_structures import public_file
-from toy_potential import workload
+from toy_potential import job, workload
 
 from forcebench.errors import InputError
+from forcebench.runner.cells import plan
+from forcebench.runner.overrides import parse_jobs
+from forcebench.systems import build_workload
+from forcebench.worker.cell import run_job
 
 CELL = [[6.0, 0, 0], [0, 7.0, 0], [0, 0, 8.0]]
 POSITIONS = [[0.5, 0.5, 0.5], [2.0, 0.75, 1.0], [3.5, 2.25, 4.0]]
@@ -20,6 +24,7 @@ FORMATS = {
     "a.cif": {},
     "a.pdb": {},
     "POSCAR": {},
+    "XDATCAR": {},
     "a.lmp": {"format": "lammps-data", "masses": True},
 }
 DUMP = "ITEM: TIMESTEP\n0\nITEM: NUMBER OF ATOMS\n2\nITEM: BOX BOUNDS pp pp ff\n0 5\n0 5\n0 9\n"
@@ -134,6 +139,68 @@ def test_a_pdb_trajectory_keeps_its_cell_and_its_carbons(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("name", "residue", "number"),
+    [
+        (" NA", "NA", 11),
+        (" Cl-", "Cl-", 17),
+        ("  Si", "MOL", 14),
+        ("FE", "HEM", 26),
+        (" NA", "HEM", 7),
+        (" CLA", "CLA", None),
+    ],
+)
+def test_a_pdb_atom_without_its_element_column(name, residue, number, tmp_path):
+    text = pdb_atom(name, 0).replace("ALA", f"{residue:>3}") + pdb_atom(" CA", 2)
+    if number:
+        assert read(tmp_path, "a.pdb", text).base[0].numbers.tolist() == [number, 6]
+    else:
+        with pytest.raises(InputError, match="line 1 needs its chemical element"):
+            read(tmp_path, "a.pdb", text)
+
+
+def test_lammps_type_labels_count_only_if_they_are_elements(tmp_path):
+    text = (
+        "title\n2 atoms\n2 atom types\n0 5 xlo xhi\n0 5 ylo yhi\n0 5 zlo zhi\n\n"
+        "Atom Type Labels\n\n1 O\n2 H\n\nAtoms\n\n2 H 1 0 0\n1 O 0 0 0\n"
+    )
+    assert read(tmp_path, "a.lmp", text).base[0].numbers.tolist() == [8, 1]
+    text = text.replace(" O", " OW")
+    with pytest.raises(InputError, match="type_map"):
+        read(tmp_path, "a.lmp", text)
+    assert read(tmp_path, "a.lmp", text, type_map=["S", "H"]).base[0].numbers.tolist() == [16, 1]
+
+
+def test_a_dump_s_masses_name_elements_and_its_forces_are_no_labels(tmp_path):
+    text = DUMP.replace(
+        "x y z\n2 2 1 0 0\n1 1 0 0 0",
+        "mass x y z fx fy fz\n2 2 1.008 1 0 0 1 0 0\n1 1 15.999 0 0 0 -1 0 0",
+    )
+    system = read(tmp_path, "a.dump", text)
+    assert (system.base[0].numbers.tolist(), system.energies) == ([8, 1], None)
+    with pytest.raises(InputError, match="type_map"):
+        read(tmp_path, "a.dump", text.replace("15.999", "14.027"))
+
+
+def test_cells_and_atoms_survive_less_usual_forms(tmp_path):
+    ase.io.write(tmp_path / "b.xyz", [SILICA, SILICA], vec_cell=True)
+    aims = "\ufeff" + "".join(f"atom {x} {y} {z} O\n" for x, y, z in POSITIONS)
+    header = "Si Co O\n1\n6 0 0\n0 7 0\n0 0 8\nSi Co O\n1 1 1 ! 3 atoms\n"
+    steps = header + "\n0 0 0\n.5 0 0\n0 .5 0\n" * 3
+    np.testing.assert_allclose(
+        workload("file", path=tmp_path / "b.xyz", frames=0).base[0].cell, CELL
+    )
+    assert read(tmp_path, "geometry.in", aims).atoms == 3
+    assert read(tmp_path, "XDATCAR", steps).atoms == 9
+    assert read(tmp_path, "XDATCAR", steps[:-8], frames=":-1").atoms == 6
+
+
+def test_a_cif_label_that_is_no_element_is_not_guessed(tmp_path):
+    text = clean_text(tmp_path, "a.cif").replace("_type_symbol", "_note").replace("Si1", "Wat1")
+    with pytest.raises(InputError, match="Wat1 names no element"):
+        read(tmp_path, "a.cif", text)
+
+
+@pytest.mark.parametrize(
     ("keys", "expected"),
     [
         ({}, [1, 2, 3, 4, 5]),
@@ -178,6 +245,18 @@ def test_good_frames_of_a_run_that_was_killed_can_be_used(tmp_path):
     with pytest.raises(InputError, match=r"frame 1: it is cut off after 1 of 2 atoms.*line 4"):
         read(tmp_path, "a.xyz", text)
     assert len(read(tmp_path, "a.xyz", text, frames=":-1").base) == 1
+
+
+@pytest.mark.parametrize("pbc", ["[true,true,false]", "[false,false,true]"])
+def test_slabs_and_wires_run_except_in_pme(pbc, tmp_path):
+    clean_text(tmp_path, "a.xyz")
+    keys = ["system=file", f"system.path={tmp_path / 'a.xyz'}", f"system.pbc={pbc}"]
+    for cell in plan(parse_jobs([*keys, "model=mace_small,pme_small"], multirun=True)):
+        request = job(tmp_path, system=build_workload(cell.config["system"], 0))
+        request["config"]["model"] = cell.config["model"]
+        record = run_job(request)
+        assert record["status"] == ("ok" if "mace" in cell.name else "unsupported")
+        assert cell.declared.expected(record["status"], record["reason"]) == record["status"]
 
 
 @pytest.mark.parametrize("suffix", [".traj", ".db"])
@@ -230,11 +309,15 @@ def test_deepmd_folders_give_structures_and_labels(binary, tmp_path):
         ("dpdata_h2o_raw", {"type_map": ["O", "H"]}, 3, 6, 1000),
     ],
 )
-def test_a_public_file_is_read_or_asks_for_what_it_lacks(name, lacks, frames, atoms, volume):
+def test_a_public_file_is_read_or_asks_for_what_it_lacks(
+    name, lacks, frames, atoms, volume, tmp_path
+):
     path = public_file(name)
     for key in lacks:
         with pytest.raises(InputError, match=rf"{name}.*system\.{key}="):
             workload("file", path=path)
-    base = workload("file", path=path, **lacks).base
+    system = workload("file", path=path, **lacks)
+    base, cell = system.base, job(tmp_path, system=system)
+    assert run_job(cell)["status"] == "ok"
     assert (len(base), len(base[0].numbers)) == (frames, atoms)
     assert np.linalg.det(base[0].cell) == pytest.approx(volume, rel=1e-4)

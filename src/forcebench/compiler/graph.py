@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._inductor.utils import clone_preserve_strides
 from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
 
 from forcebench.cache import cached_file
@@ -31,7 +32,7 @@ class CompiledGraph:
             if name is not None
         }
         self._guard = compile(artefact["guard"], "<guard>", "eval")
-        self._artefact = artefact
+        self._artefact, self._on_gpu = artefact, inputs.device.type == "cuda"
         self._calls: dict[str, Callable[[list[Any]], Any]] = {}
 
     @classmethod
@@ -77,6 +78,8 @@ class CompiledGraph:
                 exec(code["source"], module)
             module.update(code["constants"])
             self._calls[direction] = module["call"]
+        if self._on_gpu:
+            arguments[:] = map(_aligned, arguments)
         with below_autograd():
             return list(self._calls[direction](arguments))
 
@@ -108,6 +111,13 @@ class _Node(torch.autograd.Function):
         ctx.maybe_clear_saved_tensors()
         found = dict(zip(ctx.differentiated, ctx.graph.run("backward", arguments), strict=True))
         return None, None, *(found.get(slot) for slot in range(len(ctx.needs_input_grad) - 2))
+
+
+def _aligned(value: Any) -> Any:
+    """Inductor's GPU code loads 16 bytes at once, and a view may start anywhere."""
+    if not isinstance(value, Tensor) or value.data_ptr() % 16 == 0:
+        return value
+    return clone_preserve_strides(value)
 
 
 @cache

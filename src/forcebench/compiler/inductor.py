@@ -24,6 +24,7 @@ _OPTIONS = {
     "fx_graph_cache": False,  # our own cache also spares the trace
     "comprehensive_padding": False,
     "fallback_random": True,  # Inductor's own generator needs a pass of its front end
+    "triton.mix_order_reduction": False,  # it would recompile when a size crosses its thresholds
 }
 
 

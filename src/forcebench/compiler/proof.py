@@ -13,12 +13,16 @@ from forcebench.compiler.inputs import Inputs
 from forcebench.derivatives import Outputs
 from forcebench.errors import WrongDerivative
 from forcebench.gate import tolerances
-from forcebench.gate.comparison import by_quantity, relative_errors
+from forcebench.gate.comparison import by_quantity, largest, relative_errors
 from forcebench.gate.verdict import Verdict
+from forcebench.gate.weights import random_direction
 
 # Eager autograd needs more memory than the graph, so a larger batch is cut down to this.
 MOST_EDGES = 20_000
 _RATTLE = 0.02  # Å; the forces on a symmetric structure are only rounding
+_WEIGHT_STEP = 0.02  # relative; behind a layer of zeros, every gradient would be zero
+_ROUNDING = 100  # last digits
+_WIDEST = 0.02  # however badly a model is conditioned
 
 
 def prove(graph: CompiledGraph, inputs: Inputs, batch: Batch, stress: bool) -> None:
@@ -37,16 +41,22 @@ def prove(graph: CompiledGraph, inputs: Inputs, batch: Batch, stress: bool) -> N
     expected = {key: x for key, x in expected.items() if x.isfinite().all()}
     if not {"energy", "forces"} <= expected.keys():
         return
-    errors = relative_errors(_results(graph, inputs, _RATTLE), expected, precision)
+    rounding = _ROUNDING * torch.finfo(dtype).eps
+    # An atom alone in its cell feels no force, however it is moved, and only rounding would show.
+    alone = len(batch.numbers) == len(batch.cell)
+
+    def errors_of(found: Outputs) -> dict[str, float]:
+        errors = relative_errors(found, expected, precision, rounding)
+        return {key: e for key, e in errors.items() if not (alone and key.startswith("forces"))}
+
+    errors = errors_of(_results(graph, inputs, _RATTLE))
     limits = {name: tolerances.tolerance(name, precision, 0, 1) for name in by_quantity(errors)}
     if not all(error <= limits[name] for name, error in by_quantity(errors).items()):
-        # How far eager moves under a last-digit change, and a new draw of a model's dropout.
-        nudge = 8 * torch.finfo(dtype).eps * max(1, batch.positions.abs().max().item())
-        with _random_state_kept(inputs.device):
-            torch.rand(1, device=inputs.device)
-            nudged = _results(eager, inputs, _RATTLE + nudge)
-        for name, noise in by_quantity(relative_errors(nudged, expected, precision)).items():
-            limits[name] = max(limits[name], tolerances.FLOAT32_TIMES_EAGER * noise)
+        # How far eager itself moves under a change in the positions' last digits.
+        nudge = 8 * torch.finfo(dtype).eps * max(1, largest(batch.positions))
+        for name, noise in by_quantity(errors_of(_results(eager, inputs, _RATTLE + nudge))).items():
+            widened = min(tolerances.FLOAT32_TIMES_EAGER * noise, max(_WIDEST, rounding))
+            limits[name] = max(limits[name], widened)
     verdict = Verdict(tolerances=limits)
     verdict.add("first use", errors)
     if not verdict.ok:
@@ -67,6 +77,11 @@ def _results(run: Callable[[Inputs], Outputs], inputs: Inputs, rattle: float) ->
     tensors = [x.detach().clone() for x in inputs.tensors]
     positions = tensors[len(inputs.state) + TENSOR_FIELDS.index("positions")]
     positions += rattle * noise(positions)
+    weights = {
+        name: tensors[inputs.state.index(name)] for name, _ in inputs.model.named_parameters()
+    }
+    for name, direction in random_direction(weights, 0).items():
+        weights[name] += _WEIGHT_STEP * direction
     leaves = [tensors[slot].requires_grad_() for slot in inputs.differentiated]
     with torch.set_grad_enabled(bool(leaves)), _random_state_kept(inputs.device):
         outputs = run(replace(inputs, tensors=tensors))

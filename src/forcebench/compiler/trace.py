@@ -105,6 +105,11 @@ def _joint(
     return [None if x is None else x.detach().contiguous() for x in results]
 
 
+def _on_this_thread() -> Any:
+    """A tracer's state belongs to its thread, and a GPU's backward pass would run on another."""
+    return torch.autograd.set_multithreading_enabled(False)
+
+
 class _Digest(TorchDispatchMode):
     """Hashes every operation with its arguments, and the values of tensors that are not inputs."""
 
@@ -137,7 +142,7 @@ def fingerprint(inputs: Inputs, stress: bool, sizes: Sizes) -> str:
     """Names what a trace would hold, in a small part of its time: no symbols and no graph."""
     with FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv()):
         tensors = placeholders(inputs, stress, sizes)
-        with _Digest(tensors) as digest:
+        with _Digest(tensors) as digest, _on_this_thread():
             digest.note(_joint(inputs, stress, [], *tensors))
     return digest.hash.hexdigest()
 
@@ -184,7 +189,7 @@ def trace(
     symbols = {name: symbol(name, size) if symbolic else size for name, size in sizes.items()}
     fake_mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=shape_env)
     updated: list[int] = []
-    with fake_mode, enable_python_dispatcher():
+    with fake_mode, enable_python_dispatcher(), _on_this_thread():
         functional = dispatch_functionalize(
             lambda *tensors: _joint(inputs, stress, updated, *tensors), FunctionalTensorMode()
         )

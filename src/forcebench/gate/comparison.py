@@ -33,9 +33,15 @@ def magnitudes(quantities: Quantities) -> dict[str, float]:
 
 
 def relative_errors(
-    found: Quantities, expected: Quantities, dtype: torch.dtype
+    found: Quantities,
+    expected: Quantities,
+    dtype: torch.dtype,
+    noise: float = tolerances.GRADIENT_IS_PRESENT,
 ) -> dict[str, float]:
-    """One error for each entry of `expected`; NaN where `found` holds no comparable number."""
+    """One error for each entry of `expected`; NaN where `found` holds no comparable number.
+
+    `noise` is the share of a quantity's largest entry that rounding can leave in `expected`.
+    """
     whole = magnitudes(expected)
     errors = {}
     for key, reference in expected.items():
@@ -44,7 +50,7 @@ def relative_errors(
         scale = largest(reference)
         if value.shape != reference.shape or not value.isfinite().all():
             errors[key] = nan
-        elif not value.any() and scale > tolerances.GRADIENT_IS_PRESENT * whole[quantity]:
+        elif not value.any() and scale > noise * whole[quantity]:
             errors[key] = 1.0
         else:
             if parameter:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -87,10 +87,22 @@ def export(
         form.write(graph, partial := Path(folder) / f"graph{form.SUFFIX}")
         run = form.load(partial)
         errors = _proved(run, graph, feed, copies, batch)
-        if not graph.static and not _takes_padding(run, graph, copies, batch):
+        if graph.static:  # the list may have filled all the room
+            _proved(run, graph, feed, copies, _with_fewer_pairs(batch))
+        elif not _takes_padding(run, graph, copies, batch):
             feed.fewest_pairs = 0
         partial.replace(path)
     return Export(path, errors, graph, feed)
+
+
+def _with_fewer_pairs(batch: Batch) -> Batch:
+    ends = batch.edges.sort(0).values
+    kept = (ends != ends[:, :1]).any(0)
+    return (
+        replace(batch, edges=batch.edges[:, kept], shifts=batch.shifts[kept])
+        if kept.any()
+        else batch
+    )
 
 
 def _takes_padding(run: Runner, graph: ForceGraph, copies: Copies, batch: Batch) -> bool:

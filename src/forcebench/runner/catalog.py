@@ -73,6 +73,14 @@ def load_option(group: str, name: object) -> dict[str, Any]:
     return deepcopy(option)
 
 
+def parent_of(group: str, name: str) -> str | None:
+    """The value that a user's own preset builds on."""
+    for path in filter(Path.exists, (one / group / f"{name}.yaml" for one in user_folders())):
+        listed = yaml.safe_load(path.read_text(encoding="utf-8")).get("defaults") or []
+        return next((one for one in listed if one in options(group)), None)
+    return None
+
+
 def load_defaults() -> dict[str, Any]:
     return deepcopy(_composed("config", ()))
 

@@ -12,7 +12,12 @@ from forcebench.errors import InputError
 from forcebench.runner.catalog import load_defaults, load_option, options, unknown
 from forcebench.runner.outcomes import Declaration, declaration
 from forcebench.runner.suites import GROUPS, Entry, Settings, cell_name, expand_suite
-from forcebench.runner.validation import architecture_keys, check_combination, set_value
+from forcebench.runner.validation import (
+    architecture_keys,
+    check_combination,
+    checked_option,
+    set_value,
+)
 
 # The upstream environments are an optional install, so their absence is no surprise.
 _WITHOUT_PEERS = {"status": "unavailable", "reason": "is not built", "optional": True}
@@ -46,7 +51,7 @@ def build_cell(entry: Entry) -> Cell:
     settings = {group: config[group]["name"] for group in GROUPS if group != "target"}
     settings |= entry.settings
     for group in GROUPS:
-        config[group] = load_option(group, settings.get(group, config[group]["name"]))
+        config[group] = checked_option(group, settings.get(group, config[group]["name"]))
     for key, value in settings.items():
         if key not in GROUPS:
             set_value(config, key, value)

@@ -8,8 +8,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
+from unittest.mock import patch
 
 import hydra
 from filelock import FileLock, Timeout
@@ -26,6 +29,7 @@ from forcebench.runner.progress import make_console
 from forcebench.runner.schedule import Measured, run_cells
 
 _FORTNIGHT = 14 * 24 * 60  # minutes
+_GPUS = "CUDA_VISIBLE_DEVICES"
 
 
 def parts(cells: Sequence[Cell]) -> list[list[Cell]]:
@@ -49,9 +53,13 @@ def launch(
     # Under `out` because that is the one folder known to be shared with a cluster's nodes.
     with TemporaryDirectory(dir=folder) as name, FileLock(Path(name, "alive")):
         returned, submitter = Path(name), os.getpid()
+        visible = {_GPUS: os.environ[_GPUS]} if _GPUS in os.environ else {}
 
         def main(config: DictConfig) -> None:
             is_child = not on_slurm and os.getpid() != submitter
+            if is_child:  # submitit's local launcher sets its own
+                os.environ.pop(_GPUS, None)
+                os.environ.update(visible)
             with _ending_with(returned / "alive") if is_child else nullcontext():
                 _job(shares[config.part], returned / str(config.part))
 
@@ -121,6 +129,32 @@ def _ending_with(alive: Path) -> Iterator[None]:
         done.set()
 
 
+@contextmanager
+def _all_jobs_ended() -> Iterator[None]:
+    """Hydra gives up at the first job that fails, and leaves jobs queued when it is interrupted."""
+    from submitit import Executor
+
+    jobs: list[Any] = []
+    submit = Executor.map_array
+
+    def noting(executor: Executor, *arguments: Any) -> Any:
+        jobs.extend(submitted := submit(executor, *arguments))
+        return submitted
+
+    try:
+        with patch.object(Executor, "map_array", noting):
+            try:
+                yield
+            except RuntimeError:
+                for job in jobs:
+                    job.wait()
+                raise
+    except KeyboardInterrupt:
+        for job in jobs:
+            job.cancel(check=False)
+        raise
+
+
 def _call_hydra(main: Callable[[], object], arguments: list[str]) -> str | None:
     """The first line of a job's failure, if there is one.
 
@@ -129,7 +163,8 @@ def _call_hydra(main: Callable[[], object], arguments: list[str]) -> str | None:
     os.environ["HYDRA_FULL_ERROR"] = "1"
     argv, sys.argv = sys.argv, ["forcebench", *arguments]
     try:
-        main()
+        with _all_jobs_ended() if find_spec("submitit") else nullcontext():
+            main()
     except (HydraException, OmegaConfBaseException) as error:
         message = " ".join(str(error).partition("Config search path")[0].split())
         if "Could not find 'hydra/launcher/submitit" in message:

@@ -19,7 +19,7 @@ def merge(into: Path, sources: Sequence[Path], machine: str | None = None) -> st
     """A line on what was added. `machine` gives the incoming records another label."""
     if machine is not None and not re.fullmatch(r"\w[\w.+-]*", machine):
         raise InputError(f"--machine must be letters, digits, dots and dashes, not {machine!r}")
-    present = read_records(into) if (into / "records").is_dir() else []
+    present = without_paths(read_records(into)) if (into / "records").is_dir() else []
     known: dict[str, dict[str, object]] = {}
     for record in present:
         _disagreement(record, known)
@@ -27,7 +27,7 @@ def merge(into: Path, sources: Sequence[Path], machine: str | None = None) -> st
     faults, repeated = [], 0
     for path in _files(sources):
         try:
-            record = parse_record(path)
+            record = without_paths(parse_record(path))
         except ValueError as error:
             faults.append(f"{path}: {error}")
             continue
@@ -69,8 +69,6 @@ def _unproved(record: Record) -> str | None:
     environment = record["environment"]
     if not all(environment.get(key) for key in ("machine", "workload", "code")):
         return "it does not say which machine, workload and code it is from"
-    if without_paths(record) != record:
-        return "it holds an absolute path, which no record of forcebench does"
     if record["status"] != "ok":
         return None
     if "reference" not in record["checks"] or "forces" not in record["errors"]:
@@ -85,7 +83,7 @@ def _disagreement(record: Record, known: dict[str, dict[str, object]]) -> str | 
     """Notes the hardware behind the record's label. Ratios trust that one label is one machine."""
     label, hardware = (
         record["environment"].get("machine"),
-        record["environment"].get("hardware", {}),
+        record["environment"].get("hardware") or {},
     )
     facts = known.setdefault(label, {})
     for key in hardware.keys() & _HARDWARE:

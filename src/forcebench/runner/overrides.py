@@ -1,5 +1,6 @@
 """Hydra's command-line grammar, read into one mapping of settings per job."""
 
+import re
 from collections.abc import Sequence
 from itertools import product
 from typing import Any
@@ -17,6 +18,14 @@ PATH_KEYS = ("out", "python", "system.path", "model.checkpoint", "model.factory"
 
 def is_for_hydra(argument: str) -> bool:
     return argument.lstrip("+~").startswith(("hydra/", "hydra."))
+
+
+def with_plain_sweeps(arguments: Sequence[str]) -> list[str]:
+    """`hydra.sweeper.params.KEY='a,b'` is Hydra's other way to write `KEY=a,b`."""
+    return [
+        re.sub(r"^\+*hydra\.sweeper\.params\.([^=]+)=(['\"]?)(.*)\2$", r"\1=\3", one)
+        for one in arguments
+    ]
 
 
 def _quoted(argument: str) -> str:

@@ -1,11 +1,15 @@
 """A results folder: what can be reused, and where new records go. Nothing is overwritten."""
 
+import re
 from contextlib import suppress
 from pathlib import Path
 
 from forcebench.errors import InputError
 from forcebench.records import Record, read_record, write_json
 from forcebench.runner.jobs import Job
+
+# By a hang-up, an interrupt or a scheduler, which says nothing about the cell.
+_STOPPED_FROM_OUTSIDE = re.compile(r"killed by signal (1|2|12|15) ")
 
 
 class Store:
@@ -63,6 +67,7 @@ class Store:
             and (job.cell.config["resume"] or record["run"] == self.run)
             # What was missing may be installed by now, and asking again costs little.
             and record["status"] != "unavailable"
+            and not _STOPPED_FROM_OUTSIDE.search(record["reason"] or "")
         }
 
     def _records(self, job: Job) -> dict[Path, Record]:

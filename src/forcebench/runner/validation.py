@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Mapping
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 from forcebench.errors import InputError
 from forcebench.factories import locate
 from forcebench.runner import instruction_sets
-from forcebench.runner.catalog import unknown
+from forcebench.runner.catalog import load_option, parent_of, unknown
 from forcebench.runner.overrides import PATH_KEYS
 from forcebench.runner.suites import GROUPS, Settings, spelled
+from forcebench.strategies import require_strategy
 
-_FIXED = ("name", "_target_", "family", "peer", "expect")
+_FIXED = ("name", "_target_", "family", "peer", "expect", "module")
 _CHOICES = {
     "dtype": ("float32", "float64"),
     "allocator": ("warm", "stock"),
@@ -82,6 +84,26 @@ def set_value(config: dict[str, Any], key: str, value: object) -> None:
         holder[field] = _checked(key, value, _LIKE_NULL.get(key, default))
 
 
+def checked_option(group: str, name: Any) -> dict[str, Any]:
+    """A group's value. A user's preset is held to the keys of the value that it builds on."""
+    option = load_option(group, name)
+    if parent := parent_of(group, name):
+        inherited = checked_option(group, parent)
+        known = settable_keys(inherited)
+        if group == "strategy":
+            option.setdefault("module", inherited.get("module", parent))
+        is_same_class = option.get("_target_") == inherited.get("_target_")
+        try:
+            for key in settable_keys(option) if is_same_class else ():
+                # A class may take arguments that its YAML leaves out, so only typos are refused.
+                is_ours = key in known or get_close_matches(key, known, cutoff=0.85)
+                if is_ours and option[key] != inherited.get(key):
+                    set_value({group: inherited}, f"{group}.{key}", option[key])
+        except InputError as error:
+            raise InputError(f"{group}/{name}.yaml: {error}") from None
+    return option
+
+
 def _checked(key: str, value: Any, like: object) -> Any:
     if key in _CHOICES and value not in _CHOICES[key]:
         raise unknown(key, value, _CHOICES[key])
@@ -116,6 +138,9 @@ def check_combination(config: Mapping[str, Any], settings: Settings) -> None:
         raise InputError("system.repeat must list three counts, such as [2,2,1]")
     if config["seed"] >= 2**32:
         raise InputError(f"seed must be below 2**32, not {config['seed']}")
+    strategy = config["strategy"]
+    if "_target_" not in strategy:
+        require_strategy(strategy.get("module", strategy["name"]))
     if config["target"].get("neighbours") and not config["target"].get("static", True):
         raise InputError("target.neighbours needs target.static=true")
     _check_model(config["model"], settings)

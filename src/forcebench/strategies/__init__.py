@@ -28,8 +28,12 @@ class Strategy(ABC):
         """Energy, forces and, if asked for, stress; differentiable unless grad mode is off."""
 
 
-def load_strategy(name: str) -> type[Strategy]:
+def require_strategy(name: str) -> None:
     names = sorted(module.name for module in pkgutil.iter_modules(__path__))
     if name not in names:
         raise InputError(f"unknown strategy {name!r}; choose from {', '.join(names)}")
+
+
+def load_strategy(name: str) -> type[Strategy]:
+    require_strategy(name)
     return import_module(f"{__name__}.{name}").STRATEGY

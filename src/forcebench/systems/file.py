@@ -1,7 +1,7 @@
 """A user's structures: frames of a file that ASE reads, or of a DeePMD folder."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import cycle, islice
@@ -23,6 +23,7 @@ from forcebench.worker.instantiate import require_count
 
 _OVERLAP = 0.1  # Å
 _THINNEST = 0.02  # Å; the least singular value of a periodic cell
+_SO_FAR = "choose fewer with system.frames, because the batch up to here"
 
 Selection = int | str | Sequence[int] | None
 
@@ -52,12 +53,14 @@ def file(
     source = Source(Path(path).expanduser(), type_map, cell is not None or pbc is not None)
     found: list[tuple[str, Atoms]] = []
     total = 0
-    for index, unread in islice(_selected(source, format, frames, str(path)), structures):
+    for index, unread in _within_limit(
+        islice(_selected(source, format, frames, str(path)), structures), path
+    ):
         place = f"{path}, frame {index}"
         with _naming(place, f" (from line {unread.line})" if unread.line else ""):
             atoms = unread.read()
             labels = getattr(atoms.calc, "results", {})
-            limits.require_few_atoms(total := total + len(atoms), "with the frames before it, it")
+            limits.require_few_atoms(total := total + len(atoms), _SO_FAR)
             if cell is not None:
                 atoms.cell, atoms.pbc = cell, True
             atoms.pbc = atoms.pbc if pbc is None else pbc
@@ -77,6 +80,17 @@ def file(
         energies=np.array([each["energy"] for each in results], dtype=np.float64),
         forces=np.concatenate([each["forces"] for each in results], dtype=np.float64),
     )
+
+
+def _within_limit(
+    selected: Iterable[tuple[int, Unread]], path: str | Path
+) -> list[tuple[int, Unread]]:
+    """Counts before any frame is parsed, which takes a hundred times as long."""
+    kept, total = [], 0
+    for index, unread in selected:
+        limits.require_few_atoms(total := total + unread.atoms, f"{path}, frame {index}: {_SO_FAR}")
+        kept.append((index, unread))
+    return kept
 
 
 @contextmanager

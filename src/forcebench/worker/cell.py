@@ -19,7 +19,7 @@ from forcebench.errors import InputError
 from forcebench.gate import Gate
 from forcebench.gate.reference import Reference, default_dtype
 from forcebench.gate.verdict import Verdict
-from forcebench.strategies import load_strategy
+from forcebench.strategies import Strategy, load_strategy
 from forcebench.systems.workload import Workload
 from forcebench.targets import Target
 from forcebench.tasks import Loop, Task
@@ -91,8 +91,7 @@ class _Cell:
         self.task.configure(model)
 
         cached, start = caches.built_files(), perf_counter()
-        options = {key: value for key, value in config["strategy"].items() if value is not None}
-        strategy = load_strategy(options.pop("name"))(model, self.task.stress, **options)
+        strategy = _build_strategy(config["strategy"], model, self.task.stress)
         fast = self.target.deploy(strategy, self.task)
         preparing = perf_counter() - start
         gate = Gate(self.task, model, fast, reference, probe)
@@ -162,6 +161,14 @@ def build_model(config: dict[str, Any], checkpoint: str | None, elements: list[i
     if not isinstance(model, nn.Module):
         raise InputError(f"{config['model']['_target_']} must return a torch.nn.Module")
     return model
+
+
+def _build_strategy(config: dict[str, Any], model: nn.Module, stress: bool) -> Strategy:
+    options = {key: value for key, value in config.items() if value is not None}
+    if "_target_" in options:
+        return instantiate(options, model=model, stress=stress)
+    name = options.pop("name")
+    return load_strategy(options.pop("module", name))(model, stress, **options)
 
 
 def _model_tensors(model: nn.Module) -> list[Tensor]:

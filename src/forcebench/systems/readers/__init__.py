@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
 from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import ase.io
@@ -12,7 +14,7 @@ from ase.io.formats import UnknownFileTypeError, filetype
 
 from forcebench.errors import InputError
 from forcebench.systems.readers import cif, deepmd, lammps, pdb, poscar, xyz
-from forcebench.systems.readers.source import COMPRESSIONS, Source, Unread
+from forcebench.systems.readers.source import Source, Unread
 
 _READERS: dict[str, Callable[[Source], Iterator[Unread]]] = {
     "extxyz": xyz.frames,
@@ -20,6 +22,7 @@ _READERS: dict[str, Callable[[Source], Iterator[Unread]]] = {
     "cif": cif.frames,
     "proteindatabank": pdb.frames,
     "vasp": poscar.frames,
+    "vasp-xdatcar": poscar.trajectory_frames,
     "lammps-data": lammps.data_frames,
     "lammps-dump-text": lammps.dump_frames,
     "deepmd": deepmd.frames,
@@ -44,8 +47,18 @@ def frames(source: Source, format: str | None = None) -> Iterator[Unread]:
         return _READERS[format](source)
     if format not in ase.io.formats.ioformats:
         raise InputError(f"system.format={format} is neither deepmd nor one of ASE's formats")
-    every = ase.io.iread(str(source.path), ":", format, do_not_split_by_at_sign=True)
-    return (Unread(partial(_same, atoms)) for atoms in every)
+    return _by_ase(source, format)
+
+
+def _by_ase(source: Source, format: str) -> Iterator[Unread]:
+    with TemporaryDirectory() as folder:
+        path = source.path
+        if path.is_file() and not ase.io.formats.ioformats[format].isbinary and source.is_wrapped():
+            path = Path(folder) / source.inner_name
+            with path.open("w", encoding="utf-8") as clean:
+                clean.writelines(source.lines())
+        for atoms in ase.io.iread(str(path), ":", format, do_not_split_by_at_sign=True):
+            yield Unread(partial(_same, atoms), atoms=len(atoms))
 
 
 def _same(atoms: ase.Atoms) -> ase.Atoms:
@@ -56,8 +69,10 @@ def _format_of(source: Source) -> str:
     path = source.path
     if path.is_dir() and deepmd.systems_in(path):
         return "deepmd"
+    if path.is_dir() and not (path / "metadata.json").exists():  # which ASE's bundles have
+        raise InputError("a folder must hold DeePMD's type.raw, or folders that do")
     if path.is_file():
-        inner = path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path
+        inner = Path(source.inner_name)
         lines: Any = source.lines()
         with closing(lines):
             head = "".join(islice(lines, _HEAD))
@@ -65,6 +80,8 @@ def _format_of(source: Source) -> str:
             return "lammps-dump-text"
         if re.search(r"^ *\d+ +atom types", head, re.M):
             return "lammps-data"
+        if inner.stem.upper().startswith("XDATCAR") and inner.suffix.lower() not in _SUFFIXES:
+            return "vasp-xdatcar"
         if inner.suffix.lower() in _SUFFIXES:
             return _SUFFIXES[inner.suffix.lower()]
         if (
@@ -77,5 +94,4 @@ def _format_of(source: Source) -> str:
             return format
     except UnknownFileTypeError:
         pass
-    wanted = "a folder needs DeePMD's type.raw" if path.is_dir() else "give system.format=NAME"
-    raise InputError(f"its format is not known: {wanted}")
+    raise InputError("its format is not known: give system.format=NAME")

@@ -19,10 +19,15 @@ _log = logging.getLogger(__name__)
 
 def frames(source: Source) -> Iterator[Unread]:
     text = "".join(source.lines()).encode("latin-1", "replace")
-    with warnings.catch_warnings():
-        # ASE drops a row that is cut off, and only warns.
-        warnings.filterwarnings("error", "Wrong number|.*incomplete")
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
         blocks = list(parse_cif(BytesIO(text)))
+    # ASE drops a row with the wrong number of columns, and only warns.
+    last_row = str(text.decode("latin-1").rstrip().rpartition("\n")[2].split())
+    for message in (str(warning.message) for warning in warned):
+        if last_row in message or "incomplete" in message:
+            raise InputError(f"it is cut off in its last row ({message})")
+        _log.warning("%s: %s", source.path, message)
     for block in blocks:
         if "_atom_site_type_symbol" in block or "_atom_site_label" in block:
             yield Unread(partial(_frame, source, block))
@@ -43,6 +48,8 @@ def _frame(source: Source, block: Any) -> Atoms:
             and is_element(two)
         ):
             raise InputError(f"the site {label} may be {one} or {two}: add _atom_site_type_symbol")
+        if letters[1:2].islower() and not is_element(two):
+            raise InputError(f"the site {label} names no element: add _atom_site_type_symbol")
         symbols.append(two if is_element(two) else one)
     block._tags[key] = symbols
     if any(

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from forcebench.errors import InputError
 from forcebench.limits import require_few_atoms
-from forcebench.systems.readers.source import Source, Unread
+from forcebench.systems.readers.source import Source, Unread, is_element
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -26,9 +26,8 @@ def frames(source: Source) -> Iterator[Unread]:
     for system in systems_in(source.path):
         types = np.array(_words(system / "type.raw"), dtype=np.int64)
         require_few_atoms(len(types), f"{system.name}/type.raw")
-        named = source
-        if not source.type_map and (system / "type_map.raw").exists():
-            named = replace(source, type_map=_words(system / "type_map.raw"))
+        own = _words(system / "type_map.raw") if (system / "type_map.raw").exists() else []
+        named = replace(source, type_map=own) if own and all(map(is_element, own)) else source
         for folder in sorted(system.glob("set.*")) or [system]:
             arrays = _arrays(folder, len(types), source.path)
             if (system / "nopbc").exists():
@@ -39,7 +38,7 @@ def frames(source: Source) -> Iterator[Unread]:
                     "or system.pbc=false for molecules"
                 )
             for index in range(len(arrays["coord"])):
-                yield Unread(partial(_frame, named, types, arrays, index))
+                yield Unread(partial(_frame, named, types, arrays, index), atoms=len(types))
 
 
 def _words(path: Path) -> list[str]:

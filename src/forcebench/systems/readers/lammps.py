@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from ase import Atoms
-from ase.data import atomic_masses
+from ase.data import atomic_masses, chemical_symbols
 
 from forcebench.errors import InputError
 from forcebench.limits import require_few_atoms
@@ -39,18 +40,37 @@ def _data(source: Source) -> Atoms:
         raise InputError(f"it is cut off after {found} of {count} atoms")
     if lines[start - 2] == "Atoms\n" and widths and widths[0] in (6, 9):
         raise InputError(f"line {start - 1} must say its style: `Atoms # charge` or `# molecular`")
+    labels = _take_labels(lines)
     atoms = parsed(lines, "lammps-data")
-    is_labelled = any(line.startswith("Atom Type Labels") for line in lines)
-    if source.type_map or not (is_labelled or _masses_name_elements(atoms)):
+    if not source.type_map and labels and set(labels.values()) <= set(chemical_symbols):
+        source = replace(source, type_map=labels)
+    if source.type_map or not _masses_name_elements(atoms):
         atoms.numbers = source.numbers(atoms.arrays["type"], first=1)
     return atoms
 
 
+def _take_labels(lines: list[str]) -> dict[str, str]:
+    """The atom types' labels by number. `lines` gets numbers in their place."""
+    labels: dict[str, str] = {}
+    section = ""
+    for place, line in enumerate(lines[1:], start=1):
+        words = line.partition("#")[0].split()
+        if words and words[0][0].isalpha() and words[0] not in labels.values():
+            section = " ".join(words)
+        elif words and section == "Atom Type Labels":
+            labels[words[0]] = words[1]
+        elif words and labels and section in ("Masses", "Atoms"):
+            numbers = {label: number for number, label in labels.items()}
+            lines[place] = " ".join(numbers.get(word, word) for word in words) + "\n"
+        if section == "Atom Type Labels":
+            lines[place] = "\n"
+    return labels
+
+
 def _masses_name_elements(atoms: Atoms) -> bool:
-    masses = atoms.arrays.get("masses")
-    return (
-        masses is not None and np.abs(masses - atomic_masses[atoms.numbers]).max() < _MASS_TOLERANCE
-    )
+    if "masses" not in atoms.arrays or not atoms.numbers.all():
+        return False
+    return np.abs(atoms.get_masses() - atomic_masses[atoms.numbers]).max() < _MASS_TOLERANCE
 
 
 def dump_frames(source: Source) -> Iterator[Unread]:
@@ -82,6 +102,14 @@ def _dump(source: Source, lines: list[str]) -> Atoms:
         for row in rows:
             row[columns.index("element")] = row[columns.index("element")].capitalize()
     atoms = parsed([*lines[:start], *(" ".join(row) + "\n" for row in rows)], "lammps-dump-text")
-    if "type" in columns and (source.type_map or not {"element", "mass"} & set(columns)):
+    atoms.calc = None  # ASE puts an energy of zero beside a dump's forces
+    if "mass" in columns:
+        atoms.set_masses([float(row[columns.index("mass")]) for row in _by_id(rows, columns)])
+    is_named = "element" in columns or _masses_name_elements(atoms)
+    if "type" in columns and (source.type_map or not is_named):
         atoms.numbers = source.numbers(atoms.arrays["type"], first=1)
     return atoms
+
+
+def _by_id(rows: list[list[str]], columns: list[str]) -> list[list[str]]:
+    return sorted(rows, key=lambda row: int(row[columns.index("id")])) if "id" in columns else rows

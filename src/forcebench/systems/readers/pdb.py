@@ -1,5 +1,6 @@
 """PDB. ASE alone would read an alpha carbon as calcium, and keep the cell for one model only."""
 
+import re
 from collections.abc import Iterator
 from functools import partial
 
@@ -24,21 +25,22 @@ def frames(source: Source) -> Iterator[Unread]:
             rows[number] = line
             require_few_atoms(len(rows), "a model")
         elif line.startswith("END") and rows:
-            yield Unread(partial(_frame, cell, rows, False), min(rows))
+            yield Unread(partial(_frame, cell, rows, False), min(rows), len(rows))
             rows = {}
         in_model = line.startswith("MODEL") or (in_model and not line.startswith("END"))
     if rows:
-        yield Unread(partial(_frame, cell, rows, in_model), min(rows))
+        yield Unread(partial(_frame, cell, rows, in_model), min(rows), len(rows))
 
 
 def _frame(cell: list[str], rows: dict[int, str], is_open: bool) -> Atoms:
-    named = []
+    named, aligned = [], any(row[12:13] == " " for row in rows.values())
     for number, row in rows.items():
         row = row.rstrip()
         if len(row) < _END_OF_COORDINATES:
             raise InputError(f"line {number} is cut off before the end of its coordinates")
         if row[16] in " A1":  # the first of an atom's alternative locations
-            symbol = row[76:78].strip() or _element_in(row[12:16], row[17:21].strip())
+            if not (symbol := row[76:78].strip()).isalpha():  # older files number their lines there
+                symbol = _element_in(row[12:16], row[17:21].strip(), aligned)
             if not is_element(symbol := "H" if symbol == "D" else symbol):
                 raise InputError(f"line {number} needs its chemical element in columns 77 and 78")
             named.append(f"{row[:76]:<76}{symbol:>2}\n")
@@ -47,12 +49,14 @@ def _frame(cell: list[str], rows: dict[int, str], is_open: bool) -> Atoms:
     return parsed([*cell, *named], "proteindatabank")
 
 
-def _element_in(name: str, residue: str) -> str:
-    """By the format a symbol ends in the name's second column, but not all writers align it."""
-    if not name[0].isalpha():
-        return name[1]
-    if name.strip().upper() == residue.upper() and is_element(residue):  # an ion
-        return residue
-    if (name[0] == "H" and name[3] != " ") or not is_element(name[:2]):
-        return name[0]
-    return name[:2] if name[1].islower() or not is_element(name[0]) else ""
+def _element_in(name: str, residue: str, aligned: bool) -> str:
+    """Empty if the name leaves it open. `aligned` names have their symbol end in column 14."""
+    letters = re.sub(r"[^A-Za-z].*", "", name.lstrip(" 0123456789"))
+    one, two = letters[:1], letters[:2]
+    if letters.upper() == residue.rstrip("+-0123456789").upper():  # an ion, such as NA or SOD
+        return letters
+    if one == two or not is_element(two) or (one == "H" and name[0] != " " != name[3]):
+        return one
+    if two[1].islower() or not is_element(one):
+        return two
+    return (two if name[0].isalpha() else one) if aligned else ""

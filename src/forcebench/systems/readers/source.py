@@ -1,5 +1,6 @@
 """A file as its readers see it: clean text, and the elements that its numbered types stand for."""
 
+import codecs
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
@@ -24,6 +25,7 @@ class Unread(NamedTuple):
 
     read: Callable[[], Atoms]
     line: int | None = None
+    atoms: int = 0  # where that is known without parsing
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,15 @@ class Source:
     path: Path
     type_map: TypeMap = None
     cell_is_given: bool = False
+
+    @property
+    def inner_name(self) -> str:
+        return self.path.stem if self.path.suffix.lower() in COMPRESSIONS else self.path.name
+
+    def is_wrapped(self) -> bool:
+        """Whether it is compressed or starts with a byte-order mark."""
+        with self.path.open("rb") as file:
+            return self.inner_name != self.path.name or file.read(3) == codecs.BOM_UTF8
 
     def lines(self) -> Iterator[str]:
         """Decompressed, without a byte-order mark, and with each line ending in one newline."""

@@ -19,19 +19,27 @@ _KEYS = re.compile(r"\b(lattice|properties|pbc|energy)\s*=", re.I)
 
 def frames(source: Source) -> Iterator[Unread]:
     lines = enumerate(source.lines(), start=1)
+    last: Unread | None = None
+    body: list[str] = []
     for start, line in lines:
-        if not line.strip():
-            continue
-        if not line.strip().isdecimal():
-            raise InputError(
-                f"line {start} should be a count of atoms, but is {line.strip()[:40]!r}"
-            )
-        require_few_atoms(count := int(line), f"the frame at line {start}")
-        body = [text for _, text in islice(lines, count + 1)]
-        yield Unread(partial(_frame, source, count, body, start), start)
+        if last and line.lstrip().startswith("VEC"):  # a cell, as AMS writes it
+            body.append(line)
+        elif line.strip():
+            if last:
+                yield last
+            if not line.strip().isdecimal():
+                raise InputError(
+                    f"line {start} should be a count of atoms, but is {line.strip()[:40]!r}"
+                )
+            require_few_atoms(count := int(line), f"the frame at line {start}")
+            body = [text for _, text in islice(lines, count + 1)]
+            last = Unread(partial(_frame, source, count, body, start), start, count)
+    if last:
+        yield last
 
 
 def _frame(source: Source, count: int, body: list[str], start: int) -> Atoms:
+    body, vectors = body[: count + 1], body[count + 1 :]
     comment, *rows = body or ["\n"]
     if (found := sum(bool(row.strip()) for row in rows)) < count:
         raise InputError(f"it is cut off after {found} of {count} atoms")
@@ -48,7 +56,8 @@ def _frame(source: Source, count: int, body: list[str], start: int) -> Atoms:
             raise InputError(f"line {number} is cut off after {len(row)} columns")
     if "Properties=" not in comment or "Properties=species" in comment.replace('"', ""):
         _name_species(source, fields, start + 2)
-    return parsed([f"{count}\n", comment, *(" ".join(row) + "\n" for row in fields)], "extxyz")
+    rows = [" ".join(row) + "\n" for row in fields]
+    return parsed([f"{count}\n", comment, *rows, *vectors], "extxyz")
 
 
 def _as_ase_spells(key: re.Match[str]) -> str:
