@@ -43,7 +43,7 @@ def markdown_text(text: str) -> str:
 
 
 def answer(best: pd.DataFrame) -> Listing:
-    return _listing(
+    return listing_of(
         "The fastest strategy whose derivatives are right",
         "Speed-up is over the same model in eager. A tie is a strategy whose times overlap the "
         "winner's. Break-even is the number of steps that pays for the extra set-up, with a cold "
@@ -58,14 +58,14 @@ def answer(best: pd.DataFrame) -> Listing:
             **_names("workload"),
             "step (ms)": lambda r: number(1e3 * r["seconds"]),
             "peak (MB)": lambda r: number(r["peak_bytes"] / MEGABYTE),
-            "break-even, cold / warm": _break_even,
+            "break-even, cold / warm": break_even,
             "did not pass": lambda r: ", ".join(r["failed"]),
         },
     )
 
 
 def against_upstream(headlines: pd.DataFrame) -> Listing:
-    return _listing(
+    return listing_of(
         "Against the upstream packages",
         "Our fastest strategy against upstream's fastest configuration that passed the gate, and "
         "against upstream in eager. Work that only upstream does is taken out of its time. "
@@ -100,7 +100,7 @@ def ladder(ladders: pd.DataFrame) -> Listing:
     def column(strategy: str) -> Callable[[Row], str]:
         return lambda r: r["steps"].get(strategy, MISSING)
 
-    return _listing(
+    return listing_of(
         "Where the gain comes from",
         "Step time in ms: upstream without work that only it does, then each of our strategies.",
         pd.DataFrame(lines),
@@ -113,8 +113,28 @@ def ladder(ladders: pd.DataFrame) -> Listing:
     )
 
 
+def by_target(cells: pd.DataFrame) -> Listing:
+    """One line for each model and size, and one column for each target and strategy."""
+    cells = cells.assign(way=cells["target"] + ", " + cells["strategy"])
+    lines = [
+        {**rivals.iloc[0], "steps": {row["way"]: _step(row) for row in rivals.to_dict("records")}}
+        for _, rivals in cells.groupby(["model", "atoms"])
+    ]
+
+    def column(way: str) -> Callable[[Row], str]:
+        return lambda r: r["steps"].get(way, MISSING)
+
+    ways = sorted(set(cells["way"]), key=lambda way: (not way.startswith("cpu"), way))
+    columns = {
+        **_names("model"),
+        "atoms": lambda r: count(r["atoms"]),
+        **{w: column(w) for w in ways},
+    }
+    return listing_of("Targets", "Step time in ms.", pd.DataFrame(lines), columns)
+
+
 def scaling(fits: pd.DataFrame) -> Listing:
-    return _listing(
+    return listing_of(
         "Scaling",
         "The exponent is the slope of log time against log size; fixed costs lower it at small "
         "sizes. Max/min compares the cost per atom from about 1,500 to 15,000 atoms, over the "
@@ -140,7 +160,7 @@ def task_metrics(table: pd.DataFrame) -> list[Listing]:
         return lambda r: _metric(r["metrics"].get(name, math.nan))
 
     return [
-        _listing(
+        listing_of(
             f"The {task} task",
             "Medians over processes. Recompilations are counted after warm-up.",
             cells,
@@ -157,7 +177,7 @@ def task_metrics(table: pd.DataFrame) -> list[Listing]:
 
 def failures(table: pd.DataFrame) -> Listing:
     cells = table[(table["status"] != "ok") | ~table["as_declared"]]
-    return _listing(
+    return listing_of(
         "Failures and surprises",
         "Every cell that did not pass, and any that passed though declared to fail. "
         "None of the failed cells is ranked.",
@@ -171,7 +191,7 @@ def failures(table: pd.DataFrame) -> Listing:
 
 
 def all_cells(table: pd.DataFrame) -> Listing:
-    return _listing(
+    return listing_of(
         "Every cell",
         "The error is the one nearest to its tolerance. Matmul share is the time that the step's "
         "matrix multiplies would take at the machine's measured rate, over the step time. "
@@ -188,17 +208,19 @@ def all_cells(table: pd.DataFrame) -> Listing:
             "peak (MB)": lambda r: number(r["peak_bytes"] / MEGABYTE),
             "set-up, cold (s)": lambda r: number(r["setup_cold_seconds"], 2),
             "set-up, warm (s)": lambda r: number(r["setup_warm_seconds"], 2),
-            "break-even, cold / warm": _break_even,
+            "break-even, cold / warm": break_even,
             "matmul share (%)": lambda r: number(100 * r["matmul_share"], 2),
             "overhead (ms)": lambda r: number(1e3 * r["overhead_seconds"] or math.nan),
             "error": lambda r: error(r["error"]),
             "tolerance": lambda r: error(r["tolerance"]),
             "in": lambda r: r["quantity"],
+            "suite": lambda r: r.get("suite", ""),
+            **_names("command"),
         },
     )
 
 
-def _listing(title: str, note: str, table: pd.DataFrame, columns: Columns) -> Listing:
+def listing_of(title: str, note: str, table: pd.DataFrame, columns: Columns) -> Listing:
     rows = table.to_dict("records")
     cells = {name: [text(row) or MISSING for row in rows] for name, text in columns.items()}
     filled = {name: column for name, column in cells.items() if set(column) != {MISSING}}
@@ -227,6 +249,6 @@ def _metric(value: float) -> str:
     return count(value) if float(value).is_integer() else number(value)
 
 
-def _break_even(row: Row) -> str:
+def break_even(row: Row) -> str:
     cold, warm = count(row["break_even_cold"]), count(row["break_even_warm"])
     return cold if cold == warm else f"{cold} / {warm}"

@@ -15,24 +15,50 @@ import pandas as pd
 
 from forcebench.records import read_records
 
-from . import listings
+from . import listings, pitfalls
 from .figures import write_figures
 from .listings import Listing
 from .scaling import scaling_table
 from .tables import PROCESSES_FOR_INTERVAL, cell_table
 from .upstream import headlines, ladder_table
 
-PAGES = ("README.md", "docs/performance.md")
-_FIGURES = {"peers": ["upstream-train.svg"], "scaling": ["scaling-atoms-forces.svg"]}
+PAGES = ("README.md", "docs/performance.md", "docs/pitfalls.md", "docs/targets.md")
+_FIGURES = {
+    "peers": ["upstream-train.svg"],
+    "scaling": ["scaling-atoms-forces.svg"],
+    "cpu": ["targets-train.svg"],
+    "targets": ["targets-forces.svg"],
+}
 _TABLE = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 _OURS = ["compile", "custom_op", "custom_op_compile"]
 
 
 class Published:
-    """Each public method is a table that a page can name."""
+    """Each public method, and each key of `pitfalls.SECTIONS`, is a table that a page can name."""
 
     def __init__(self, results: Path) -> None:
-        self.cells = {suite: cell_table(read_records(results / suite)) for suite in _FIGURES}
+        suites = [*_FIGURES, "pitfalls"]
+        self.cells = {suite: cell_table(read_records(results / suite)) for suite in suites}
+
+    def table(self, name: str) -> Listing:
+        if name in pitfalls.SECTIONS:
+            return pitfalls.section(self.cells["pitfalls"], name)
+        make: Callable[[], Listing] = getattr(self, name)
+        return make()
+
+    def pme_cache_gain(self) -> Listing:
+        return pitfalls.cache_gain(self.cells["pitfalls"])
+
+    def targets(self) -> Listing:
+        return listings.by_target(
+            self.cells["targets"].query("task == 'forces' and target != 'ipu'")
+        )
+
+    def static_md(self) -> Listing:
+        cells = self.cells["targets"].query("task == 'md'")
+        return listings.task_metrics(cells)[0].only(
+            "workload", "status", "ns_per_day", "fewest_edges", "most_edges", "recompilations"
+        )
 
     @cached_property
     def _ladders(self) -> pd.DataFrame:
@@ -125,8 +151,7 @@ class Published:
 
 def filled(page: str, published: Published) -> str:
     def replacement(match: re.Match[str]) -> str:
-        table: Callable[[], Listing] = getattr(published, match[2])
-        return f"{match[1]}{table().markdown_table()}\n{match[3]}"
+        return f"{match[1]}{published.table(match[2]).markdown_table()}\n{match[3]}"
 
     return _TABLE.sub(replacement, page)
 
