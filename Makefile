@@ -5,13 +5,16 @@ INSTALLED := .venv/installed
 # Idle OpenMP threads must sleep, or they take the cores from the other test processes.
 PYTEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: help bench test test-slow test-peers peers docs lint
+.PHONY: help bench dashboard test test-slow test-peers peers docs lint
 
 help: ## list these targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-11s %s\n", $$1, $$2}'
 
-bench: $(INSTALLED) ## run SUITE=quick (or smoke, peers, recipes, scaling) through asv, and write the report
+bench: $(INSTALLED) ## run SUITE=quick (`forcebench list` has the others) through asv, and write the report
 	@$(BIN)/python -m forcebench.runner.bench suite=$(SUITE) out=results/local/$(SUITE) $(ARGS)
+
+dashboard: $(INSTALLED) ## build results/site from the published records, without running a benchmark
+	@$(BIN)/forcebench report results
 
 test: $(INSTALLED) ## run the tests
 	$(PYTEST) $(ARGS)

@@ -120,6 +120,7 @@ def _identity(record: Record) -> dict[str, Any]:
         "interpreter": config.get("python") or groups["model"].get("peer") or "",
         "torch": environment.get("torch") or "",
         "torch_build": str(environment.get("torch_build") or ""),
+        "checkpoint": environment.get("checkpoint") or "",
         "run": record.get("run") or "",
         "commit": commit,
         # A run can be resumed across commits that leave the measured code as it was.

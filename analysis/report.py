@@ -1,5 +1,6 @@
 """The results page: static HTML with its figures, and the main tables as Markdown."""
 
+import json
 import math
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pandas as pd
 from forcebench.errors import InputError
 from forcebench.records import Record, read_records
 
-from . import listings
+from . import dashboard, listings, pitfalls
 from .figures import write_figures
 from .identity import newest_cells
 from .scaling import one_size_per_sweep, scaling_table
@@ -17,31 +18,58 @@ from .tables import PROCESSES_FOR_INTERVAL, cell_table, winners
 from .units import number, plural
 from .upstream import headlines, ladder_table
 
+# The page's sections in order, each with the figures whose names start so.
+_SECTIONS = {
+    "Speed and accuracy": ("speedup", "tradeoff", "accuracy"),
+    "Memory": ("memory",),
+    "Scaling": ("scaling",),
+    "Targets": ("targets",),
+    "Upstream packages": ("upstream",),
+}
+
 
 def write_report(directory: str | Path) -> Path:
-    """Write `index.html`, `summary.md` and `figures/` in `directory/site`; return the page."""
-    records = read_records(directory)
-    if not records:
-        raise InputError(f"{Path(directory) / 'records'} holds no records to report")
-    site = Path(directory) / "site"
+    """Write `index.html`, `summary.md`, `cells.csv` and `figures/` in `directory/site`.
+
+    A folder without records of its own is read as one suite for each folder in it.
+    """
+    directory = Path(directory)
+    inner = [
+        path.parent for path in sorted(directory.glob("*/records")) if path.parent.name != "local"
+    ]
+    if (directory / "records").is_dir() or not inner:
+        suites = {"": read_records(directory)}
+    else:
+        suites = {folder.name: read_records(folder) for folder in inner}
+    if not any(suites.values()):
+        raise InputError(f"{directory / 'records'} holds no records to report")
+    site = directory / "site"
     try:
-        _write_site(records, site)
+        _write_site({name: records for name, records in suites.items() if records}, site)
     except OSError as error:
         raise InputError(f"cannot write the report in {site}: {error}") from error
     return site / "index.html"
 
 
-def _write_site(records: list[Record], site: Path) -> None:
-    table = cell_table(records)
-    ladders, reduced = ladder_table(table), one_size_per_sweep(table)
-    answer, failures = listings.answer(winners(reduced)), listings.failures(table)
-    headline = listings.against_upstream(headlines(ladders))
-    details = [
-        listings.ladder(ladders),
-        listings.scaling(scaling_table(table)),
-        *listings.task_metrics(table),
+def _write_site(suites: dict[str, list[Record]], site: Path) -> None:
+    everything = pd.concat(
+        [cell_table(records).assign(suite=name) for name, records in suites.items()],
+        ignore_index=True,
+    )
+    # Suites ran at different times, so no ratio may span two.
+    everything["workload_hash"] += everything["suite"]
+    everything["system_config"] = [
+        json.dumps(json.loads(config) | {"suite": suite})
+        for config, suite in zip(everything["system_config"], everything["suite"], strict=True)
     ]
-    facts = _machines(records)
+    is_trap = (everything["suite"] == "pitfalls") & (len(suites) > 1)
+    table, records = everything[~is_trap], [one for each in suites.values() for one in each]
+    ladders, reduced = ladder_table(table), one_size_per_sweep(table)
+    answer, failures = listings.answer(winners(reduced)), listings.failures(everything)
+    headline = listings.against_upstream(headlines(ladders))
+    ladder, scaling = listings.ladder(ladders), listings.scaling(scaling_table(table))
+    metrics, facts = listings.task_metrics(table), _machines(records)
+    traps = [pitfalls.section(everything, name) for name in pitfalls.SECTIONS]
     notes = _notes(table, ladders, cut=len(reduced) < len(table))
 
     charts = write_figures(table, site / "figures")
@@ -55,29 +83,43 @@ def _write_site(records: list[Record], site: Path) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    tables = {"Scaling": [scaling, *metrics], "Upstream packages": [headline, ladder]}
+    sections = {
+        title: (
+            {file: chart for file, chart in charts.items() if file.startswith(starts)},
+            [listing for listing in tables.get(title, ()) if listing.rows],
+        )
+        for title, starts in _SECTIONS.items()
+    }
+    has_traps = everything["model"].str.startswith("pitfall_").any()
+    sections["Pitfalls"] = {}, [listing for listing in traps if listing.rows and has_traps]
     page = templates.get_template("index.html").render(
-        facts=facts,
+        advice=dashboard.advice(table, facts),
         notes=notes,
         answer=answer,
-        headline=headline,
-        charts=charts,
-        details=details,
+        grid=dashboard.grid(table),
+        sections=sections,
         failures=failures,
-        cells=listings.all_cells(table),
-        passed=int((table["status"] == "ok").sum()),
-        surprises=int((~table["as_declared"]).sum()),
+        cells=listings.all_cells(everything),
+        passed=int((everything["status"] == "ok").sum()),
+        surprises=int((~everything["as_declared"]).sum()),
     )
     (site / "index.html").write_text(page, encoding="utf-8")
+    (site / "cells.csv").write_text(dashboard.as_csv(everything), encoding="utf-8")
 
     summary = [
         "# forcebench results\n",
-        *(f"{listings.markdown_text(line)}\n" for line in [*facts, *notes]),
-        *(one.markdown() for one in [answer, headline, *details, failures] if one.rows),
+        *(f"{listings.markdown_text(line)}\n" for line in [*facts.values(), *notes]),
+        *(
+            one.markdown()
+            for one in [answer, headline, ladder, scaling, *metrics, failures]
+            if one.rows
+        ),
     ]
     (site / "summary.md").write_text("\n".join(summary), encoding="utf-8")
 
 
-def _machines(records: list[Record]) -> list[str]:
+def _machines(records: list[Record]) -> dict[str, str]:
     """A line for each machine: its hardware, and the settings of the cells that are shown."""
     rows = []
     for identity, processes in newest_cells(records):
@@ -87,11 +129,13 @@ def _machines(records: list[Record]) -> list[str]:
             parts = [
                 hardware.get("gpu") or hardware.get("ipu"),
                 hardware.get("cpu"),
-                hardware.get("instruction_set"),
                 hardware.get("cores") and plural(hardware["cores"], "core"),
                 hardware.get("memory_bytes") and f"{gibibytes} GiB",
             ]
-            rows.append({**identity, "hardware": ", ".join(map(str, filter(None, parts)))})
+            described = ", ".join(map(str, filter(None, parts)))
+            rows.append(
+                {**identity, "hardware": described, "set": hardware.get("instruction_set") or ""}
+            )
     table = pd.DataFrame(rows)
     table["commit"] = [
         commit.rstrip("+")[:8] + " with local changes" * commit.endswith("+")
@@ -99,17 +143,19 @@ def _machines(records: list[Record]) -> list[str]:
     ]
     forms = {
         "hardware": "{}",
+        "set": "instruction set {}",
         "dtype": "{}",
         "threads": "threads {}",
         "allocator": "{} heap",
         "torch": "torch {}",
         "commit": "commit {}",
     }
-    lines = []
+    lines = {}
     for machine, cells in table.groupby("machine"):
         values = {column: sorted({str(one) for one in cells[column] if one}) for column in forms}
         facts = [forms[name].format(" and ".join(one)) for name, one in values.items() if one]
-        lines.append(f"Measured on {str(machine) or 'an unlabelled machine'}: {'; '.join(facts)}.")
+        label = str(machine) or "an unlabelled machine"
+        lines[str(machine)] = f"Measured on {label}: {'; '.join(facts)}."
     return lines
 
 
@@ -137,7 +183,7 @@ def _notes(table: pd.DataFrame, ladders: pd.DataFrame, cut: bool) -> list[str]:
         )
     if cut:
         notes.append(
-            "A sweep over sizes stands in the first table, and in the speed-up and memory figures, "
+            "A sweep over sizes stands in the advice, and in the speed-up and memory figures, "
             "by one size: the largest at which most strategies passed."
         )
     paired = set(ladders["model"]) if len(ladders) else set()

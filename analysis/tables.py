@@ -10,6 +10,7 @@ import pandas as pd
 from forcebench.errors import InputError
 from forcebench.records import Record
 
+from .commands import command
 from .identity import EQUAL_SUBJECT, in_order, newest_cells, with_labels
 
 PROCESSES_FOR_INTERVAL = 3
@@ -22,6 +23,7 @@ def cell_table(records: Iterable[Record]) -> pd.DataFrame:
       under one name are told apart, as in `mace (channels=64)`.
     - `status`, `reason`, `expected`, `as_declared`: one failed process fails the cell, which then
       keeps its errors and has no times.
+    - `command`: measures the cell again.
     - `noisy`: whether other work ran while any of its processes was timed.
     - `error`, `tolerance`, `quantity`: the error nearest to its limit; infinite for a NaN output.
     - `seconds`: the median of the processes' medians. `seconds_low` and `seconds_high` are their
@@ -37,7 +39,12 @@ def cell_table(records: Iterable[Record]) -> pd.DataFrame:
     if not cells:
         raise InputError("there are no records to analyse")
     rows = [
-        {**identity, **_verdict(processes), **_measurements(processes)}
+        {
+            **identity,
+            **_verdict(processes),
+            **_measurements(processes),
+            "command": command(processes[-1]),
+        }
         for identity, processes in cells
     ]
     table = with_labels(pd.DataFrame(rows).astype({"atoms": float, "structures": float}))

@@ -3,13 +3,11 @@
 import json
 import math
 from collections.abc import Mapping
-from functools import cache
-from importlib import resources
 from typing import Any
 
 import pandas as pd
-import yaml
 
+from .commands import shipped
 from .identity import EQUAL_SUBJECT, EQUAL_WORK
 from .tables import time_ratio
 
@@ -81,24 +79,16 @@ def _ratios(
 def _sizes(model_config: str) -> str | None:
     """The model's sizes as text that can be compared, or None where they are not known."""
     config = json.loads(model_config)
-    reference = {k: v for k, v in _shipped(config.get("family")).items() if k not in _NOT_SIZES}
+    reference = {
+        k: v for k, v in shipped("model", config.get("family")).items() if k not in _NOT_SIZES
+    }
     if not reference or config.get("checkpoint"):
         return None
     # Any other key may be a size under upstream's own name, unless it is the value that we ship.
     others = config.keys() - reference.keys() - _NOT_SIZES
-    if any(config[key] != _shipped(config["name"]).get(key) for key in others):
+    if any(config[key] != shipped("model", config["name"]).get(key) for key in others):
         return None
     if config["name"].endswith("_small") and not config.keys() & reference.keys():
         return None
     sizes = {key: config.get(key, value) for key, value in reference.items()}
     return json.dumps({k: float(v) if type(v) is int else v for k, v in sizes.items()})
-
-
-@cache
-def _shipped(name: str | None) -> dict[str, Any]:
-    for file in (resources.files("forcebench.configs") / "model").iterdir():
-        if file.name == f"{name}.yaml":
-            config = yaml.safe_load(file.read_text(encoding="utf-8"))
-            parents = [_shipped(parent) for parent in config.get("defaults", [])]
-            return {key: value for one in [*parents, config] for key, value in one.items()}
-    return {}

@@ -38,6 +38,7 @@ def _charts(table: pd.DataFrame) -> Iterator[Chart | None]:
     for task, cells in table.groupby("task"):
         yield targets.targets(str(task), cells)
     yield verdicts.status_grid(table)
+    yield verdicts.speed_against_accuracy(table)
     yield verdicts.accuracy(table)
     if len(swept := sweeps(table)):
         fits = scaling_table(table)

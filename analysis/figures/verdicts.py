@@ -55,6 +55,31 @@ def accuracy(table: pd.DataFrame) -> Chart | None:
     return Chart("accuracy", title, caption, figure)
 
 
+def speed_against_accuracy(table: pd.DataFrame) -> Chart | None:
+    cells = table[(table["strategy"] != "eager") & (table["error"] > 0)].dropna(subset="speedup")
+    if cells.empty:
+        return None
+    fastest = cells.sort_values("speedup").iloc[-1]
+    title = (
+        f"The largest speed-up, {times(fastest['speedup'])}, has an error of "
+        f"{fastest['error']:.0e}; the largest error is {cells['error'].max():.0e}"
+    )
+    figure = titled_figure(title, 3.4)
+    axes = figure.add_subplot(xscale="log", yscale="log")
+    axes.set_xlim(cells["error"].min() / 3, cells["error"].max() * 3)
+    for strategy, rows in cells.groupby("strategy"):
+        colour, marker = look(str(strategy))
+        axes.vlines(rows["error"], rows["speedup_low"], rows["speedup_high"], color=colour, lw=0.8)
+        axes.plot(rows["error"], rows["speedup"], marker, color=colour, markersize=4, alpha=0.8)
+    axes.axhline(1, color="black", linewidth=0.8)
+    axes.set(xlabel="relative error against float64", ylabel="speed over the same model in eager")
+    axes.grid()
+    log_ticks(axes.yaxis, "×")
+    strategy_legend(figure, cells["strategy"])
+    caption = "One mark for each cell that passed beside eager. A failed cell has no speed."
+    return Chart("tradeoff", title, caption, figure)
+
+
 def status_grid(table: pd.DataFrame) -> Chart:
     passed, surprises = int((table["status"] == "ok").sum()), int((~table["as_declared"]).sum())
     title = f"Passed the gate: {passed} of {plural(len(table), 'cell')}"

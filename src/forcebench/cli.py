@@ -32,6 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         "export": lambda: _export(options, overrides),
         "audit": lambda: _audit(options, overrides),
         "report": lambda: _report(options.directory),
+        "compare": lambda: _compare(options.first, options.second),
         "merge": lambda: _merge(options),
         "list": _list,
     }
@@ -108,6 +109,9 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--stress", action="store_true", help="include the stress")
     report = commands.add_parser("report", help="write DIR/site/index.html and the figures")
     report.add_argument("directory", type=Path, metavar="DIR", help="the out folder of a run")
+    compare = commands.add_parser("compare", help="find what is slower, larger or no longer right")
+    compare.add_argument("first", type=Path, metavar="DIR_A", help="the out folder to compare with")
+    compare.add_argument("second", type=Path, metavar="DIR_B", help="the out folder to judge")
     merge = commands.add_parser(
         "merge", help="validate other machines' records and add them to DIR"
     )
@@ -127,11 +131,12 @@ def _run(arguments: list[str], multirun: bool, dry_run: bool) -> int:
     from forcebench.runner.jobs import validate
     from forcebench.runner.launchers import launch
     from forcebench.runner.listing import print_plan
-    from forcebench.runner.overrides import is_for_hydra, parse_jobs
+    from forcebench.runner.overrides import is_for_hydra, parse_jobs, with_plain_sweeps
     from forcebench.runner.progress import make_console
     from forcebench.runner.schedule import run_cells
     from forcebench.runner.summary import conclude
 
+    arguments = with_plain_sweeps(arguments)
     for_hydra = list(filter(is_for_hydra, arguments))
     ours = [argument for argument in arguments if argument not in for_hydra]
     cells, console = plan(parse_jobs(ours, multirun)), make_console()
@@ -174,6 +179,17 @@ def _report(directory: Path) -> int:
 
     print(write_report(directory))
     return 0
+
+
+def _compare(first: Path, second: Path) -> int:
+    from forcebench.analysis.comparison import compare
+    from forcebench.runner.listing import print_table
+    from forcebench.runner.progress import make_console
+
+    comparison, console = compare(first, second), make_console()
+    print_table(comparison.listing.header, comparison.listing.rows, console)
+    console.print("\n".join(comparison.notes))
+    return int(comparison.is_worse)
 
 
 def _merge(options: argparse.Namespace) -> int:

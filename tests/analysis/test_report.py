@@ -1,13 +1,19 @@
+import csv
 import json
 import re
+import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+from forcebench.analysis.commands import command
 from forcebench.analysis.report import write_report
 from forcebench.errors import InputError
-from forcebench.records import blank_record
+from forcebench.records import blank_record, read_records
+from forcebench.runner.cells import plan
+from forcebench.runner.overrides import parse_jobs
 
 
 def report(folder, records):
@@ -33,9 +39,9 @@ def test_the_page_answers_first_and_needs_nothing_outside_its_folder(tmp_path, p
     assert "| mace | eager | water, 192 atoms | ok | 0.0432 | 0 |" in summary
     assert "| error | yes | no backward |" in summary
     assert "no interval" not in page
-    assert "<script" not in page
-    links = set(re.findall(r'(?:src|href)="([^"]*)"', page)) - {"data:,", "#failures"}
-    assert links == {f"figures/{file.name}" for file in (tmp_path / "site/figures").iterdir()}
+    links = set(re.findall(r'(?:src|href)="([^"]*)"', page)) - {"data:,", "#failures", "cells.csv"}
+    figures = {f"figures/{file.name}" for file in (tmp_path / "site/figures").iterdir()}
+    assert links == figures - {"figures/status.svg"}  # the page has a grid of its own
 
 
 def test_names_and_reasons_stay_text(tmp_path, record):
@@ -43,7 +49,7 @@ def test_names_and_reasons_stay_text(tmp_path, record):
     odd = {"model": name, "task": "../up"}
     records = [record(**odd), record("compile", status="error", reason=reason, **odd)]
     page, summary = report(tmp_path, records)
-    assert "<script" not in page and "<b>" not in page
+    assert page.count("<script") == 1 and "<b>" not in page
     assert "&lt;script&gt;alert(1)&lt;/script&gt;" in page
     assert r"| no: expected ok | \<script\>alert(1)\</script\> a\|b next |" in summary
     assert (tmp_path / "site/figures/speedup-up.svg").is_file()
@@ -58,6 +64,35 @@ def test_a_run_in_which_no_worker_reported_still_has_a_page(tmp_path, record):
     page, _ = report(tmp_path, [bare | {"cell": cell} for cell in cells])
     assert "No cell passed" in page and "run make peers" in page
     assert [file.name for file in stale.parent.iterdir()] == ["status.svg"]
+
+
+def test_the_csv_holds_no_formula(tmp_path, record):
+    report(tmp_path, [record(model="=cmd()", status="error", reason='@SUM(1), "x"\ny')])
+    with (tmp_path / "site/cells.csv").open(newline="") as file:
+        (row,) = csv.DictReader(file)
+    assert (row["model"], row["reason"]) == ("'=cmd()", '\'@SUM(1), "x"\ny')
+
+
+def test_no_ratio_spans_two_suites_or_two_machines(tmp_path, processes):
+    elsewhere = processes("compile", [1, 1, 1], environment={"machine": "laptop"})
+    suites = {
+        "a": processes("eager", [7, 7, 7]) + elsewhere,
+        "b": processes("custom_op", [1, 1, 1]),
+    }
+    for name, records in suites.items():
+        (tmp_path / name).mkdir()
+        report(tmp_path / name, records)
+    page = write_report(tmp_path).read_text()
+    assert "7.00×" not in page
+    assert page.count("Measured on") == 2
+
+
+@pytest.mark.parametrize("suite", ["pitfalls", "targets", "scaling"])
+def test_a_cell_s_command_gives_its_config(suite):
+    for record in read_records(Path(__file__).parents[2] / "results" / suite):
+        (cell,) = plan(parse_jobs(shlex.split(command(record))[2:]))
+        for group in ("model", "strategy", "task", "system", "target"):
+            assert record["config"][group].items() <= cell.config[group].items()
 
 
 def test_an_empty_folder_is_bad_input(tmp_path):

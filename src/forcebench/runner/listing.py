@@ -38,6 +38,15 @@ def print_plan(cells: Sequence[Cell], console: Console) -> None:
     console.print(f"{len(cells)} cell(s) in {processes} process(es); nothing was run")
 
 
+def print_table(header: list[str], rows: list[list[str]], console: Console) -> None:
+    table = Table(box=None, pad_edge=False)
+    for name in header:
+        table.add_column(name, overflow="fold")
+    for row in rows:
+        table.add_row(*map(Text, row))
+    console.print(table, soft_wrap=False)
+
+
 def _described(group: str, option: dict[str, Any]) -> str:
     if group == "suite":
         return f"{len(expand_suite(option))} cells. {option.get('description', '')}"

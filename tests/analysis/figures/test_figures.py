@@ -14,6 +14,8 @@ def test_titles_state_what_the_records_show(record, tmp_path):
     ]
     charts = write_figures(cell_table(records), tmp_path)
     assert {file: chart.title for file, chart in charts.items()} == {
+        "tradeoff.svg": "The largest speed-up, 4.00×, has an error of 1e-06; "
+        "the largest error is 1e-06",
         "upstream-forces.svg": "forces: ours runs at 0.50× the speed of upstream's fastest: "
         "0 won, 0 tied, 1 lost",
         "speedup-forces.svg": "forces: the largest speed-up over eager is 4.00×, "

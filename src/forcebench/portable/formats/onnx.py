@@ -53,6 +53,8 @@ def load(path: Path) -> Runner:
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
+    # It would plan one block for all of a run's tensors, beside the first run's: twice the memory.
+    options.enable_mem_pattern = False
     options.log_severity_level = 3
     try:
         session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])

@@ -1,0 +1,56 @@
+"""The command that measures a record's cell again."""
+
+import json
+import shlex
+from collections.abc import Mapping
+from functools import cache
+from importlib import resources
+from typing import Any
+
+import yaml
+
+from forcebench.records import Record
+
+_GROUPS = ("model", "strategy", "task", "system", "target")
+_KEYS = ("dtype", "seed", "threads", "allocator", "python", "repeats")
+_FIXED = ("name", "_target_", "family", "peer", "module")
+
+
+def command(record: Record) -> str:
+    """It names every group, and each key that is not at its default."""
+    config, words = record.get("config") or {}, ["forcebench", "run"]
+    for group in _GROUPS:
+        name = record["cell"][group]
+        words += [
+            f"{group}={name}",
+            *_changed(config.get(group) or {}, shipped(group, name), f"{group}."),
+        ]
+    return shlex.join(
+        words + _changed({k: config[k] for k in _KEYS if k in config}, shipped("", "config"))
+    )
+
+
+@cache
+def shipped(group: str, name: str | None) -> dict[str, Any]:
+    """A YAML file of the package, over those that it builds on; empty if there is none."""
+    folder = resources.files("forcebench.configs").joinpath(group)
+    for file in folder.iterdir():
+        if file.name == f"{name}.yaml":
+            config = yaml.safe_load(file.read_text(encoding="utf-8"))
+            parents = [
+                shipped(group, one) for one in config.get("defaults", []) if isinstance(one, str)
+            ]
+            return {key: value for one in [*parents, config] for key, value in one.items()}
+    return {}
+
+
+def _changed(values: Mapping[str, Any], defaults: Mapping[str, Any], prefix: str = "") -> list[str]:
+    changed = (key for key in values if key not in _FIXED and values[key] != defaults.get(key))
+    return [f"{prefix}{key}={_spelled(values[key])}" for key in changed]
+
+
+def _spelled(value: Any) -> str:
+    if isinstance(value, dict):  # Hydra takes no quotes around a key
+        return "{" + ",".join(f"{key}:{_spelled(one)}" for key, one in value.items()) + "}"
+    is_plain = isinstance(value, str) and value.replace("-", "_").isidentifier()
+    return value if is_plain else json.dumps(value, separators=(",", ":"), ensure_ascii=False)

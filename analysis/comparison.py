@@ -1,0 +1,118 @@
+"""`forcebench compare`: the same cells in two results folders, such as two torch versions'."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from forcebench.errors import InputError
+from forcebench.records import read_records
+
+from .identity import EQUAL_WORK
+from .listings import Listing, Row, listing_of
+from .tables import PROCESSES_FOR_INTERVAL, cell_table, time_ratio
+from .units import number, plural, times
+
+# Every process of one side must be this much slower than every process of the other.
+TIME_FACTOR = 1.1
+MEMORY_FACTOR = 1.05
+_REQUEST = [
+    *(column for column in EQUAL_WORK if column not in ("machine", "workload_hash")),
+    *("model_config", "strategy_config", "system_config"),
+]
+_WORSE = ("slower", "more memory", "no longer ok")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    listing: Listing
+    notes: list[str]
+    is_worse: bool
+
+
+def compare(first: Path, second: Path) -> Comparison:
+    before, after = _cells(first), _cells(second)
+    shared = [key for key in before if key in after]
+    if not shared:
+        raise InputError(f"{first} and {second} have no cell with the same config in common")
+    for key in shared:
+        for column, what in (("workload_hash", "structures"), ("checkpoint", "checkpoints")):
+            if before[key][column] != after[key][column]:
+                raise InputError(
+                    f"the two folders ran different {what} for `{before[key]['command']}`, so "
+                    "its times cannot be compared"
+                )
+    rows = [_compared(before[key], after[key]) for key in shared]
+    notes = [f"A: {first}, {_described(before)}", f"B: {second}, {_described(after)}"]
+    notes += [
+        f"Only in {name}, and left out: {plural(len(cells) - len(shared), 'cell')}"
+        for name, cells in (("A", before), ("B", after))
+        if len(cells) > len(shared)
+    ]
+    if few := sum(math.isnan(row["time"][1]) and not math.isnan(row["time"][0]) for row in rows):
+        notes.append(
+            f"The times of {plural(few, 'cell')} have no interval and no verdict: that takes "
+            f"repeats={PROCESSES_FOR_INTERVAL} on both sides"
+        )
+    columns = {
+        **{
+            name: lambda r, name=name: r[name] for name in ("model", "strategy", "task", "workload")
+        },
+        "A (ms)": lambda r: r["shown_before"],
+        "B (ms)": _shown,
+        "time, B/A": lambda r: times(*r["time"]),
+        "memory, B/A": lambda r: times(r["memory"]),
+        "verdict": lambda r: ", ".join(r["verdicts"]),
+    }
+    listing = listing_of("B against A", "", pd.DataFrame(rows), columns)
+    return Comparison(listing, notes, any(v in _WORSE for row in rows for v in row["verdicts"]))
+
+
+def _cells(folder: Path) -> dict[tuple[Any, ...], Row]:
+    records = read_records(folder)
+    if not records:
+        raise InputError(f"{folder / 'records'} holds no records to compare")
+    cells: dict[tuple[Any, ...], Row] = {}
+    for row in cell_table(records).to_dict("records"):
+        if cells.setdefault(tuple(row[column] for column in _REQUEST), row) is not row:
+            raise InputError(
+                f"{folder} holds `{row['command']}` from more than one machine, torch build or "
+                "input: give each a folder of its own"
+            )
+    return cells
+
+
+def _compared(before: Row, after: Row) -> dict[Any, Any]:
+    time = time_ratio(after, before)
+    memory = after["peak_bytes"] / (before["peak_bytes"] or math.nan)
+    was_ok, is_ok = before["status"] == "ok", after["status"] == "ok"
+    verdicts = {
+        "no longer ok": was_ok and not is_ok,
+        "now ok": is_ok and not was_ok,
+        "slower": time[1] > TIME_FACTOR,
+        "faster": time[2] < 1 / TIME_FACTOR,
+        "more memory": memory > MEMORY_FACTOR,
+        "less memory": memory < 1 / MEMORY_FACTOR,
+        "noisy": before["noisy"] or after["noisy"],
+    }
+    found = [name for name, holds in verdicts.items() if holds]
+    return {
+        **after,
+        "shown_before": _shown(before),
+        "time": time,
+        "memory": memory,
+        "verdicts": found,
+    }
+
+
+def _shown(cell: Row) -> str:
+    return number(1e3 * cell["seconds"]) if cell["status"] == "ok" else cell["status"]
+
+
+def _described(cells: dict[tuple[Any, ...], Row]) -> str:
+    machines, versions = (
+        {str(row[key]) for row in cells.values()} - {""} for key in ("machine", "torch")
+    )
+    return f"on {' and '.join(sorted(machines))}, torch {' and '.join(sorted(versions))}"
