@@ -30,17 +30,30 @@ def prove(graph: CompiledGraph, inputs: Inputs, batch: Batch, stress: bool) -> N
     if len(batch.shifts) > MOST_EDGES:
         smaller = Inputs.gather(inputs.model, _cut_down(batch).indexed(inputs.model))
         inputs = smaller if smaller.kind() == inputs.kind() and graph.fits(smaller) else inputs
+    # Rounding can put one of a million ReLUs on the other side of its kink, but hardly twice.
+    if _fault(graph, inputs, batch, stress, _RATTLE) and (
+        fault := _fault(graph, inputs, batch, stress, -_RATTLE)
+    ):
+        raise WrongDerivative(
+            f"the compiled model disagrees with eager autograd in {fault}. Look for code that "
+            'acts otherwise in a trace, or for a custom op; strategy="eager" is not affected'
+        )
+
+
+def _fault(
+    graph: CompiledGraph, inputs: Inputs, batch: Batch, stress: bool, rattle: float
+) -> str | None:
     dtype = batch.positions.dtype
     precision = dtype if dtype == torch.float64 else torch.float32
 
     def eager(given: Inputs) -> Outputs:
         return given.evaluate(given.tensors, stress)
 
-    expected = {key: x.cpu().double() for key, x in _results(eager, inputs, _RATTLE).items()}
+    expected = {key: x.cpu().double() for key, x in _results(eager, inputs, rattle).items()}
     # Where the model itself gives NaN, the graph may too.
     expected = {key: x for key, x in expected.items() if x.isfinite().all()}
     if not {"energy", "forces"} <= expected.keys():
-        return
+        return None
     rounding = _ROUNDING * torch.finfo(dtype).eps
     # An atom alone in its cell feels no force, however it is moved, and only rounding would show.
     alone = len(batch.numbers) == len(batch.cell)
@@ -49,21 +62,17 @@ def prove(graph: CompiledGraph, inputs: Inputs, batch: Batch, stress: bool) -> N
         errors = relative_errors(found, expected, precision, rounding)
         return {key: e for key, e in errors.items() if not (alone and key.startswith("forces"))}
 
-    errors = errors_of(_results(graph, inputs, _RATTLE))
+    errors = errors_of(_results(graph, inputs, rattle))
     limits = {name: tolerances.tolerance(name, precision, 0, 1) for name in by_quantity(errors)}
     if not all(error <= limits[name] for name, error in by_quantity(errors).items()):
         # How far eager itself moves under a change in the positions' last digits.
         nudge = 8 * torch.finfo(dtype).eps * max(1, largest(batch.positions))
-        for name, noise in by_quantity(errors_of(_results(eager, inputs, _RATTLE + nudge))).items():
+        for name, noise in by_quantity(errors_of(_results(eager, inputs, rattle + nudge))).items():
             widened = min(tolerances.FLOAT32_TIMES_EAGER * noise, max(_WIDEST, rounding))
             limits[name] = max(limits[name], widened)
     verdict = Verdict(tolerances=limits)
     verdict.add("first use", errors)
-    if not verdict.ok:
-        raise WrongDerivative(
-            f"the compiled model disagrees with eager autograd in {verdict.reason}. Look for code "
-            'that acts otherwise in a trace, or for a custom op; strategy="eager" is not affected'
-        )
+    return verdict.reason
 
 
 def _results(run: Callable[[Inputs], Outputs], inputs: Inputs, rattle: float) -> Outputs:
