@@ -42,7 +42,6 @@ class Exported(nn.Module):
         feed = self._plain_model
         if self._static and not feed.neighbours:
             feed.make_room_for(batch)
-            batch._topologies.pop(feed, None)
             batch._topologies[feed] = feed.topology(batch)
         inputs = feed(batch)
         graph = next((graph for graph in self._loaded if graph.fits(inputs)), None)

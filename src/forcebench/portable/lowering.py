@@ -1,7 +1,7 @@
 """Rewrites of PyTorch's operations into the few that small runtimes have.
 
 Sums into rows become `scatter_add`. PopTorch has no `index_add` and ignores `index_put`'s
-`accumulate`; ONNX Runtime adds `index_put`'s terms from several threads at once, and loses some.
+`accumulate`; ONNX Runtime has given that op wrong sums on large inputs.
 """
 
 from math import prod

@@ -57,10 +57,8 @@ class Workloads:
     def of(self, config: dict[str, Any]) -> SavedWorkload:
         key = digest([config["system"], config["seed"]])
         if key not in self._built:
-            workload, path = (
-                build_workload(config["system"], config["seed"]),
-                self._scratch / f"{key}.npz",
-            )
+            workload = build_workload(config["system"], config["seed"])
+            path = self._scratch / f"{key}.npz"
             workload.save(path)
             self._built[key] = workload, SavedWorkload(path, workload.hash, workload.atoms)
         workload, saved = self._built[key]

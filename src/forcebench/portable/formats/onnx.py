@@ -25,7 +25,7 @@ def write(graph: ForceGraph, path: Path) -> None:
 
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists torchvision's missing ops
     try:
-        # The optimiser drops factors near 1 and terms near 0. A runtime folds constants itself.
+        # Not optimised, since a runtime folds constants itself.
         written = torch.onnx.export(
             graph.program(),
             input_names=list(graph.shapes),

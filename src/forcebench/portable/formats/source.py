@@ -1,6 +1,6 @@
-"""One Python file with the weights inside, which needs only NumPy and torch 2.0 or later.
+"""One Python file with the weights inside, which needs only NumPy and torch.
 
-Old versions of torch, such as PopTorch's, can load none of today's archives.
+Source, and no archive, so that a static graph also loads in PopTorch's torch 2.0.
 """
 
 import base64
