@@ -17,6 +17,7 @@ python: null
 repeats: 1
 min_samples: 5
 min_seconds: 1.0
+yardstick: false
 time_limit: 1800.0
 memory_limit: null
 profile: false

@@ -23,7 +23,7 @@ _KINDS = {
     **dict.fromkeys(["repeat", "atoms", "edges", "structures", "recompilations"], int),
     **dict.fromkeys(["setup_seconds", "peak_bytes", "matmul_flops", "matmul_rate"], _NUMBER),
     **{name: {"*": _NUMBER} for name in ("errors", "tolerances", "parameter_errors")},
-    "overhead_seconds": [_NUMBER],
+    **{name: [_NUMBER] for name in ("overhead_seconds", "yardstick_seconds")},
     "config": {
         **dict.fromkeys(AXES[:-1], dict),
         **dict.fromkeys(["threads", "seed"], int),
@@ -53,6 +53,7 @@ def blank_record() -> Record:
         "structures": None,
         "seconds": [],
         "overhead_seconds": [],
+        "yardstick_seconds": [],
         "setup_seconds": None,
         "setup_cache": None,
         "peak_bytes": None,
@@ -145,6 +146,9 @@ def _damage(record: object) -> str | None:
     seconds = record.get("seconds", [])
     if not all(isinstance(sample, int | float) and sample > 0 for sample in seconds):
         return "its seconds are not all positive numbers"
+    beside = record.get("yardstick_seconds")
+    if beside and (len(beside) != len(seconds) or not all(one and one > 0 for one in beside)):
+        return "its yardstick_seconds are not one positive number for each of its seconds"
     if record["status"] == "ok" and not seconds:
         return "its status is ok, but it has no seconds"
     return None

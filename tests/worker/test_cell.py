@@ -149,3 +149,12 @@ def test_strategies_share_a_reference_identity_and_nothing_else_does(tmp_path):
         identity(str(tmp_path / "checkpoint")),
     ]
     assert len({identity(), *others}) == 6
+
+
+@pytest.mark.parametrize("task", ["forces", "train", "train_loop"])
+def test_the_yardstick_is_timed_beside_every_sample(run, task):
+    record = run(Toy, task, yardstick=True)
+    assert record["status"] == "ok", record["reason"]
+    assert len(record["yardstick_seconds"]) == len(record["seconds"]) >= 3
+    assert min(record["yardstick_seconds"]) > 0
+    assert run(Toy, task)["yardstick_seconds"] == []

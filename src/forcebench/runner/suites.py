@@ -13,6 +13,7 @@ BOOKKEEPING = (
     "repeats",
     "min_samples",
     "min_seconds",
+    "yardstick",
     "time_limit",
     "memory_limit",
     "profile",

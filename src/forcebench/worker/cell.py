@@ -30,6 +30,7 @@ from forcebench.worker.instantiate import instantiate
 from forcebench.worker.load import LoadMeter
 from forcebench.worker.profiling import save_profile
 from forcebench.worker.sampling import Sampler
+from forcebench.worker.yardstick import Yardstick
 
 _DTYPES = {"float32": torch.float32, "float64": torch.float64}
 _WARM_UP_SECONDS = 0.2
@@ -67,6 +68,7 @@ class _Cell:
         self.job, self.config = job, job["config"]
         self.verdict = Verdict()
         self.fields: dict[str, Any] = {"seconds": [], "overhead_seconds": [], "metrics": {}}
+        self.fields["yardstick_seconds"] = []
         self.fields |= dict.fromkeys(["atoms", "edges", "structures", "peak_bytes"])
         self.fields |= dict.fromkeys(["setup_seconds", "setup_cache", "compilations"])
         self.fields |= dict.fromkeys(["recompilations", "matmul_flops", "matmul_rate"])
@@ -110,17 +112,20 @@ class _Cell:
         warm_up = Sampler(self.target, 1, min(_WARM_UP_SECONDS, config["min_seconds"])).steps(step)
         fields["setup_seconds"] = preparing + max(first_step - median(warm_up), 0.0)
         warm = fast.compilations
+        self.yardstick = Yardstick() if config.get("yardstick") else None
         if isinstance(self.task, Loop):
             self._measure_loop(self.task, gate)
         else:
             self._measure_step(step, gate)
         fields.update(load.fields())
+        if self.yardstick:
+            fields["yardstick_seconds"] = self.yardstick.samples(len(fields["seconds"]))
         self._measure_extras(step, gate)
         gate.after_timing(self.target.dynamic_shapes and getattr(strategy, "dynamic_shapes", True))
         fields.update(compilations=fast.compilations, recompilations=fast.compilations - warm)
 
     def _measure_step(self, step: Callable[[], object], gate: Gate) -> None:
-        self.fields["seconds"] = self.sampler.steps(step)
+        self.fields["seconds"] = self.sampler.steps(step, self.yardstick)
         usage = self.target.observe(step)
         resident = [*_model_tensors(gate.model), *_batch_tensors(gate.case.batch)]
         if usage.peak_bytes is not None:
@@ -137,7 +142,7 @@ class _Cell:
         if usage.peak_bytes is not None:
             self.fields["peak_bytes"] = usage.peak_bytes + _bytes(_model_tensors(gate.model))
         self.fields["matmul_flops"] = usage.matmul_flops and usage.matmul_flops // task.steps
-        self.fields["seconds"] = seconds = self.sampler.loops(run, task.steps)
+        self.fields["seconds"] = seconds = self.sampler.loops(run, task.steps, self.yardstick)
         self.fields["metrics"] = metrics = task.conclude(gate, fmean(seconds))
         if usage.retained_bytes is not None and one_step.retained_bytes is not None:
             metrics["memory_growth_bytes"] = max(usage.retained_bytes - one_step.retained_bytes, 0)

@@ -10,6 +10,9 @@ import torch
 
 from forcebench.targets import Target
 
+# Work to do after each step, which returns its own time.
+Between = Callable[[], float] | None
+
 
 @dataclass(frozen=True)
 class Sampler:
@@ -24,16 +27,18 @@ class Sampler:
         self.target.synchronize()
         return perf_counter() - start
 
-    def steps(self, step: Callable[[], object]) -> list[float]:
+    def steps(self, step: Callable[[], object], between: Between = None) -> list[float]:
         gc.collect()  # so that no sample pays for the garbage of set-up
         samples: list[float] = []
         spent = 0.0
         while len(samples) < self.min_samples or spent < self.min_seconds:
             samples.append(self.once(step))
-            spent += samples[-1]
+            spent += samples[-1] + (between() if between else 0)
         return samples
 
-    def loops(self, run: Callable[[], Iterator[None]], steps: int) -> list[float]:
+    def loops(
+        self, run: Callable[[], Iterator[None]], steps: int, between: Between = None
+    ) -> list[float]:
         """Whole runs. A sample is the mean of a stretch, or a median would skip the slow steps."""
         gc.collect()
         samples: list[float] = []
@@ -41,11 +46,13 @@ class Sampler:
         while len(samples) < self.min_samples or spent < self.min_seconds:
             loop = run()
             next(loop)
-            seconds = [self.once(loop.__next__) for _ in range(steps)]
+            seconds = []
+            for _ in range(steps):
+                seconds.append(self.once(loop.__next__))
+                spent += seconds[-1] + (between() if between else 0)
             next(loop, None)
             stretches = np.array_split(seconds, min(self.min_samples, steps))
             samples += [float(stretch.mean()) for stretch in stretches]
-            spent += sum(seconds)
         return samples
 
     def matmul_rate(self, dtype: torch.dtype) -> float | None:
