@@ -57,6 +57,20 @@ def make_parser() -> argparse.ArgumentParser:
     compare = commands.add_parser("compare", help="find what is slower, larger or no longer right")
     compare.add_argument("first", type=Path, metavar="DIR_A", help="the out folder to compare with")
     compare.add_argument("second", type=Path, metavar="DIR_B", help="the out folder to judge")
+    bisect = commands.add_parser(
+        "bisect",
+        help="test one cell for `git bisect run` in PyTorch's repository",
+        epilog="exit status: 0 good, 1 bad, 125 this build cannot be tested, 128 bad input",
+    )
+    bisect.add_argument(
+        "overrides", nargs="*", metavar="KEY=VALUE", help="the cell, and python=PATH"
+    )
+    bisect.add_argument(
+        "--reason", metavar="TEXT", help="only a failure with this text is bad; skip the others"
+    )
+    bisect.add_argument(
+        "--slower-than", type=float, metavar="MS", help="a longer step is bad; skip failures"
+    )
     merge = commands.add_parser(
         "merge", help="validate other machines' records and add them to DIR"
     )
@@ -64,7 +78,7 @@ def make_parser() -> argparse.ArgumentParser:
     merge.add_argument("sources", type=Path, nargs="+", metavar="FROM", help="out folders of runs")
     merge.add_argument("--machine", metavar="LABEL", help="give the incoming records this label")
     listing = commands.add_parser("list", help="show every group's values, and the usable targets")
-    for command in (run, export, audit, listing):
+    for command in (run, bisect, export, audit, listing):
         command.add_argument(
             "--config-dir", action="append", metavar="DIR", help="a folder of your own YAML groups"
         )

@@ -5,6 +5,7 @@ import errno
 import os
 import signal
 import sys
+import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO
@@ -14,6 +15,23 @@ from forcebench.errors import InputError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else list(arguments)
+    if arguments[:1] != ["bisect"]:
+        return _dispatch(arguments)
+    from forcebench.runner.bisect import ABORT
+
+    # Whatever goes wrong on our side must stop git, which would take it for a bad commit.
+    try:
+        status = _dispatch(arguments)
+    except SystemExit as stop:
+        return ABORT if stop.code else 0
+    except Exception:
+        traceback.print_exc()
+        return ABORT
+    return ABORT if status == 2 else status
+
+
+def _dispatch(arguments: list[str]) -> int:
     parser = make_parser()
     # argparse takes positionals in one stretch, but -m may stand between the overrides.
     options, rest = parser.parse_known_args(arguments)
@@ -27,6 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         "audit": lambda: _audit(options, overrides),
         "report": lambda: _report(options.directory),
         "compare": lambda: _compare(options.first, options.second),
+        "bisect": lambda: _bisect(options, overrides),
         "merge": lambda: _merge(options),
         "list": _list,
     }
@@ -124,6 +143,12 @@ def _compare(first: Path, second: Path) -> int:
     print_table(comparison.listing.header, comparison.listing.rows, console)
     console.print("\n".join(comparison.notes))
     return int(comparison.is_worse)
+
+
+def _bisect(options: argparse.Namespace, arguments: list[str]) -> int:
+    from forcebench.runner.bisect import bisect
+
+    return bisect(arguments, options.reason, options.slower_than)
 
 
 def _merge(options: argparse.Namespace) -> int:

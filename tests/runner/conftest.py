@@ -13,6 +13,8 @@ SCRIPTED_WORKER = """
 import json, os, pathlib, subprocess, sys, time
 here = pathlib.Path(__file__).parent
 if sys.argv[1] == "-c":
+    if (here / "broken").exists():
+        sys.exit((here / "broken").read_text())
     print(json.dumps({"python": [3, 11], "torch": (here / "torch").read_text(), "packages": []}))
     sys.exit()
 job = json.loads(pathlib.Path(sys.argv[-1]).read_text())
@@ -34,7 +36,7 @@ class ScriptedWorker:
         self.folder, self.out, self.python = folder, folder / "out", folder / "python"
         self.python.write_text(f"#!{Path(sys.executable).resolve()} -IS{SCRIPTED_WORKER}")
         self.python.chmod(0o755)
-        (folder / "torch").write_text("2.13")
+        (folder / "torch").write_text("__version__ = '2.13.0+cpu'\ngit_version = 'cf30153c4c'\n")
         (folder / "calls").touch()
         self.arguments = [f"python={self.python}", f"out={self.out}", "system.atoms=24"]
         self.does("")

@@ -2,12 +2,13 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from forcebench.cache import cache_directory
 from forcebench.errors import Unavailable
@@ -37,6 +38,13 @@ print(json.dumps({
     ),
 }))
 """
+
+
+class Installed(NamedTuple):
+    """A hash of an interpreter's packages and of the variables that steer them, and its torch."""
+
+    hash: str
+    torch: dict[str, str]
 
 
 def peer_python(name: str) -> Path:
@@ -96,18 +104,20 @@ def linked_source(scratch: Path) -> Path:
     return package.parent
 
 
-def installed_hash(python: str, environment: Mapping[str, str]) -> str:
-    """A hash of the interpreter's packages and of the variables that steer them."""
+def installed(python: str, environment: Mapping[str, str]) -> Installed:
     try:
         probe = subprocess.run(
             [python, "-c", _PROBE], env=environment, capture_output=True, check=True, timeout=60
         )
-        installed = json.loads(probe.stdout.splitlines()[-1])
+        found = json.loads(probe.stdout.splitlines()[-1])
     except (OSError, subprocess.SubprocessError, ValueError, IndexError) as error:
         raise Unavailable(f"{python} does not run as a Python interpreter") from error
-    if installed["python"] < [3, 11]:
+    if found["python"] < [3, 11]:
         raise Unavailable(f"{python} is older than Python 3.11")
-    if not installed["torch"]:
+    if not found["torch"]:
         raise Unavailable(f"{python} has no torch: install it there with pip")
     variables = {name: value for name, value in os.environ.items() if name.startswith(_INFLUENTIAL)}
-    return digest([installed, variables])
+    assigned = dict(re.findall(r"^(\w+)\b.*= *['\"](.*)['\"]", found["torch"], re.MULTILINE))
+    fields = {"torch": "__version__", "torch_build": "git_version"}
+    torch = {field: assigned[name] for field, name in fields.items() if name in assigned}
+    return Installed(digest([found, variables]), torch)

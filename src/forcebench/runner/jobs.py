@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from forcebench.errors import Unavailable
 from forcebench.runner.cells import Cell
-from forcebench.runner.interpreters import find_python, installed_hash, worker_environment
+from forcebench.runner.interpreters import Installed, find_python, installed, worker_environment
 from forcebench.runner.provenance import (
     code_hash,
     digest,
@@ -35,6 +35,8 @@ class Job:
     provenance: dict[str, Any]
     python: str = ""
     environment: dict[str, str] = field(default_factory=dict)
+    # Its version and build, for the record of a worker that dies before it can say.
+    torch: dict[str, str] = field(default_factory=dict)
     checkpoint: Path | None = None
     unavailable: str | None = None
 
@@ -84,7 +86,7 @@ class JobFactory:
         self._hardware = machine_label()
         self._workloads = Workloads(scratch)
         self._checkpoints: dict[str, Path] = {}
-        self._interpreters: dict[str, str] = {}
+        self._interpreters: dict[str, Installed] = {}
 
     def validate(self, cells: Sequence[Cell]) -> None:
         for cell in cells:
@@ -106,15 +108,16 @@ class JobFactory:
             job.python = find_python(config)
             job.environment = worker_environment(job.python, config, self._scratch)
             if job.python not in self._interpreters:
-                self._interpreters[job.python] = installed_hash(job.python, job.environment)
+                self._interpreters[job.python] = installed(job.python, job.environment)
+            job.torch = self._interpreters[job.python].torch
             if checkpoint:
                 job.checkpoint = self._converted(checkpoint, config["model"], workload)
         except Unavailable as error:
             job.unavailable = str(error)
         request = {k: v for k, v in config.items() if k not in ("out", "resume", "repeats")}
-        installed = self._interpreters.get(job.python)
+        packages = self._interpreters.get(job.python)
         job.provenance["fingerprint"] = digest(
-            [self._source["code"], request, inputs, installed, hardware]
+            [self._source["code"], request, inputs, packages, hardware]
         )
         return job
 

@@ -33,15 +33,16 @@ def measure(job: Job, run: str, repeat: int, profile: Path) -> tuple[Record, str
     record = without_paths(blank_record() | measured)
     reason = measured.get("reason") and public_text(measured["reason"])
     date = datetime.now(UTC).isoformat(timespec="seconds")
+    environment = job.torch | record["environment"] | job.provenance | {"date": date}
     return record | {
         "cell": job.cell.axes,
         "reason": reason,
-        "expected": job.cell.declared.expected(record["status"], reason),
+        "expected": job.cell.declared.under(environment).expected(record["status"], reason),
         "run": run,
         "repeat": repeat,
         "atoms": record["atoms"] or job.workload.atoms,
         "config": public_config(job.cell.config),
-        "environment": record["environment"] | job.provenance | {"date": date},
+        "environment": environment,
     }, public_text(log)
 
 

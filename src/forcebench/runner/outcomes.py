@@ -1,8 +1,12 @@
 """Declared outcomes: the `expect` lists of the configs, checked in both directions."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion, Version
 
 from forcebench.errors import InputError
 from forcebench.records import AXES, STATUSES
@@ -10,6 +14,7 @@ from forcebench.runner.catalog import options, unknown
 from forcebench.runner.suites import GROUPS
 
 _KEYS = ("when", "status", "reason", "optional")
+_TORCH_KEYS = ("torch", "torch_build")
 
 
 @dataclass(frozen=True)
@@ -17,6 +22,18 @@ class Outcome:
     status: str = "ok"
     reason: str = ""
     optional: bool = False
+    # Where it holds: a range of torch's versions, and the starts of its commits' hashes.
+    versions: SpecifierSet | None = None
+    builds: tuple[str, ...] = ()
+
+    def holds_on(self, torch: str | None, build: str | None) -> bool:
+        if self.builds and not (build or "").startswith(self.builds):
+            return False
+        try:
+            # A nightly or a source build counts as the release that it leads to.
+            return self.versions is None or Version(torch or "").base_version in self.versions
+        except InvalidVersion:
+            return False
 
     def covers(self, status: str, reason: str | None) -> bool:
         return status == self.status and self.reason.lower() in (reason or "").lower()
@@ -29,8 +46,24 @@ class Outcome:
 class Declaration:
     """What a cell must end in, and what else it may end in on some machines."""
 
-    required: Outcome = Outcome()
-    allowed: tuple[Outcome, ...] = ()
+    outcomes: tuple[Outcome, ...] = ()
+    torch: str | None = None
+    torch_build: str | None = None
+
+    def under(self, environment: Mapping[str, Any]) -> "Declaration":
+        """The same for the torch of a record. Before that, outcomes that name one do not hold."""
+        return Declaration(self.outcomes, environment.get("torch"), environment.get("torch_build"))
+
+    @property
+    def required(self) -> Outcome:
+        return next((outcome for outcome in self._holding() if not outcome.optional), Outcome())
+
+    @property
+    def allowed(self) -> tuple[Outcome, ...]:
+        return tuple(outcome for outcome in self._holding() if outcome.optional)
+
+    def _holding(self) -> list[Outcome]:
+        return [one for one in self.outcomes if one.holds_on(self.torch, self.torch_build)]
 
     def expected(self, status: str, reason: str | None) -> str:
         """A record's `expected` field, which equals `status` only if all is as declared."""
@@ -41,9 +74,7 @@ class Declaration:
 
 
 def declaration(cell: Mapping[str, str], rules: Iterable[Any]) -> Declaration:
-    outcomes = [outcome for rule in rules if (outcome := _matching(rule, cell))]
-    required = next((outcome for outcome in outcomes if not outcome.optional), Outcome())
-    return Declaration(required, tuple(outcome for outcome in outcomes if outcome.optional))
+    return Declaration(tuple(outcome for rule in rules if (outcome := _matching(rule, cell))))
 
 
 def _matching(rule: object, cell: Mapping[str, str]) -> Outcome | None:
@@ -52,8 +83,13 @@ def _matching(rule: object, cell: Mapping[str, str]) -> Outcome | None:
     for key in rule:
         if key not in _KEYS:
             raise unknown("key in a declared outcome:", key, _KEYS)
+    when = dict(rule.get("when", {}))
     outcome = Outcome(
-        str(rule.get("status")), str(rule.get("reason") or ""), bool(rule.get("optional"))
+        str(rule.get("status")),
+        str(rule.get("reason") or ""),
+        bool(rule.get("optional")),
+        _versions(when.pop("torch")) if "torch" in when else None,
+        _builds(when.pop("torch_build")) if "torch_build" in when else (),
     )
     if outcome.status not in STATUSES:
         raise unknown("status in a declared outcome:", outcome.status, STATUSES)
@@ -62,9 +98,9 @@ def _matching(rule: object, cell: Mapping[str, str]) -> Outcome | None:
     if outcome.status == "ok" and outcome.reason:
         raise InputError(f"a declared ok has no reason: {rule}")
     matches = True
-    for axis, listed in rule.get("when", {}).items():
+    for axis, listed in when.items():
         if axis not in AXES:
-            raise unknown("axis in a declared outcome:", axis, AXES)
+            raise unknown("axis in a declared outcome:", axis, (*AXES, *_TORCH_KEYS))
         choices = options(axis) if axis in GROUPS else ["float32", "float64"]
         names = listed if isinstance(listed, list) else [listed]
         for name in names:
@@ -72,3 +108,22 @@ def _matching(rule: object, cell: Mapping[str, str]) -> Outcome | None:
                 raise unknown(f"{axis} in a declared outcome:", name, choices)
         matches = matches and cell[axis] in names
     return outcome if matches else None
+
+
+def _versions(text: object) -> SpecifierSet:
+    try:
+        return SpecifierSet(str(text) or "nothing")
+    except InvalidSpecifier:
+        raise InputError(
+            f'torch in a declared outcome is a range such as ">=2.11,<2.15", not {text!r}'
+        ) from None
+
+
+def _builds(listed: object) -> tuple[str, ...]:
+    hashes = listed if isinstance(listed, list) and listed else [listed]
+    if not all(isinstance(one, str) and re.fullmatch("[0-9a-f]{7,40}", one) for one in hashes):
+        raise InputError(
+            "torch_build in a declared outcome is the first 7 or more characters of a commit's "
+            f"hash, in quotes, not {listed!r}"
+        )
+    return tuple(map(str, hashes))

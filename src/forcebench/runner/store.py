@@ -27,7 +27,8 @@ class Store:
         """This process's record from an earlier run, brought up to today's declared outcomes."""
         for path, record in self._current(job).items():
             if record["repeat"] == repeat:
-                expected = job.cell.declared.expected(record["status"], record["reason"])
+                declared = job.cell.declared.under(record["environment"])
+                expected = declared.expected(record["status"], record["reason"])
                 if expected != record["expected"]:
                     record["expected"] = expected
                     write_json(path, record)

@@ -75,7 +75,9 @@ def _print_failures(results: Sequence[Measured], console: Console) -> None:
             line = f"  {result.cell.name}: {record['status']}"
             line += f": {record['reason']}" if record["reason"] else ""
             if record["status"] != record["expected"]:
-                line += f"\n    declared: {result.cell.declared.required}"
+                line += (
+                    f"\n    declared: {result.cell.declared.under(record['environment']).required}"
+                )
                 log = path.with_suffix(".log")
                 surprises.append(f"{line}; log: {log}" if log.exists() else line)
             elif record["status"] != "ok":
