@@ -5,13 +5,22 @@ INSTALLED := .venv/installed
 # Idle OpenMP threads must sleep, or they take the cores from the other test processes.
 PYTEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: help bench dashboard test test-slow test-peers peers docs lint
+.PHONY: help bench study compare dashboard test test-slow test-peers peers docs lint
 
 help: ## list these targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-11s %s\n", $$1, $$2}'
 
 bench: $(INSTALLED) ## run SUITE=quick (`forcebench list` has the others) through asv, and write the report
 	@$(BIN)/python -m forcebench.runner.bench suite=$(SUITE) out=results/local/$(SUITE) $(ARGS)
+
+study: $(INSTALLED) ## run the matrix behind docs/study.md into results/local/study; it resumes
+	$(BIN)/python peers/build.py deepmd
+	$(BIN)/forcebench run suite=study out=results/local/study $(ARGS); status=$$?; \
+	    [ $$status -gt 1 ] || $(BIN)/forcebench report results/local/study && exit $$status
+
+compare: $(INSTALLED) ## fail if HEAD is slower, larger or less right than the commit BASE=...
+	@[ -n "$(BASE)" ] || { echo "name the commit to compare with: make compare BASE=main" >&2; exit 2; }
+	$(BIN)/asv continuous --show-stderr $(ARGS) "$(BASE)" HEAD
 
 dashboard: $(INSTALLED) ## build results/site from the published records, without running a benchmark
 	@$(BIN)/forcebench report results
