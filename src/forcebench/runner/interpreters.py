@@ -8,7 +8,7 @@ import subprocess
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from forcebench.cache import cache_directory
 from forcebench.errors import Unavailable
@@ -38,13 +38,6 @@ print(json.dumps({
     ),
 }))
 """
-
-
-class Installed(NamedTuple):
-    """A hash of an interpreter's packages and of the variables that steer them, and its torch."""
-
-    hash: str
-    torch: dict[str, str]
 
 
 def peer_python(name: str) -> Path:
@@ -104,7 +97,21 @@ def linked_source(scratch: Path) -> Path:
     return package.parent
 
 
-def installed(python: str, environment: Mapping[str, str]) -> Installed:
+def installed_hash(python: str, environment: Mapping[str, str]) -> str:
+    """A hash of the interpreter's packages and of the variables that steer them."""
+    variables = {name: value for name, value in os.environ.items() if name.startswith(_INFLUENTIAL)}
+    return digest([_probe(python, environment), variables])
+
+
+def installed_torch(python: str, environment: Mapping[str, str]) -> dict[str, str]:
+    """The `torch` and `torch_build` of a record, without importing torch."""
+    source = _probe(python, environment)["torch"]
+    assigned = dict(re.findall(r"^(\w+)\b.*= *['\"](.*)['\"]", source, re.MULTILINE))
+    fields = {"torch": "__version__", "torch_build": "git_version"}
+    return {field: assigned[name] for field, name in fields.items() if name in assigned}
+
+
+def _probe(python: str, environment: Mapping[str, str]) -> dict[str, Any]:
     try:
         probe = subprocess.run(
             [python, "-c", _PROBE], env=environment, capture_output=True, check=True, timeout=60
@@ -116,8 +123,4 @@ def installed(python: str, environment: Mapping[str, str]) -> Installed:
         raise Unavailable(f"{python} is older than Python 3.11")
     if not found["torch"]:
         raise Unavailable(f"{python} has no torch: install it there with pip")
-    variables = {name: value for name, value in os.environ.items() if name.startswith(_INFLUENTIAL)}
-    assigned = dict(re.findall(r"^(\w+)\b.*= *['\"](.*)['\"]", found["torch"], re.MULTILINE))
-    fields = {"torch": "__version__", "torch_build": "git_version"}
-    torch = {field: assigned[name] for field, name in fields.items() if name in assigned}
-    return Installed(digest([found, variables]), torch)
+    return found

@@ -8,7 +8,12 @@ from typing import Any, NamedTuple
 
 from forcebench.errors import Unavailable
 from forcebench.runner.cells import Cell
-from forcebench.runner.interpreters import Installed, find_python, installed, worker_environment
+from forcebench.runner.interpreters import (
+    find_python,
+    installed_hash,
+    installed_torch,
+    worker_environment,
+)
 from forcebench.runner.provenance import (
     code_hash,
     digest,
@@ -86,7 +91,8 @@ class JobFactory:
         self._hardware = machine_label()
         self._workloads = Workloads(scratch)
         self._checkpoints: dict[str, Path] = {}
-        self._interpreters: dict[str, Installed] = {}
+        self._interpreters: dict[str, str] = {}
+        self._torches: dict[str, dict[str, str]] = {}
 
     def validate(self, cells: Sequence[Cell]) -> None:
         for cell in cells:
@@ -108,16 +114,17 @@ class JobFactory:
             job.python = find_python(config)
             job.environment = worker_environment(job.python, config, self._scratch)
             if job.python not in self._interpreters:
-                self._interpreters[job.python] = installed(job.python, job.environment)
-            job.torch = self._interpreters[job.python].torch
+                self._interpreters[job.python] = installed_hash(job.python, job.environment)
+                self._torches[job.python] = installed_torch(job.python, job.environment)
+            job.torch = self._torches[job.python]
             if checkpoint:
                 job.checkpoint = self._converted(checkpoint, config["model"], workload)
         except Unavailable as error:
             job.unavailable = str(error)
         request = {k: v for k, v in config.items() if k not in ("out", "resume", "repeats")}
-        packages = self._interpreters.get(job.python)
+        installed = self._interpreters.get(job.python)
         job.provenance["fingerprint"] = digest(
-            [self._source["code"], request, inputs, packages, hardware]
+            [self._source["code"], request, inputs, installed, hardware]
         )
         return job
 
