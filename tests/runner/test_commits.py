@@ -1,0 +1,129 @@
+"""The real asv on scratch commits of this project, whose worker only makes numbers up."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from forcebench.analysis.history import read_history
+from forcebench.records import read_records
+
+ROOT = Path(__file__).parents[2]
+WORKER = """
+import json, os, pathlib, random, sys
+import forcebench.models
+job = json.loads(pathlib.Path(sys.argv[1]).read_text())
+calls, commit = pathlib.Path(os.environ["CALLS"]), os.environ["ASV_COMMIT"]
+machine = random.uniform(1, 3)
+step, peak, error, status = 0.01, 1000, 1e-6, "ok"
+{change}
+with calls.open("a") as log:
+    print(commit, os.environ["FORCEBENCH_CACHE"], forcebench.models.__file__, file=log)
+result = dict(
+    status=status, reason="as scripted", peak_bytes=peak, errors=dict(forces=error),
+    tolerances=dict(forces=10 * error), yardstick_seconds=[0.005 * machine] * 9,
+    seconds=[step * machine * random.uniform(1, 1.02) for _ in range(9)],
+)
+pathlib.Path(job["result"]).write_text(json.dumps(result))
+"""
+WATCH = """
+name: watch
+overrides: {system.atoms: 24}
+blocks: [{axes: {model: [pme_small], strategy: [eager], task: [train], system: [water]}}]
+"""
+CHANGES = {
+    "base": "",
+    "rounding": "error *= 3",
+    "worse": "step *= 1.3; peak *= 1.2",
+    # In the first round only, which asv by itself would forget.
+    "wrong": "status = 'ok' if commit in calls.read_text() else 'wrong'",
+}
+
+
+class Project:
+    def __init__(self, root):
+        self.root, self.calls = root, root / ".git/calls"
+        self.variables = os.environ | {"CALLS": str(self.calls)}
+        self.variables |= dict.fromkeys(["HOME", "TMPDIR"], str(root / ".git"))
+
+    def git(self, *arguments):
+        command = ["git", "-c", "user.name=test", "-c", "user.email=test@example.org", *arguments]
+        return subprocess.check_output(command, cwd=self.root, text=True).strip()
+
+    def asv(self, *arguments):
+        self.calls.write_text("")
+        done = subprocess.run(
+            [sys.executable, "-m", "asv", *arguments],
+            cwd=self.root,
+            env=self.variables,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        rows = [row.split("|") for row in done.stdout.splitlines() if "| cells." in row]
+        marks = {row[-2].split("track_")[1].split("(")[0]: row[1].strip() for row in rows}
+        return done.returncode, marks, done.stdout
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    project = Project(root := tmp_path_factory.mktemp("project"))
+    for name in ("src", "models", "analysis", "configs", "benchmarks"):
+        shutil.copytree(ROOT / name, root / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("asv.conf.json", "pyproject.toml", "README.md", ".gitignore"):
+        shutil.copy(ROOT / name, root)
+    (root / "configs/suite/watch.yaml").write_text(WATCH)
+    (root / "models/__init__.py").write_text("")
+    project.git("init", "-q")
+    for tag, change in CHANGES.items():
+        (root / "src/forcebench/worker/__main__.py").write_text(WORKER.format(change=change))
+        project.git("add", "--all")
+        project.git("commit", "-q", "-m", tag)
+        project.git("tag", tag)
+    return project
+
+
+def test_each_commit_runs_its_own_code_and_cache_and_noise_is_no_alarm(project):
+    status, marks, output = project.asv("continuous", "base", "rounding")
+    assert (status, marks) == (0, {}), output
+    calls = [line.split() for line in project.calls.read_text().splitlines()]
+    base, head = (project.git("rev-parse", tag) for tag in ("base", "rounding"))
+    assert [commit for commit, _, _ in calls] == [base, head, head, base]
+    assert all(cache.endswith(commit) and "/installed/" in code for commit, cache, code in calls)
+    assert not list((project.root / ".asv").rglob("torch"))
+
+    kept = read_records(max((project.root / "results/local/commits").glob(f"*/{head[:8]}")))
+    assert [(one["repeat"], one["errors"]) for one in kept] == [
+        (n, {"forces": 3e-6}) for n in (0, 1)
+    ]
+    assert kept[0]["environment"]["commit"] == head
+
+
+def test_a_slowdown_and_more_memory_fail_and_become_history(project):
+    status, marks, output = project.asv("continuous", "base", "worse")
+    assert (status, marks) == (1, {"relative_time": "+", "memory": "+"}), output
+    assert project.asv("compare", "base", "worse")[1]["relative_time"] == "+"
+    assert project.asv("publish")[0] == 0
+    index = json.loads((project.root / ".asv/html/index.json").read_text())
+    assert project.git("rev-parse", "worse") in index["revision_to_hash"].values()
+
+    (series,) = read_history(project.root / "results/local/asv")
+    newest = series.set_index("commit").loc[project.git("rev-parse", "--short=8", "worse")]
+    assert (newest["relative"], newest["peak_bytes"]) == (pytest.approx(2.6, rel=0.03), 1200)
+
+
+def test_a_cell_that_is_wrong_in_one_round_fails(project):
+    status, marks, output = project.asv("continuous", "-b", "Watched.*pme", "base", "wrong")
+    assert (status, marks) == (1, dict.fromkeys(["relative_time", "memory", "error"], "!")), output
+
+
+def test_a_range_measures_each_commit_in_fresh_processes(project):
+    status, _, output = project.asv("run", "-a", "rounds=1", "base..worse")
+    assert status == 0, output
+    commits = [line.split()[0] for line in project.calls.read_text().splitlines()]
+    assert commits == project.git("rev-list", "base..worse").split()
