@@ -12,7 +12,7 @@ import yaml
 from forcebench.records import Record
 
 _GROUPS = ("model", "strategy", "task", "system", "target")
-_KEYS = ("dtype", "seed", "threads", "allocator", "python", "repeats")
+_KEYS = ("dtype", "seed", "threads", "allocator", "python", "repeats", "yardstick")
 _FIXED = ("name", "_target_", "family", "peer", "module")
 
 

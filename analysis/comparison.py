@@ -56,6 +56,8 @@ def compare(first: Path, second: Path) -> Comparison:
             f"The times of {plural(few, 'cell')} have no interval and no verdict: that takes "
             f"repeats={PROCESSES_FOR_INTERVAL} on both sides"
         )
+    if paced := sum(row["is_paced"] for row in rows):
+        notes.append(f"The time ratios of {plural(paced, 'cell')} are relative to the yardstick")
     columns = {
         **{
             name: lambda r, name=name: r[name] for name in ("model", "strategy", "task", "workload")
@@ -85,7 +87,10 @@ def _cells(folder: Path) -> dict[tuple[Any, ...], Row]:
 
 
 def _compared(before: Row, after: Row) -> dict[Any, Any]:
-    time = time_ratio(after, before)
+    # The yardstick runs on torch too, so it would hide a difference between machines or builds.
+    is_paced = before["relative"] > 0 and after["relative"] > 0
+    is_paced &= all(before[key] == after[key] for key in ("machine", "torch", "torch_build"))
+    time = time_ratio(after, before, "relative" if is_paced else "seconds")
     memory = after["peak_bytes"] / (before["peak_bytes"] or math.nan)
     was_ok, is_ok = before["status"] == "ok", after["status"] == "ok"
     verdicts = {
@@ -102,6 +107,7 @@ def _compared(before: Row, after: Row) -> dict[Any, Any]:
         **after,
         "shown_before": _shown(before),
         "time": time,
+        "is_paced": is_paced,
         "memory": memory,
         "verdicts": found,
     }

@@ -37,10 +37,11 @@ def advice(table: pd.DataFrame, hardware: dict[str, str]) -> list[Advice]:
         ours = cells if cells["upstream"].all() else cells[~cells["upstream"]]
         rivals = ours.groupby(EQUAL_SUBJECT)["strategy"].transform("size")
         ranked = ours.assign(rivals=rivals, is_pytorch=ours["target"].str.match("cpu|cuda"))
+        ranked["is_usual"] = (ours["dtype"] == "float32") & (ours["allocator"] == "warm")
         # Of several workloads, the one on which most strategies met.
         best = (
             winners(ranked)
-            .sort_values(["rivals", "is_pytorch", "processes", "atoms"])
+            .sort_values(["rivals", "is_pytorch", "is_usual", "processes", "threads", "atoms"])
             .groupby(["model", "task"])
             .tail(1)
         )

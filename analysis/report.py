@@ -2,6 +2,7 @@
 
 import json
 import math
+from itertools import chain
 from pathlib import Path
 
 import jinja2
@@ -10,8 +11,8 @@ import pandas as pd
 from forcebench.errors import InputError
 from forcebench.records import Record, read_records
 
-from . import dashboard, listings, pitfalls
-from .figures import write_figures
+from . import dashboard, history, listings, pitfalls
+from .figures import charts, commits, write_charts
 from .identity import newest_cells
 from .scaling import one_size_per_sweep, scaling_table
 from .tables import PROCESSES_FOR_INTERVAL, cell_table, winners
@@ -25,13 +26,16 @@ _SECTIONS = {
     "Scaling": ("scaling",),
     "Targets": ("targets",),
     "Upstream packages": ("upstream",),
+    "Pitfalls": (),
+    "History": ("history",),
 }
 
 
 def write_report(directory: str | Path) -> Path:
     """Write `index.html`, `summary.md`, `cells.csv` and `figures/` in `directory/site`.
 
-    A folder without records of its own is read as one suite for each folder in it.
+    A folder without records of its own is read as one suite for each folder in it. asv's results
+    in `directory/asv` give the history.
     """
     directory = Path(directory)
     inner = [
@@ -72,9 +76,10 @@ def _write_site(suites: dict[str, list[Record]], site: Path) -> None:
     traps = [pitfalls.section(everything, name) for name in pitfalls.SECTIONS]
     notes = _notes(table, ladders, cut=len(reduced) < len(table))
 
-    charts = write_figures(table, site / "figures")
+    series = history.read_history(site.parent / "asv")
+    drawn = write_charts(chain(charts(table), map(commits.history, series)), site / "figures")
     for file in (site / "figures").glob("*.svg"):
-        if file.name not in charts:
+        if file.name not in drawn:
             file.unlink()
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
@@ -83,22 +88,26 @@ def _write_site(suites: dict[str, list[Record]], site: Path) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    tables = {"Scaling": [scaling, *metrics], "Upstream packages": [headline, ladder]}
+    tables = {
+        "Scaling": [scaling, *metrics],
+        "Upstream packages": [headline, ladder],
+        "Pitfalls": traps if everything["model"].str.startswith("pitfall_").any() else [],
+        "History": [history.listing(one) for one in series],
+    }
     sections = {
         title: (
-            {file: chart for file, chart in charts.items() if file.startswith(starts)},
+            {file: chart for file, chart in drawn.items() if file.startswith(starts)},
             [listing for listing in tables.get(title, ()) if listing.rows],
         )
         for title, starts in _SECTIONS.items()
     }
-    has_traps = everything["model"].str.startswith("pitfall_").any()
-    sections["Pitfalls"] = {}, [listing for listing in traps if listing.rows and has_traps]
     page = templates.get_template("index.html").render(
         advice=dashboard.advice(table, facts),
         notes=notes,
         answer=answer,
         grid=dashboard.grid(table),
         sections=sections,
+        has_asv_site=(site / "asv/index.html").exists(),
         failures=failures,
         cells=listings.all_cells(everything),
         passed=int((everything["status"] == "ok").sum()),

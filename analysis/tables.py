@@ -29,6 +29,7 @@ def cell_table(records: Iterable[Record]) -> pd.DataFrame:
     - `seconds`: the median of the processes' medians. `seconds_low` and `seconds_high` are their
       range or, with fewer than three `processes`, the samples' 10th and 90th percentiles.
     - `net_seconds` (`_low`, `_high`): the same, less each process's median `overhead_seconds`.
+    - `relative` (`_low`, `_high`): the same, of each step over the yardstick that followed it.
     - `speedup` (`_low`, `_high`), `memory_ratio`, `break_even_cold`, `break_even_warm`: against
       the same model in eager. Break-even is in steps, and infinite for a slower strategy.
     - `atoms_per_second`, `peak_bytes`, `setup_cold_seconds`, `setup_warm_seconds`,
@@ -134,6 +135,8 @@ def _measurements(processes: list[Record]) -> dict[str, Any]:
     ]
     net = [times - overhead for times, overhead in zip(samples, overheads, strict=True)]
     times = _times("seconds", samples)
+    paced = passed if all(one.get("yardstick_seconds") for one in passed) else []
+    relative = [np.divide(one["seconds"], one["yardstick_seconds"]) for one in paced]
 
     def field(name: str) -> list[float]:
         return [process[name] for process in passed if process.get(name) is not None]
@@ -149,6 +152,7 @@ def _measurements(processes: list[Record]) -> dict[str, Any]:
     return {
         **times,
         **_times("net_seconds", net),
+        **_times("relative", relative),
         "overhead_seconds": _median(overheads),
         "peak_bytes": float(max(field("peak_bytes"), default=math.nan)),
         "setup_cold_seconds": setup("cold"),

@@ -1,7 +1,7 @@
 """The figures. Each makes one point, and is drawn only if the records support it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import matplotlib
@@ -15,10 +15,17 @@ from .style import SETTINGS, Chart
 
 def write_figures(table: pd.DataFrame, folder: Path, suffix: str = "svg") -> dict[str, Chart]:
     """Draw a cell table into `folder`, and return each chart under the name of its file."""
+    return write_charts(charts(table), folder, suffix)
+
+
+def write_charts(
+    drawn: Iterable[Chart | None], folder: Path, suffix: str = "svg"
+) -> dict[str, Chart]:
+    """`drawn` must be lazy, so that each chart is made in our style."""
     folder.mkdir(parents=True, exist_ok=True)
     written: dict[str, Chart] = {}
     with matplotlib.rc_context(SETTINGS):
-        for chart in filter(None, _charts(table)):
+        for chart in filter(None, drawn):
             stem = re.sub(r"[^a-z0-9_]+", "-", chart.name.lower())[:80].strip("-")
             while f"{stem}.{suffix}" in written:
                 stem += "_"
@@ -27,7 +34,7 @@ def write_figures(table: pd.DataFrame, folder: Path, suffix: str = "svg") -> dic
     return written
 
 
-def _charts(table: pd.DataFrame) -> Iterator[Chart | None]:
+def charts(table: pd.DataFrame) -> Iterator[Chart | None]:
     if len(ladders := ladder_table(table)):
         for task, rungs in ladders.groupby("task"):
             yield ratios.upstream(str(task), rungs)

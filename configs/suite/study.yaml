@@ -31,23 +31,28 @@ blocks:
       system: [water]
     overrides: {system.atoms: 3000, threads: 1, yardstick: true, min_seconds: 1.5}
 
-  # One condition changed at a time. PME's single thread is above.
-  - axes: &varied
-      model: [mace, deepmd]
-      strategy: &three [eager, compile, custom_op]
+  # One condition changed at a time, for the three families that the study's questions name.
+  - axes: &varied_mace {model: [mace], strategy: *both, task: [train], system: [water]}
+    overrides: &float64 {dtype: float64}
+  - axes: *varied_mace
+    overrides: &stock {allocator: stock}
+  - axes: *varied_mace
+    overrides: &one_thread {threads: 1}
+  - axes: &varied_deepmd
+      model: [deepmd]
+      strategy: [eager, compile, custom_op]
       task: [train]
       system: [water]
-    overrides: {dtype: float64}
-  - axes: *varied
-    overrides: {allocator: stock}
-  - axes: *varied
-    overrides: {threads: 1}
-  - axes: &varied_pme {model: [pme], strategy: *three, task: [train], system: [water]}
+    overrides: *float64
+  - axes: *varied_deepmd
+    overrides: *stock
+  - axes: *varied_deepmd
+    overrides: *one_thread
+  # PME's single thread is above.
+  - axes: &varied_pme {model: [pme], strategy: *both, task: [train], system: [water]}
     overrides: {system.atoms: 3000, dtype: float64}
   - axes: *varied_pme
     overrides: {system.atoms: 3000, allocator: stock}
-  - axes: {model: [pme], strategy: [compile], task: [train], system: [water]}
-    overrides: {system.atoms: 3000, threads: 1, yardstick: true, min_seconds: 1.5}
 
   # The other derivatives.
   - axes: {task: [stress, hvp], model: *learned, strategy: *both, system: [water]}

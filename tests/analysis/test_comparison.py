@@ -58,3 +58,14 @@ def test_a_folder_of_two_machines_is_refused(compared, record):
     mixed = [record(), record(environment={"machine": "laptop"})]
     status, printed = compared(mixed, [record()])
     assert (status, "more than one machine" in printed) == (2, True)
+
+
+@pytest.mark.parametrize(("torch", "status"), [("2.13.0", 0), ("2.14.0", 1)])
+def test_the_yardstick_excuses_a_slow_machine_but_not_a_slow_torch(
+    compared, processes, torch, status
+):
+    before = processes("eager", [1.0] * 3, yardstick_seconds=[0.1] * 5)
+    after = processes(
+        "eager", [1.5] * 3, yardstick_seconds=[0.15] * 5, environment={"torch": torch}
+    )
+    assert compared(before, after)[0] == status

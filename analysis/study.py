@@ -1,0 +1,138 @@
+"""The tables of docs/study.md, from the `study` suite's cells."""
+
+import json
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from .identity import in_order
+from .listings import Listing, Row, all_cells, listing_of
+from .tables import time_ratio
+from .units import MISSING, error, number, times
+
+USUAL = "usual"
+_FAMILIES = ["mace", "tensornet", "schnet", "deepmd", "pme"]
+
+
+def described(cells: pd.DataFrame) -> pd.DataFrame:
+    """Adds `condition`: the one setting that is not the usual, and the ratios that need it.
+
+    - `slowdown` (`_low`, `_high`): the time over the same cell's in the usual conditions.
+    - `cache_gain` (`_low`, `_high`): for `pme_cached`, its speed over `pme`, by the yardstick.
+    """
+    unusual = {
+        "float64": cells["dtype"] == "float64",
+        "stock": cells["allocator"] == "stock",
+        "one_thread": cells["threads"] == 1,
+    }
+    cells = cells.assign(condition=np.select(list(unusual.values()), list(unusual), USUAL))
+    keys = ["model", "strategy", "task", "condition"]
+    rows = {tuple(row[key] for key in keys): row for row in cells.to_dict("records")}
+    ratios = []
+    for (model, strategy, task, condition), row in rows.items():
+        found: dict[str, float] = {}
+        if usual := rows.get((model, strategy, task, USUAL)):
+            found |= spread("slowdown", time_ratio(row, usual))
+        if model == "pme_cached":
+            plain = rows["pme", strategy, task, condition]
+            found |= spread("cache_gain", time_ratio(plain, row, "relative"))
+            found["uncached_seconds"] = plain["seconds"]
+        ratios.append(found)
+    cells = cells.join(pd.DataFrame(ratios, index=cells.index))
+    order = cells["family"].map(lambda family: (*_FAMILIES, family).index(family))
+    return cells.loc[order.sort_values(kind="stable").index]
+
+
+def spread(name: str, values: tuple[float, float, float]) -> dict[str, float]:
+    return dict(zip([name, f"{name}_low", f"{name}_high"], values, strict=True))
+
+
+def ours(cells: pd.DataFrame, *tasks: str) -> pd.DataFrame:
+    return cells[~cells["upstream"] & (cells["condition"] == USUAL) & cells["task"].isin(tasks)]
+
+
+def routes(cells: pd.DataFrame, *tasks: str) -> Listing:
+    return _by_strategy(ours(cells, *tasks), ["task", "model"][len(tasks) == 1 :], {})
+
+
+def conditions(cells: pd.DataFrame) -> Listing:
+    varied = cells.query("task == 'train' and model != 'pme_cached'")
+    shared = varied.query("condition == 'float64'")
+    varied = varied[varied["model"].isin(shared["model"])]
+    varied = varied[varied["strategy"].isin(shared["strategy"])]
+    varied = varied.sort_values("condition", key=lambda names: names.where(names != USUAL, ""))
+    varied = pd.concat(varied[varied["model"] == model] for model in shared["model"].unique())
+    more = {"eager over usual": lambda r: _gain(r, "slowdown") * (r["condition"] != USUAL)}
+    return _by_strategy(varied, ["model", "condition"], more)
+
+
+def costs(cells: pd.DataFrame) -> Listing:
+    built = ours(cells, "train").query("status == 'ok' and strategy != 'functional'")
+    return all_cells(built).only(
+        *("model", "strategy", "peak (MB)", "matmul share (%)", "set-up, cold (s)"),
+        *("set-up, warm (s)", "break-even, cold / warm", "error"),
+    )
+
+
+def deepmd_kit(cells: pd.DataFrame) -> Listing:
+    return all_cells(cells[cells["upstream"]]).only(
+        *("model", "strategy", "status", "step (ms)", "speed-up", "peak (MB)"),
+        *("matmul share (%)", "error"),
+    )
+
+
+def pme_cache(cells: pd.DataFrame) -> Listing:
+    columns = {
+        "task": lambda r: r["task"],
+        "strategy": lambda r: r["strategy"],
+        "uncached (ms)": lambda r: number(1e3 * r["uncached_seconds"]),
+        "gain from the cache": lambda r: _gain(r, "cache_gain"),
+        "error": lambda r: error(r["error"]),
+    }
+    return listing_of("The safe cache", "", cells.query("model == 'pme_cached'"), columns)
+
+
+def over_cpu(cells: pd.DataFrame) -> pd.DataFrame:
+    """The `targets` suite, with `runtime`, and `over_cpu`: the speed over eager on the CPU."""
+    cells = cells.assign(runtime=[json.loads(one)["name"] for one in cells["target_config"]])
+    keys = ["model", "task", "atoms"]
+    eager = cells.query("runtime == 'cpu' and strategy == 'eager'").set_index(keys)["seconds"]
+    cells = cells.join(eager.rename("cpu_seconds"), on=keys)
+    return cells.assign(over_cpu=cells["cpu_seconds"] / cells["seconds"])
+
+
+def _by_strategy(
+    cells: pd.DataFrame, names: list[str], more: dict[str, Callable[[Row], str]]
+) -> Listing:
+    """A line for each subject: eager's time, then every other strategy's speed over it."""
+    lines = []
+    for _, rivals in cells.groupby(names, sort=False):
+        rows = {row["strategy"]: row for row in rivals.to_dict("records")}
+        lines.append(
+            rows["eager"] | {"gains": {k: _gain(row, "speedup") for k, row in rows.items()}}
+        )
+
+    def column(strategy: str) -> Callable[[Row], str]:
+        return lambda r: r["gains"].get(strategy, MISSING)
+
+    def label(name: str) -> Callable[[Row], str]:
+        return lambda r: r[name].replace("one_thread", "one thread").replace("stock", "stock heap")
+
+    return listing_of(
+        "Speed over eager",
+        "",
+        pd.DataFrame(lines),
+        {
+            **{name: label(name) for name in names},
+            "eager (ms)": lambda r: number(1e3 * r["seconds"]),
+            **more,
+            **{one: column(one) for one in in_order(set(cells["strategy"]) - {"eager"})},
+        },
+    )
+
+
+def _gain(row: Row, name: str) -> str:
+    if row["status"] != "ok":
+        return row["status"]
+    return times(row[name], row[f"{name}_low"], row[f"{name}_high"])
