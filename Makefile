@@ -20,7 +20,7 @@ study: $(INSTALLED) ## run the matrix behind docs/study.md into results/local/st
 
 compare: $(INSTALLED) ## fail if HEAD is slower, larger or less right than the commit BASE=...
 	@[ -n "$(BASE)" ] || { echo "name the commit to compare with: make compare BASE=main" >&2; exit 2; }
-	$(BIN)/asv continuous --show-stderr $(ARGS) "$(BASE)" HEAD
+	$(BIN)/asv continuous $(ARGS) "$(BASE)" HEAD
 
 dashboard: $(INSTALLED) ## build results/site from the published records, without running a benchmark
 	@$(BIN)/python -m benchmarks.publish results/asv results/site/asv

@@ -1,17 +1,19 @@
 """Measures a cell with an installed commit's forcebench, which may be older than this file."""
 
+import ast
 import json
 import os
-import traceback
+import re
 from pathlib import Path
 
 from forcebench.records import Record, write_json
 from forcebench.runner.asv_side import cell_records
-from forcebench.runner.provenance import digest
-from forcebench.runner.suites import BOOKKEEPING, Entry
+from forcebench.runner.provenance import digest, package_folder
+from forcebench.runner.suites import Entry
 
 # The folder in which one asv command keeps the records of all its commits and rounds.
 RECORDS = "ASV_FORCEBENCH_RECORDS"
+_NOTES = "notes.txt"
 
 
 def is_measuring_a_commit() -> bool:
@@ -26,19 +28,48 @@ def commit_records(name: str, entry: Entry) -> list[Record]:
     return json.loads(measured.read_text())["records"]
 
 
+def notes(kept: Path) -> list[str]:
+    """What a command's cells had to say, since asv hides their output."""
+    path = kept / _NOTES
+    return (
+        list(dict.fromkeys(path.read_text(encoding="utf-8").splitlines())) if path.exists() else []
+    )
+
+
+def passed_cells(kept: Path, commit: str) -> set[str]:
+    paths = (kept / commit[:8] / "records").glob("*.json")
+    return {p.stem.rpartition("-")[0] for p in paths if json.loads(p.read_text())["status"] == "ok"}
+
+
 def _measured(name: str, entry: Entry) -> list[Record]:
     settings = entry.settings | {"repeats": 1, "yardstick": True}
-    if "yardstick" not in BOOKKEEPING:
-        print("this commit has no yardstick, so only its memory and errors can be compared")
+    if _yardstick(package_folder()) != _yardstick(Path(__file__).parents[1] / "src/forcebench"):
+        _note("its yardstick is missing or not the working tree's, so its times are left out")
         del settings["yardstick"]
     try:
         (record,) = cell_records(name, Entry(settings, entry.expect))
-    except Exception:  # raising would cost the whole comparison its table
-        traceback.print_exc()
+    except Exception as error:  # raising would cost the whole comparison its table
+        _note(f"{name}: {type(error).__name__}: {error}")
         return []
     if record["status"] != "ok":
-        print(f"{name}: {record['status']}: {record['reason']}")
+        _note(f"{name}: {record['status']}: {record['reason']}")
     return [record] if all(one["status"] == "ok" for one in _kept(name, record)) else []
+
+
+def _yardstick(package: Path) -> str | None:
+    """Its code, without comments and docstrings."""
+    path = package / "worker/yardstick.py"
+    if not path.exists():
+        return None
+    return re.sub(r'""".*?"""', "", ast.unparse(ast.parse(path.read_bytes())), flags=re.DOTALL)
+
+
+def _note(text: str) -> None:
+    print(line := " ".join([f"{os.environ['ASV_COMMIT'][:8]}:", *text.split()]))
+    if RECORDS in os.environ:
+        (kept := Path(os.environ[RECORDS])).mkdir(parents=True, exist_ok=True)
+        with (kept / _NOTES).open("a", encoding="utf-8") as file:
+            print(line, file=file)
 
 
 def _kept(name: str, record: Record) -> list[Record]:

@@ -120,6 +120,20 @@ def test_a_slowdown_and_more_memory_fail_and_become_history(project):
 def test_a_cell_that_is_wrong_in_one_round_fails(project):
     status, marks, output = project.asv("continuous", "-b", "Watched.*pme", "base", "wrong")
     assert (status, marks) == (1, dict.fromkeys(["relative_time", "memory", "error"], "!")), output
+    assert "pme_small/eager/train/water/system.atoms=24: wrong: as scripted" in output
+
+
+def test_a_commit_with_another_yardstick_or_no_passing_cell_says_so(project):
+    (project.root / "src/forcebench/worker/__main__.py").write_text("raise SystemExit('broken')")
+    with (project.root / "src/forcebench/worker/yardstick.py").open("a") as yardstick:
+        yardstick.write("HEAVIER = True")
+    project.git("commit", "-q", "--all", "-m", "Break the worker")
+    project.git("tag", "broken")
+    project.git("checkout", "-q", "wrong")
+    status, marks, output = project.asv("continuous", "--quick", "broken", "base")
+    assert (status, marks) == (1, {}), output
+    assert "its yardstick is missing or not the working tree's" in output
+    assert "No cell passed in both commits" in output
 
 
 def test_a_range_measures_each_commit_in_fresh_processes(project):
