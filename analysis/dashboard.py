@@ -102,5 +102,7 @@ def as_csv(table: pd.DataFrame) -> str:
 
 def _inert(value: Any) -> Any:
     """A spreadsheet would run text that starts like a formula."""
-    starts = ("=", "+", "-", "@", "\t", "\r")
-    return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(starts) else value
+    if not isinstance(value, str):
+        return value
+    text = value.replace("\r", " ")  # which the writer may leave unquoted, as the end of a row
+    return f"'{text}" if text.lstrip(" ").startswith(("=", "+", "-", "@", "\t")) else text

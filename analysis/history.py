@@ -17,10 +17,11 @@ _BENCHMARKS = {"relative": "track_relative_time", "peak_bytes": "track_memory"}
 _log = logging.getLogger(__name__)
 
 
-def read_history(folder: Path) -> list[pd.DataFrame]:
+def read_history(folder: Path, asv_site: Path | None = None) -> list[pd.DataFrame]:
     """A table for each machine and environment, with a row for each commit and cell, oldest first.
 
     `relative` (`_low`, `_high`: its quartiles) and `peak_bytes` are NaN where not measured.
+    Dates misorder rebased commits, so git's order is taken from asv's site where there is one.
     """
     rows: list[dict[str, Any]] = []
     for path in sorted(folder.glob("*/*-*.json")):
@@ -30,7 +31,11 @@ def read_history(folder: Path) -> list[pd.DataFrame]:
             _log.warning("skipping the damaged asv result %s: %r", path, damage)
     if not rows:
         return []
-    table = pd.DataFrame(rows).sort_values("date", kind="stable")
+    table, revisions = pd.DataFrame(rows), {}
+    if asv_site and (index := asv_site / "index.json").exists():
+        hashes = json.loads(index.read_text(encoding="utf-8"))["revision_to_hash"]
+        revisions = {commit[:8]: int(revision) for revision, commit in hashes.items()}
+    table = table.assign(revision=table["commit"].map(revisions)).sort_values(["revision", "date"])
     return [series for _, series in table.groupby(["machine", "environment"])]
 
 

@@ -56,16 +56,7 @@ def write_report(directory: str | Path) -> Path:
 
 
 def _write_site(suites: dict[str, list[Record]], site: Path) -> None:
-    everything = pd.concat(
-        [cell_table(records).assign(suite=name) for name, records in suites.items()],
-        ignore_index=True,
-    )
-    # Suites ran at different times, so no ratio may span two.
-    everything["workload_hash"] += everything["suite"]
-    everything["system_config"] = [
-        json.dumps(json.loads(config) | {"suite": suite})
-        for config, suite in zip(everything["system_config"], everything["suite"], strict=True)
-    ]
+    everything = _side_by_side(suites)
     is_trap = (everything["suite"] == "pitfalls") & (len(suites) > 1)
     table, records = everything[~is_trap], [one for each in suites.values() for one in each]
     ladders, reduced = ladder_table(table), one_size_per_sweep(table)
@@ -76,7 +67,7 @@ def _write_site(suites: dict[str, list[Record]], site: Path) -> None:
     traps = [pitfalls.section(everything, name) for name in pitfalls.SECTIONS]
     notes = _notes(table, ladders, cut=len(reduced) < len(table))
 
-    series = history.read_history(site.parent / "asv")
+    series = history.read_history(site.parent / "asv", site / "asv")
     drawn = write_charts(chain(charts(table), map(commits.history, series)), site / "figures")
     for file in (site / "figures").glob("*.svg"):
         if file.name not in drawn:
@@ -126,6 +117,24 @@ def _write_site(suites: dict[str, list[Record]], site: Path) -> None:
         ),
     ]
     (site / "summary.md").write_text("\n".join(summary), encoding="utf-8")
+
+
+def _side_by_side(suites: dict[str, list[Record]]) -> pd.DataFrame:
+    """All cells in one table. Suites ran at different times, so no ratio or name may span two."""
+    tables = [cell_table(records).assign(suite=name) for name, records in suites.items()]
+    is_mixed = len({machine for table in tables for machine in table["machine"]}) > 1
+    for table in tables:
+        if is_mixed and table["machine"].nunique() == 1:
+            table["workload"] += ", on " + table["machine"]
+    cells = pd.concat(tables, ignore_index=True)
+    is_shared = cells.groupby("workload")["suite"].transform("nunique") > 1
+    cells.loc[is_shared, "workload"] += " (" + cells.loc[is_shared, "suite"] + ")"
+    cells["workload_hash"] += cells["suite"]
+    cells["system_config"] = [
+        json.dumps(json.loads(config) | {"suite": suite})
+        for config, suite in zip(cells["system_config"], cells["suite"], strict=True)
+    ]
+    return cells
 
 
 def _machines(records: list[Record]) -> dict[str, str]:

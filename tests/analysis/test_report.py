@@ -39,7 +39,8 @@ def test_the_page_answers_first_and_needs_nothing_outside_its_folder(tmp_path, p
     assert "| mace | eager | water, 192 atoms | ok | 0.0432 | 0 |" in summary
     assert "| error | yes | no backward |" in summary
     assert "no interval" not in page
-    links = set(re.findall(r'(?:src|href)="([^"]*)"', page)) - {"data:,", "#failures", "cells.csv"}
+    anchors = {f"#{name}" for name in re.findall(r' id="([^"]*)"', page)}
+    links = set(re.findall(r'(?:src|href)="([^"]*)"', page)) - {"data:,", "cells.csv", *anchors}
     figures = {f"figures/{file.name}" for file in (tmp_path / "site/figures").iterdir()}
     assert links == figures - {"figures/status.svg"}  # the page has a grid of its own
 
