@@ -9,7 +9,10 @@ from forcebench.records import Record
 from forcebench.runner.asv_side import cell_records, run_requested_suite
 
 from .catalog import catalog
-from .commits import commit_records, is_measuring_a_commit
+from .commits import commit_records, import_runner, is_measuring_a_commit
+
+if is_measuring_a_commit():
+    import_runner()
 
 CATALOG = catalog()
 CELLS = CATALOG["all"]

@@ -4,6 +4,8 @@ import ast
 import json
 import os
 import re
+from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 
 from forcebench.records import Record, write_json
@@ -18,6 +20,13 @@ _NOTES = "notes.txt"
 
 def is_measuring_a_commit() -> bool:
     return os.environ.get("ASV_ENV_TYPE") == "commit"
+
+
+def import_runner() -> None:
+    """Once in asv's fork server, and not again for each cell. A cell reports any failure."""
+    with suppress(Exception):
+        for module in ("runner.schedule", "systems.water"):
+            import_module(f"forcebench.{module}")
 
 
 def commit_records(name: str, entry: Entry) -> list[Record]:
