@@ -8,7 +8,6 @@ from forcebench.records import read_records
 
 from .listings import Listing, listing_of
 from .tables import cell_table
-from .units import count
 
 _MEASURES = {"raw": "seconds", "relative": "relative", "memory": "peak_bytes"}
 
@@ -27,7 +26,7 @@ def noise_table(folder: Path) -> pd.DataFrame:
         ratios = pd.DataFrame({name: head[key] / base[key] for name, key in _MEASURES.items()})
         changes = ratios.where(ratios > 1, 1 / ratios).add_suffix("_change")
         names = {"comparison": comparison.name, "kind": comparison.name.rstrip("-0123456789")}
-        found.append(ratios.join(changes).assign(**names, status=head["status"]).reset_index())
+        found.append(ratios.join(changes).assign(**names).reset_index())
     return pd.concat(found, ignore_index=True)
 
 
@@ -49,6 +48,5 @@ def listing(table: pd.DataFrame) -> Listing:
             "raw time": lambda r: span(r["cells"]["raw"]),
             "relative time": lambda r: span(r["cells"]["relative"]),
             "memory": lambda r: span(r["cells"]["memory"]),
-            "cells not ok": lambda r: count((r["cells"]["status"] != "ok").sum()),
         },
     )

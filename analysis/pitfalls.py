@@ -7,8 +7,7 @@ import textwrap
 import pandas as pd
 
 from .listings import Listing, Row, listing_of
-from .tables import time_ratio
-from .units import error, number, times
+from .units import error
 
 _TWO = "name in ['tensornet_small', 'deepmd_small', 'upstream_tensornet', 'upstream_deepmd']"
 _COMPILED = "way in ['compile', 'compile_naive']"
@@ -29,17 +28,23 @@ SECTIONS = {
 _SWITCHES = ("trap", "backward", "detach", "retain_graph", "mask_first")
 
 
-def section(cells: pd.DataFrame, name: str) -> Listing:
+def named(cells: pd.DataFrame) -> pd.DataFrame:
+    """Adds the model's `name` and `trap`, and the strategy's name as `way`."""
     models, strategies = (
         cells[f"{group}_config"].map(json.loads) for group in ("model", "strategy")
     )
-    cells = cells.assign(
+    return cells.assign(
         name=[model["name"] for model in models],
         trap=[model.get("trap", "") for model in models],
         way=[strategy["name"] for strategy in strategies],
         failed=cells["status"] != "ok",
     )
-    chosen = cells.query(SECTIONS[name]).sort_values("failed", ascending=False, kind="stable")
+
+
+def section(cells: pd.DataFrame, name: str) -> Listing:
+    chosen = (
+        named(cells).query(SECTIONS[name]).sort_values("failed", ascending=False, kind="stable")
+    )
     columns = {
         "model": lambda r: _with_keys(r["model_config"], _SWITCHES),
         "strategy": lambda r: _with_keys(
@@ -52,21 +57,6 @@ def section(cells: pd.DataFrame, name: str) -> Listing:
     return listing_of(
         name.replace("_", " ").capitalize().replace("Pme", "PME"), "", chosen, columns
     )
-
-
-def cache_gain(cells: pd.DataFrame) -> Listing:
-    lines = []
-    for _, pair in cells.query("atoms > 1000").groupby(["task", "strategy"]):
-        plain, cached = pair.sort_values("model").to_dict("records")
-        lines.append(plain | {"cached": cached["seconds"], "gain": time_ratio(plain, cached)})
-    columns = {
-        "task": lambda r: r["task"],
-        "strategy": lambda r: r["strategy"],
-        "pme (ms)": lambda r: number(1e3 * r["seconds"]),
-        "pme_cached (ms)": lambda r: number(1e3 * r["cached"]),
-        "speed-up": lambda r: times(*r["gain"]),
-    }
-    return listing_of("The safe cache", "", pd.DataFrame(lines), columns)
 
 
 def _with_keys(config: str, keys: tuple[str, ...]) -> str:

@@ -33,18 +33,21 @@ def described(cells: pd.DataFrame) -> pd.DataFrame:
     for (model, strategy, task, condition), row in rows.items():
         found: dict[str, float] = {}
         if usual := rows.get((model, strategy, task, USUAL)):
-            found |= spread("slowdown", time_ratio(row, usual))
+            found |= _spread("slowdown", time_ratio(row, usual))
         if model == "pme_cached":
             plain = rows["pme", strategy, task, condition]
-            found |= spread("cache_gain", time_ratio(plain, row, "relative"))
+            found |= _spread("cache_gain", time_ratio(plain, row, "relative"))
             found["uncached_seconds"] = plain["seconds"]
         ratios.append(found)
-    cells = cells.join(pd.DataFrame(ratios, index=cells.index))
+    return _by_family(cells.join(pd.DataFrame(ratios, index=cells.index)))
+
+
+def _by_family(cells: pd.DataFrame) -> pd.DataFrame:
     order = cells["family"].map(lambda family: (*_FAMILIES, family).index(family))
     return cells.loc[order.sort_values(kind="stable").index]
 
 
-def spread(name: str, values: tuple[float, float, float]) -> dict[str, float]:
+def _spread(name: str, values: tuple[float, float, float]) -> dict[str, float]:
     return dict(zip([name, f"{name}_low", f"{name}_high"], values, strict=True))
 
 
@@ -53,18 +56,22 @@ def ours(cells: pd.DataFrame, *tasks: str) -> pd.DataFrame:
 
 
 def routes(cells: pd.DataFrame, *tasks: str) -> Listing:
-    return _by_strategy(ours(cells, *tasks), ["task", "model"][len(tasks) == 1 :], {})
+    names = ["model", "task"] if len(tasks) > 1 else ["model"]
+    return _by_strategy(ours(cells, *tasks), names, {})
+
+
+def varied(cells: pd.DataFrame) -> pd.DataFrame:
+    """The training cells that were run under every condition, by model, the usual one first."""
+    trained = cells.query("task == 'train'")
+    counts = trained.groupby(["model", "strategy"])["condition"].transform("nunique")
+    chosen = trained[counts == trained["condition"].nunique()]
+    chosen = chosen.sort_values("condition", key=lambda names: names.where(names != USUAL, ""))
+    return _by_family(chosen)
 
 
 def conditions(cells: pd.DataFrame) -> Listing:
-    varied = cells.query("task == 'train' and model != 'pme_cached'")
-    shared = varied.query("condition == 'float64'")
-    varied = varied[varied["model"].isin(shared["model"])]
-    varied = varied[varied["strategy"].isin(shared["strategy"])]
-    varied = varied.sort_values("condition", key=lambda names: names.where(names != USUAL, ""))
-    varied = pd.concat(varied[varied["model"] == model] for model in shared["model"].unique())
-    more = {"eager over usual": lambda r: _gain(r, "slowdown") * (r["condition"] != USUAL)}
-    return _by_strategy(varied, ["model", "condition"], more)
+    more = {"eager's time over usual": lambda r: _gain(r, "slowdown") * (r["condition"] != USUAL)}
+    return _by_strategy(varied(cells), ["model", "condition"], more)
 
 
 def costs(cells: pd.DataFrame) -> Listing:

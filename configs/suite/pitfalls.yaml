@@ -49,12 +49,6 @@ blocks:
     expect: *stress
   - axes: {model: [pme_cached], strategy: [custom_op], task: [forces, stress], system: [crystal]}
     overrides: *small
-  - axes:
-      task: [forces, train]
-      strategy: [eager, custom_op]
-      model: [pme, pme_cached]
-      system: [water]
-    overrides: {system.atoms: 3000, repeats: 3, min_seconds: 1.0}
 
   # 4. Traces, and derivatives that are cut off. The second-order faults leave the forces right.
   - axes: {model: [deepmd_small], strategy: [traced], task: [train], system: [water]}

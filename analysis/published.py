@@ -1,0 +1,166 @@
+"""The tables, numbers and figures that the docs can name, from the records in `results/`."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+
+from forcebench.records import read_records
+
+from . import listings, noise, pitfalls, study
+from .figures import growth, ratios, targets
+from .figures import study as study_figures
+from .figures.style import Chart
+from .listings import Listing
+from .quotes import quoted
+from .scaling import scaling_table, sweeps
+from .tables import PROCESSES_FOR_INTERVAL, cell_table
+from .upstream import headlines, ladder_table
+
+_SUITES = ("peers", "scaling", "cpu", "targets", "pitfalls", "study")
+
+
+class Published:
+    """A page can name each method that returns a Listing, and each key of `pitfalls.SECTIONS`."""
+
+    def __init__(self, results: Path) -> None:
+        self.cells = {suite: cell_table(read_records(results / suite)) for suite in _SUITES}
+        self._study = study.described(self.cells["study"])
+        self._noise = noise.noise_table(results / "noise")
+
+    def table(self, name: str) -> Listing:
+        if name in pitfalls.SECTIONS:
+            return pitfalls.section(self.cells["pitfalls"], name)
+        make: Callable[[], Listing] = getattr(self, name)
+        return make()
+
+    def value(self, source: str, column: str, *filters: str) -> str:
+        """`source` is `study` (in the usual conditions), or another key of the table below."""
+        sources: dict[str, Callable[[], pd.DataFrame]] = {
+            "study": lambda: self._study[self._study["condition"] == study.USUAL],
+            "conditions": lambda: self._study,
+            "peers": lambda: self._headlines,
+            "pitfalls": lambda: pitfalls.named(self.cells["pitfalls"]),
+            "targets": lambda: study.over_cpu(self.cells["targets"]),
+            "noise": lambda: self._noise,
+        }
+        return quoted(sources[source](), column, *filters)
+
+    def charts(self) -> Iterator[Chart | None]:
+        water = {suite: cells.query("system == 'water'") for suite, cells in self.cells.items()}
+        yield ratios.upstream("train", ladder_table(water["peers"]).query("task == 'train'"))
+        swept = sweeps(water["scaling"]).query("axis == 'atoms' and task == 'forces'")
+        fits = scaling_table(water["scaling"])
+        yield growth.scaling("forces", "atoms", swept, fits[fits["sweep"].isin(swept["sweep"])])
+        yield targets.targets("train", water["cpu"])
+        yield targets.targets("forces", water["targets"].query("task == 'forces'"))
+        yield study_figures.routes(study.ours(self._study, "train"))
+        yield study_figures.conditions(study.varied(self._study))
+
+    def training_routes(self) -> Listing:
+        return study.routes(self._study, "train")
+
+    def force_routes(self) -> Listing:
+        return study.routes(self._study, "forces")
+
+    def other_tasks(self) -> Listing:
+        return study.routes(self._study, "stress", "hvp")
+
+    def costs(self) -> Listing:
+        return study.costs(self._study)
+
+    def deepmd_kit(self) -> Listing:
+        return study.deepmd_kit(self._study)
+
+    def pme_cache_gain(self) -> Listing:
+        return study.pme_cache(self._study)
+
+    def conditions(self) -> Listing:
+        return study.conditions(self._study)
+
+    def noise(self) -> Listing:
+        return noise.listing(self._noise)
+
+    def targets(self) -> Listing:
+        return listings.by_target(
+            self.cells["targets"].query("task == 'forces' and target != 'ipu'")
+        )
+
+    def static_md(self) -> Listing:
+        cells = self.cells["targets"].query("task == 'md'")
+        return listings.task_metrics(cells)[0].only(
+            "workload", "status", "ns_per_day", "fewest_edges", "most_edges", "recompilations"
+        )
+
+    @cached_property
+    def _ladders(self) -> pd.DataFrame:
+        return ladder_table(self.cells["peers"])
+
+    @cached_property
+    def _headlines(self) -> pd.DataFrame:
+        repeated = self._ladders["processes"] >= PROCESSES_FOR_INTERVAL
+        return headlines(self._ladders[repeated])
+
+    def _cells(self, suite: str, query: str) -> Listing:
+        return listings.all_cells(self.cells[suite].query(query))
+
+    def summary(self) -> Listing:
+        best = self._headlines.query("system == 'water' and task == 'train'")
+        return listings.against_upstream(best).only(
+            "model", "over their eager", "over their fastest", "memory"
+        )
+
+    def water(self) -> Listing:
+        return listings.against_upstream(self._headlines.query("system == 'water'")).only(
+            "model",
+            "task",
+            "ours",
+            "ours (ms)",
+            "over their eager",
+            "memory",
+            "their fastest",
+            "over their fastest",
+        )
+
+    def other_systems(self) -> Listing:
+        best = self._headlines.query("system != 'water'").sort_values(["system", "task", "model"])
+        return listings.against_upstream(best).only(
+            "workload",
+            "task",
+            "model",
+            "ours",
+            "ours (ms)",
+            "over their eager",
+            "outcome",
+            "memory",
+        )
+
+    def packages(self) -> Listing:
+        return self._cells("peers", "upstream and system == 'water'").only(
+            "model", "task", "strategy", "status", "step (ms)", "processes", "peak (MB)"
+        )
+
+    def scaling(self) -> Listing:
+        return listings.scaling(
+            scaling_table(self.cells["scaling"]).query("axis == 'atoms'")
+        ).without("strategy", "system")
+
+    def batches(self) -> Listing:
+        fits = scaling_table(self.cells["scaling"]).query("axis == 'structures'")
+        return listings.scaling(fits).only("model", "sizes", "exponent")
+
+    def largest(self) -> Listing:
+        return self._cells("scaling", "atoms == atoms.max()").only(
+            "model", "workload", "status", "step (ms)", "peak (MB)"
+        )
+
+    def md(self) -> Listing:
+        return self._loop("md").without("strategy", "workload")
+
+    def train_loop(self) -> Listing:
+        return self._loop("train_loop").without("strategy", "workload", "first_loss", "last_loss")
+
+    def _loop(self, task: str) -> Listing:
+        cells = self.cells["scaling"]
+        return listings.task_metrics(cells[cells["task"] == task])[0]
