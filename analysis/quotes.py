@@ -10,6 +10,7 @@ from .units import MEGABYTE, count, error, number, times
 _FORMS: dict[str, Callable[[float], str]] = {
     "seconds": lambda value: f"{number(1e3 * value)} ms",
     "peak_bytes": lambda value: f"{number(value / MEGABYTE)} MB",
+    "matmul_flops": lambda value: f"{number(value / 1e9)} GFLOP",
     "matmul_share": lambda value: f"{number(100 * value, 2)} %",
     "error": error,
     **dict.fromkeys(["setup_cold_seconds", "setup_warm_seconds"], lambda v: f"{number(v, 2)} s"),

@@ -34,7 +34,7 @@ def cell_table(records: Iterable[Record]) -> pd.DataFrame:
       the same model in eager. Break-even is in steps, and infinite for a slower strategy.
     - `atoms_per_second`, `peak_bytes`, `setup_cold_seconds`, `setup_warm_seconds`,
       `recompilations`, `metrics` (a dict of medians).
-    - `matmul_share`: the time of the matrix multiplies at the machine's rate, over `seconds`.
+    - `matmul_share`: the time of the `matmul_flops` at the machine's rate, over `seconds`.
     """
     cells = newest_cells(records)
     if not cells:
@@ -158,6 +158,7 @@ def _measurements(processes: list[Record]) -> dict[str, Any]:
         "setup_cold_seconds": setup("cold"),
         "setup_warm_seconds": setup("warm"),
         "recompilations": float(max(field("recompilations"), default=math.nan)),
+        "matmul_flops": _median(field("matmul_flops")),
         "matmul_share": matmul_seconds / times["seconds"],
         "metrics": {name: _median(one.get(name) for one in metrics) for name in names},
     }
