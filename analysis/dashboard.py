@@ -1,18 +1,21 @@
 """The parts of the results page that are no plain table: the advice, the grid and the CSV."""
 
 import math
+import re
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
 from .identity import EQUAL_SUBJECT, in_order
-from .listings import Row, break_even
+from .listings import Row
 from .tables import winners
-from .units import MEGABYTE, MISSING, number, times
+from .units import MEGABYTE, MISSING, count, number, times
 
 TASKS = ("forces", "stress", "train", "hvp", "md", "train_loop")
 TARGETS = ("cpu", "cuda", "aoti", "onnxruntime", "ipu")
+# The defaults, which a card leaves unsaid so that every model fits on the first screen.
+_USUAL = re.compile(r", (float32|warm heap)\b")
 _CSV = [
     *("suite", "machine", "model", "strategy", "task", "system", "workload", "target", "dtype"),
     *("threads", "atoms", "status", "reason", "processes", "noisy", "seconds", "seconds_low"),
@@ -69,14 +72,16 @@ def _card(row: Row) -> list[str]:
     elif row["strategy"] != "eager":
         gain += " over eager" + ", one process" * math.isnan(row["speedup_low"])
     memory = number(row["peak_bytes"] / MEGABYTE)
+    steps = {cache: count(row[f"break_even_{cache}"]) for cache in ("cold", "warm")}
+    paid = [f"{amount} {cache}" for cache, amount in steps.items() if amount != MISSING]
     lines = [
         row["strategy"],
         gain * (row["strategy"] != "eager"),
         f"{number(1e3 * row['seconds'])} ms" + f", {memory} MB" * (memory != MISSING),
-        f"break-even, cold / warm: {break_even(row)} steps" * (break_even(row) != MISSING),
+        f"break-even steps: {', '.join(paid)}" * bool(paid),
         f"tied with {', '.join(row['ties'])}" * bool(row["ties"]),
         "the only strategy measured" * (row["rivals"] == 1),
-        row["workload"] + ", noisy" * row["noisy"],
+        _USUAL.sub("", row["workload"]) + ", noisy" * row["noisy"],
     ]
     return list(filter(None, lines))
 

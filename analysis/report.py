@@ -44,6 +44,7 @@ def write_report(directory: str | Path) -> Path:
     if (directory / "records").is_dir() or not inner:
         suites = {"": read_records(directory)}
     else:
+        inner.sort(key=lambda folder: folder.name != "study")  # its cells lead every figure
         suites = {folder.name: read_records(folder) for folder in inner}
     if not any(suites.values()):
         raise InputError(f"{directory / 'records'} holds no records to report")
@@ -171,6 +172,8 @@ def _machines(records: list[Record]) -> dict[str, str]:
     lines = {}
     for machine, cells in table.groupby("machine"):
         values = {column: sorted({str(one) for one in cells[column] if one}) for column in forms}
+        if len(values["commit"]) > 2:
+            values["commit"] = [f"one of {len(values['commit'])}, named in the CSV"]
         facts = [forms[name].format(" and ".join(one)) for name, one in values.items() if one]
         label = str(machine) or "an unlabelled machine"
         lines[str(machine)] = f"Measured on {label}: {'; '.join(facts)}."
