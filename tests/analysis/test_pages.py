@@ -1,8 +1,10 @@
+import re
 from pathlib import Path
 
 import pytest
 
-from forcebench.analysis.pages import PAGES, Published, filled
+from forcebench.analysis.figures import write_charts
+from forcebench.analysis.pages import GENERATED, PAGES, Published, filled
 
 ROOT = Path(__file__).parents[2]
 
@@ -25,3 +27,37 @@ def test_an_edited_number_is_put_right(published):
     assert (lines[0], lines[-1]) == ("before", "after")
     assert "| mace | 1000× |" not in lines
     assert any(line.startswith("| mace |") for line in lines)
+
+
+def test_a_number_in_prose_is_put_right_and_needs_a_record(published):
+    page = "on <!-- value: study atoms model={} -->7<!-- end --> atoms"
+    assert "-->192<!--" in filled(page.format("mace"), published)
+    assert "-->192 to 3,000<!--" in filled(page.format("mace,pme"), published)
+    with pytest.raises(LookupError, match="no record has model=nequip"):
+        filled(page.format("mace,nequip"), published)
+
+
+@pytest.mark.parametrize("name", ["README.md", "docs/study.md"])
+def test_no_measured_number_is_typed_by_hand(name):
+    page = (ROOT / name).read_text(encoding="utf-8")
+    assert not re.findall(r"\d(?:e-\d| ?(?:×|%|times\b|ms\b|s\b|[MG]B\b))", GENERATED.sub("", page))
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_no_line_starts_with_a_value_which_markdown_would_take_for_a_block(name):
+    assert not re.findall(r"(?m)^[-\s]*<!-- value.*", (ROOT / name).read_text(encoding="utf-8"))
+
+
+def test_the_docs_figures_are_those_of_the_published_records(published, tmp_path):
+    def content(folder, name):
+        drawing = (folder / name).read_text(encoding="utf-8")
+        places = " ".join(re.findall(r' (?:d|x|y)="([^"]*)"', drawing))
+        numbers = [float(one) for one in re.findall(r"-?[\d.]+", places)]
+        return re.findall(r"<!-- (.*?) -->", drawing), numbers
+
+    names = write_charts(published.charts(), tmp_path)
+    assert set(names) == {file.name for file in (ROOT / "docs/figures").iterdir()}
+    for name in names:
+        (texts, places), committed = content(tmp_path, name), content(ROOT / "docs/figures", name)
+        assert texts == committed[0], f"{name}: run `make docs`"
+        assert places == pytest.approx(committed[1], abs=0.1), f"{name}: run `make docs`"
