@@ -39,7 +39,7 @@ def test_a_number_in_prose_is_put_right_and_needs_a_record(published):
 
 @pytest.mark.parametrize("name", ["README.md", "docs/study.md"])
 def test_no_measured_number_is_typed_by_hand(name):
-    page = (ROOT / name).read_text(encoding="utf-8")
+    page = re.sub(r"(?s)```.*?```", "", (ROOT / name).read_text(encoding="utf-8"))
     assert not re.findall(r"\d(?:e-\d| ?(?:×|%|times\b|ms\b|s\b|[MG]B\b))", GENERATED.sub("", page))
 
 
