@@ -80,7 +80,7 @@ def _card(row: Row) -> list[str]:
         f"{number(1e3 * row['seconds'])} ms" + f", {memory} MB" * (memory != MISSING),
         f"break-even steps: {', '.join(paid)}" * bool(paid),
         f"tied with {', '.join(row['ties'])}" * bool(row["ties"]),
-        "the only strategy measured" * (row["rivals"] == 1),
+        {1: "the only strategy measured", 2: "of two strategies measured"}.get(row["rivals"], ""),
         _USUAL.sub("", row["workload"]) + ", noisy" * row["noisy"],
     ]
     return list(filter(None, lines))

@@ -172,9 +172,9 @@ def _machines(records: list[Record]) -> dict[str, str]:
     lines = {}
     for machine, cells in table.groupby("machine"):
         values = {column: sorted({str(one) for one in cells[column] if one}) for column in forms}
-        if len(values["commit"]) > 2:
-            values["commit"] = [f"one of {len(values['commit'])}, named in the CSV"]
         facts = [forms[name].format(" and ".join(one)) for name, one in values.items() if one]
+        if len(values["commit"]) > 2:
+            facts[-1] = f"{len(values['commit'])} commits, named in the CSV"
         label = str(machine) or "an unlabelled machine"
         lines[str(machine)] = f"Measured on {label}: {'; '.join(facts)}."
     return lines
