@@ -4,7 +4,10 @@ import json
 import os
 from pathlib import Path
 
-from forcebench.runner.suites import Entry
+import yaml
+
+from forcebench.runner.asv_side import suite_cells
+from forcebench.runner.suites import Entry, cell_name, expand_suite
 
 SUITES = Path(__file__).parents[1] / "configs" / "suite"
 # Holds the list as the working tree names it, while another commit's forcebench is installed.
@@ -21,11 +24,6 @@ def catalog() -> Catalog:
             group: {name: Entry(*entry) for name, entry in cells.items()}
             for group, cells in stored.items()
         }
-    import yaml
-
-    from forcebench.runner.asv_side import suite_cells
-    from forcebench.runner.suites import cell_name, expand_suite
-
     watched = {
         cell_name(entry.settings): entry
         for path in SUITES.glob("watch.yaml")
