@@ -11,7 +11,7 @@ help: ## list these targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-11s %s\n", $$1, $$2}'
 
 bench: $(INSTALLED) ## run SUITE=quick (`forcebench list` has the others) through asv, and write the report
-	@$(BIN)/python -m forcebench.runner.bench suite=$(SUITE) out=results/local/$(SUITE) $(ARGS)
+	@$(BIN)/python -m forcebench.cli.bench suite=$(SUITE) out=results/local/$(SUITE) $(ARGS)
 
 study: $(INSTALLED) ## run the matrix behind docs/study.md into results/local/study; it resumes
 	$(BIN)/python peers/build.py deepmd
@@ -41,10 +41,14 @@ peers: $(INSTALLED) ## build the upstream packages' environments in .peers
 docs: $(INSTALLED) ## fill the docs' tables and figures from the records in results/
 	$(BIN)/python -m forcebench.analysis.pages .
 
-lint: $(INSTALLED) ## check style, formatting and types
+lint: $(INSTALLED) ## check style, formatting, types and layers
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	@# The linter reads one folder, so it gets the package as a wheel lays it out.
+	@rm -rf .venv/layers && mkdir .venv/layers && cp -R src/forcebench .venv/layers
+	@cp -R analysis models .venv/layers/forcebench
+	PYTHONPATH=.venv/layers $(BIN)/lint-imports --no-cache --no-logo
 
 # pip's own script is the last thing that venv writes, so a half-made environment is made again.
 $(BIN)/pip:

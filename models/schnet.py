@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from forcebench.batch import Batch, Topology
+from forcebench.core.batch import Batch, Topology
 
 from .layers.activations import Activation
 from .layers.convolution import FilterConvolution

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from forcebench.errors import InputError
 
 from ..deepmd import DeepPot
-from .neutral import Neutral, Settings
 from .options import places, require, require_unset
+from .plain import PlainCheckpoint, Settings
 
 _ACTIVATIONS = {name: name for name in ("tanh", "silu", "sigmoid")}
 _ACTIVATIONS |= {"linear": "identity", "none": "identity"}
@@ -50,7 +50,7 @@ def elements(settings: Settings) -> list[int]:
     return sorted(settings["numbers"])
 
 
-def build(checkpoint: Neutral, wanted: Sequence[int]) -> nn.Module:
+def build(checkpoint: PlainCheckpoint, wanted: Sequence[int]) -> nn.Module:
     """Always with every element: the empty slots of an absent one still add to the descriptor."""
     settings = checkpoint.settings
     check(settings["model"])

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from ..mace import MACE
 from ..mace.couplings import Couplings
-from .neutral import Neutral, Settings
 from .options import places
+from .plain import PlainCheckpoint, Settings
 
 # Upstream's interaction blocks, as (residual, density).
 BLOCKS = {
@@ -24,7 +24,7 @@ def elements(settings: Settings) -> list[int]:
     return sorted(settings["numbers"])
 
 
-def build(checkpoint: Neutral, wanted: Sequence[int]) -> nn.Module:
+def build(checkpoint: PlainCheckpoint, wanted: Sequence[int]) -> nn.Module:
     settings, arrays = checkpoint.settings, checkpoint.arrays
     places(wanted, settings["numbers"])
     layers = settings["layers"]

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from forcebench.errors import InputError
 
 from . import deepmd, mace, torchmd
-from .neutral import Arrays, Neutral, Settings
+from .plain import Arrays, PlainCheckpoint, Settings
 
 Tensors = dict[str, Tensor]
 
@@ -22,7 +22,7 @@ class Family(Protocol):
     def elements(self, settings: Settings) -> list[int]:
         """The atomic numbers that the checkpoint has weights for."""
 
-    def build(self, checkpoint: Neutral, elements: Sequence[int]) -> nn.Module:
+    def build(self, checkpoint: PlainCheckpoint, elements: Sequence[int]) -> nn.Module:
         """Our model with the checkpoint's architecture. Refuses what it cannot build."""
 
     def state(self, settings: Settings, theirs: Tensors, elements: Sequence[int]) -> Tensors:
@@ -37,7 +37,7 @@ FAMILIES: dict[str, Family] = {
 }
 
 
-def to_model(checkpoint: Neutral, elements: Sequence[int] | None = None) -> nn.Module:
+def to_model(checkpoint: PlainCheckpoint, elements: Sequence[int] | None = None) -> nn.Module:
     """In the default dtype. Weights for other elements than these may be left out."""
     family = FAMILIES[checkpoint.family]
     elements = family.elements(checkpoint.settings) if elements is None else sorted(set(elements))
@@ -46,7 +46,9 @@ def to_model(checkpoint: Neutral, elements: Sequence[int] | None = None) -> nn.M
     return model
 
 
-def transposed(checkpoint: Neutral, elements: Sequence[int], ours: Mapping[str, Tensor]) -> Tensors:
+def transposed(
+    checkpoint: PlainCheckpoint, elements: Sequence[int], ours: Mapping[str, Tensor]
+) -> Tensors:
     """Turns gradients for our tensors into gradients for upstream's."""
     theirs = {name: x.requires_grad_() for name, x in _tensors(checkpoint).items()}
     with torch.enable_grad():
@@ -56,7 +58,9 @@ def transposed(checkpoint: Neutral, elements: Sequence[int], ours: Mapping[str, 
     return {name: x for name, x in zip(theirs, gradients, strict=True) if x is not None}
 
 
-def updated_arrays(checkpoint: Neutral, model: nn.Module, elements: Sequence[int]) -> Arrays:
+def updated_arrays(
+    checkpoint: PlainCheckpoint, model: nn.Module, elements: Sequence[int]
+) -> Arrays:
     """The arrays that make `checkpoint` equal `model`; what the model left out stays as it was."""
     family, theirs = FAMILIES[checkpoint.family], _tensors(checkpoint)
 
@@ -85,5 +89,5 @@ def updated_arrays(checkpoint: Neutral, model: nn.Module, elements: Sequence[int
     return {name: x.numpy() for name, x in moved.items() if steps[name].any()}
 
 
-def _tensors(checkpoint: Neutral) -> Tensors:
+def _tensors(checkpoint: PlainCheckpoint) -> Tensors:
     return {name: torch.tensor(x, dtype=torch.float64) for name, x in checkpoint.arrays.items()}

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from ..schnet import SchNet
 from ..tensornet import TensorNet
-from .neutral import Neutral, Settings
 from .options import places, require
+from .plain import PlainCheckpoint, Settings
 
 _ARCHITECTURES = {"tensornet": "tensornet", "schnet": "graph-network"}
 _ACTIVATIONS = {"silu": "silu", "swish": "silu", "tanh": "tanh", "sigmoid": "sigmoid"}
@@ -41,7 +41,7 @@ def elements(settings: Settings) -> list[int]:
     return list(range(1, min(settings["max_z"], *settings["references"].values(), _HEAVIEST + 1)))
 
 
-def build(checkpoint: Neutral, wanted: Sequence[int]) -> nn.Module:
+def build(checkpoint: PlainCheckpoint, wanted: Sequence[int]) -> nn.Module:
     settings = checkpoint.settings
     check(checkpoint.family, settings)
     places(wanted, elements(settings))

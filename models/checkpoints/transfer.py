@@ -1,30 +1,28 @@
 """Importing a checkpoint, checked against upstream, and writing trained weights back."""
 
-import json
-import re
 import shutil
 import sys
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 from torch import nn
 
+from forcebench.core.frames import Frame, Structures, frames_of
 from forcebench.errors import InputError
-from forcebench.frames import AtomsLike, Frame
-from forcebench.systems.workload import Workload
+from forcebench.verify.tolerances import FLOAT64
+from forcebench.verify.verdict import Verdict
 
 from ..deepmd import DeepPot
 from ..mace import MACE
 from ..schnet import SchNet
 from ..tensornet import TensorNet
-from .comparison import TOLERANCE, differences
+from .comparison import differences
 from .mapping import to_model, updated_arrays
-from .neutral import Neutral
-from .peer import run_reader
+from .peer import run_extractor
+from .plain import PlainCheckpoint
 
 _FAMILIES = {TensorNet: "tensornet", SchNet: "schnet", DeepPot: "deepmd", MACE: "mace"}
 _WORKLOAD_FRAMES = 8
@@ -34,7 +32,7 @@ _RATTLE = 0.02  # Å
 def import_checkpoint(
     path: str | Path,
     family: str,
-    frames: AtomsLike | Sequence[AtomsLike],
+    frames: Structures,
     *,
     trust: bool = False,
     elements: Sequence[int] | None = None,
@@ -44,9 +42,7 @@ def import_checkpoint(
     It must equal upstream on `frames` in float64. `trust` allows a format that can run code when
     it is read. `elements` keeps only those atomic numbers, which makes a smaller model.
     """
-    several = cast(Sequence[AtomsLike], [frames] if hasattr(frames, "positions") else frames)
-    listed = [Frame.from_atoms(atoms) for atoms in several]
-    return to_model(_checked(Path(path), family, trust, listed, elements), elements)
+    return to_model(_checked(Path(path), family, trust, frames_of(frames), elements), elements)
 
 
 def export_checkpoint(
@@ -63,52 +59,46 @@ def export_checkpoint(
     if not path.parent.is_dir():
         raise InputError(f"there is no folder {path.parent}")
     family = next(name for kind, name in _FAMILIES.items() if isinstance(model, kind))
-    checkpoint = run_reader(Neutral(family), original, trust)
-    changed = Neutral(family, arrays=updated_arrays(checkpoint, model, model.elements))
+    checkpoint = run_extractor(PlainCheckpoint(family), original, trust)
+    changed = PlainCheckpoint(family, arrays=updated_arrays(checkpoint, model, model.elements))
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         partial = Path(folder).absolute() / path.name
-        run_reader(changed, original, trust, "--write", str(partial))
+        run_extractor(changed, original, trust, "--write", str(partial))
         shutil.move(partial, path)
 
 
-def convert(path: Path, family: str, trust: bool, workload: Path, scratch: Path) -> Path:
-    """Check the checkpoint on a saved workload, and store it in `scratch` for `load`."""
-    structures = Workload.load(workload)
-    frames = _representative(structures.base)
-    try:
-        checkpoint = _checked(path, family, trust, frames, structures.elements)
-    except InputError as error:
-        # The reader's process knows the checkpoint's elements, and only this one knows the file.
-        if known := re.search(r"only for (\[[\d, ]*\])$", str(error)):
-            structures.require_elements(json.loads(known[1]))
-        raise
-    settings = checkpoint.settings | {"kept_elements": structures.elements}
+def convert(path: Path, family: str, trust: bool, frames: Sequence[Frame], scratch: Path) -> Path:
+    """Check the checkpoint on some of `frames`, and store it in `scratch` for `load`."""
+    elements = sorted({number for frame in frames for number in frame.numbers.tolist()})
+    checkpoint = _checked(path, family, trust, _representative(frames), elements)
+    settings = checkpoint.settings | {"kept_elements": elements}
     converted = scratch / "checkpoint.npz"
-    Neutral(family, settings, checkpoint.arrays).save(converted)
+    PlainCheckpoint(family, settings, checkpoint.arrays).save(converted)
     return converted
 
 
 def load(converted: str | Path) -> nn.Module:
     """The model that `convert` stored, in the default dtype. Needs no upstream package."""
-    checkpoint = Neutral.load(Path(converted))
+    checkpoint = PlainCheckpoint.load(Path(converted))
     return to_model(checkpoint, checkpoint.settings["kept_elements"])
 
 
 def _checked(
     path: Path, family: str, trust: bool, frames: list[Frame], elements: Sequence[int] | None
-) -> Neutral:
+) -> PlainCheckpoint:
     if not frames:
         raise InputError("a checkpoint needs at least one frame to be checked on")
     # The forces on a perfect crystal are zero whatever the weights.
     noise = np.random.default_rng(0).normal(0, _RATTLE, frames[0].positions.shape)
     rattled = replace(frames[0], positions=frames[0].positions + noise)
-    checkpoint = run_reader(Neutral(family, frames=[*frames, rattled]), path, trust)
+    checkpoint = run_extractor(PlainCheckpoint(family, frames=[*frames, rattled]), path, trust)
     errors = differences(checkpoint, elements)
     summary = ", ".join(f"{name} {error:.1e}" for name, error in errors.items())
-    if not all(error <= TOLERANCE for error in errors.values()):
+    (verdict := Verdict(tolerances=dict.fromkeys(errors, FLOAT64))).add("upstream", errors)
+    if not verdict.ok:
         raise InputError(
             f"{path.name}: our {family} differs from upstream in float64 by more than "
-            f"{TOLERANCE:.0e}: {summary}"
+            f"{FLOAT64:.0e}: {summary}"
         )
     count = len(checkpoint.frames)
     print(f"{path.name} equals upstream on {count} frames: {summary}", file=sys.stderr)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from forcebench.batch import Batch, Topology
+from forcebench.core.batch import Batch, Topology
 from forcebench.kernels.fusable import Fusable
 from forcebench.kernels.op import run
 from forcebench.kernels.program import OWN_ROW, Formula

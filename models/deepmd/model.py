@@ -4,7 +4,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from forcebench.batch import Batch, Topology
+from forcebench.core.batch import Batch, Topology
 from forcebench.errors import InputError
 
 from ..layers.blocks import Blocks, blocks_for_any, sort_into_blocks

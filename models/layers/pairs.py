@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from forcebench.batch import Batch
+from forcebench.core.batch import Batch
+from forcebench.core.pairs import pair_topology as pair_topology
 from forcebench.kernels.fusable import Fusable
 from forcebench.kernels.op import run
 from forcebench.kernels.program import OWN_ROW, Formula
-from forcebench.pairs import pair_topology as pair_topology
 
 
 def both_directions(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from forcebench.batch import Batch, Topology
+from forcebench.core.batch import Batch, Topology
+from forcebench.core.pairs import pair_topology
 from forcebench.errors import InputError
-from forcebench.pairs import pair_topology
 
 
 class Potential(nn.Module):

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from forcebench.batch import Batch
+from forcebench.core.batch import Batch
 from forcebench.errors import InputError
 
 from .activations import Activation

@@ -5,7 +5,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-from forcebench.batch import Batch, Topology
+from forcebench.core.batch import Batch, Topology
 from forcebench.errors import InputError
 
 from ..layers.blocks import blocks_for_any, sort_into_blocks

@@ -9,8 +9,8 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from forcebench.batch import Batch
-from forcebench.derivatives import Outputs
+from forcebench.core.batch import Batch
+from forcebench.core.derivatives import Outputs
 
 from ..layers.potential import sum_rows
 from ..mace.model import MACE, Layer

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from forcebench.batch import Batch
-from forcebench.derivatives import Outputs, outputs_from_gradients, strained
+from forcebench.core.batch import Batch
+from forcebench.core.derivatives import Outputs, outputs_from_gradients, strained
 from forcebench.kernels.fusable import HotSpot
 
 from ..pme import PME

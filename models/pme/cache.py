@@ -5,6 +5,8 @@ from collections.abc import Callable, Hashable
 import torch
 from torch import Tensor
 
+from forcebench._torch.dispatch import is_traced, is_transformed
+
 
 class CellCache:
     """Holds one result of a function of the cell, and never with a graph.
@@ -28,12 +30,5 @@ class CellCache:
 
 def _is_followed(cell: Tensor) -> bool:
     """By autograd in either mode, by `torch.func`, by a tracer or by a CUDA graph."""
-    return bool(
-        torch.compiler.is_compiling()
-        or cell.requires_grad
-        or torch.autograd.forward_ad._current_level >= 0
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._get_tracing_state()
-        or (cell.is_cuda and torch.cuda.is_current_stream_capturing())
-    )
+    followed = is_traced() or cell.requires_grad or is_transformed()
+    return followed or (cell.is_cuda and torch.cuda.is_current_stream_capturing())

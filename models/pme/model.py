@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
-from forcebench.batch import Batch, Topology
+from forcebench.core.batch import Batch, Topology
+from forcebench.core.limits import require_few_edges
 from forcebench.errors import InputError, Unsupported
-from forcebench.limits import require_few_edges
 
 from ..layers.pairs import pair_topology
 from ..layers.potential import Potential, sum_per_structure

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from forcebench.batch import Batch
+from forcebench.core.batch import Batch
 from forcebench.kernels.fusable import Fusable
 from forcebench.kernels.op import run
 from forcebench.kernels.program import OWN_ROW, Formula

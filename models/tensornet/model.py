@@ -3,7 +3,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from forcebench.batch import Batch, Topology
+from forcebench.core.batch import Batch, Topology
 from forcebench.errors import InputError
 
 from ..layers.activations import Activation

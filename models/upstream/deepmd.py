@@ -10,12 +10,14 @@ from deepmd.pt.model.model import get_model
 from deepmd.utils.econf_embd import type_map as symbols
 from torch import Tensor, nn
 
-from forcebench.batch import Batch, Topology
-from forcebench.derivatives import Outputs
+from forcebench._torch.dispatch import values_are_hidden
+from forcebench._torch.modules import unregister_aliases
+from forcebench.core.batch import Batch, Topology
+from forcebench.core.derivatives import Outputs
 from forcebench.errors import Unsupported
 
 from ..layers.potential import sum_per_structure
-from .adapter import randomise_constant_weights, unregister_aliases, values_are_hidden
+from .adapter import randomise_constant_weights
 from .deepmd_lists import (
     EMPTY,
     extended_positions,

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from forcebench.batch import Batch, Topology
+from forcebench.core.batch import Batch, Topology
 
 from .adapter import element_indices
 

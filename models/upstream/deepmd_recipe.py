@@ -9,8 +9,8 @@ from deepmd.pt_expt.model import BaseModel
 from deepmd.pt_expt.train.training import _trace_and_compile
 from torch import nn
 
-from forcebench.batch import Batch
-from forcebench.derivatives import Outputs, outputs_from_gradients
+from forcebench.core.batch import Batch
+from forcebench.core.derivatives import Outputs, outputs_from_gradients
 
 from ..layers.potential import sum_per_structure
 from .deepmd_lists import extended_positions
@@ -31,8 +31,8 @@ def exportable_twin(template: Any, owner: nn.Module) -> Any:
             parameter.fill_(index)
     twin = BaseModel.deserialize(template.serialize()).cpu()
     for module in twin.modules():
-        for name, parameter in module.named_parameters(recurse=False):
-            module._parameters[name] = parameters[int(parameter.detach().flatten()[0])]
+        for name, parameter in list(module.named_parameters(recurse=False)):
+            setattr(module, name, parameters[int(parameter.detach().flatten()[0])])
     twin.format_nlist = lambda positions, types, rows, **_: rows  # they arrive formatted
     return twin
 

@@ -4,9 +4,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from copy import copy
 from importlib.util import find_spec
-from typing import Any
 
 # isort: off
 from mace import modules  # first: e3nn 0.4.4 loads only with the switch that mace sets on import
@@ -18,13 +16,14 @@ import torch
 from mace.modules.wrapper_ops import CUET_AVAILABLE, CuEquivarianceConfig, OEQConfig
 from mace.tools import compile as recipe
 from torch import Tensor, nn
-from torch.jit._fuser import optimized_execution
 
-from forcebench.batch import Batch, Topology
-from forcebench.derivatives import Outputs
+from forcebench._torch.dispatch import values_are_hidden
+from forcebench._torch.modules import optimized_execution, with_same_parameters
+from forcebench.core.batch import Batch, Topology
+from forcebench.core.derivatives import Outputs
 from forcebench.errors import InputError, Unavailable
 
-from .adapter import element_indices, values_are_hidden
+from .adapter import element_indices
 
 _CUDA_PACKAGES = {
     "cuequivariance": "cuequivariance_ops_torch",
@@ -124,7 +123,7 @@ class UpstreamMACE(nn.Module):
         """As upstream's ASE calculator does it: Dynamo traces the model's own `autograd.grad`."""
         recipe.configure_autograd_for_compile(allow_autograd=True)
         with recipe.disable_e3nn_codegen():
-            simplified = recipe.simplify(_with_same_parameters(self.network))
+            simplified = recipe.simplify(with_same_parameters(self.network))
         network = torch.compile(simplified, mode="default", fullgraph=not self.cuequivariance)
         names = ["energy", "forces", *(["stress"] if stress else [])]
 
@@ -137,14 +136,6 @@ class UpstreamMACE(nn.Module):
             return {name: out[name] if differentiable else out[name].detach() for name in names}
 
         return call
-
-
-def _with_same_parameters(module: nn.Module) -> nn.Module:
-    """A tree whose submodules the recipe can replace without changing the model."""
-    twin: Any = object.__new__(type(module))
-    twin.__dict__ = copy(module.__dict__)
-    twin._modules = {name: _with_same_parameters(child) for name, child in module.named_children()}
-    return twin
 
 
 @contextmanager

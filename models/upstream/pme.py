@@ -9,7 +9,7 @@ import torchpme
 from torch import Tensor
 from torchpme.calculators import pme
 
-from forcebench.batch import Batch, Topology
+from forcebench.core.batch import Batch, Topology
 from forcebench.errors import InputError
 
 from ..layers.pairs import lengths

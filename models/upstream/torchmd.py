@@ -13,11 +13,13 @@ from torch.overrides import TorchFunctionMode
 from torchmdnet.models import tensornet
 from torchmdnet.models.model import create_model
 
-from forcebench.batch import Batch, Topology
-from forcebench.derivatives import Outputs, by_autograd
+from forcebench._torch.dispatch import values_are_hidden
+from forcebench._torch.modules import unregister_aliases
+from forcebench.core.batch import Batch, Topology
+from forcebench.core.derivatives import Outputs, by_autograd
 from forcebench.errors import Unsupported
 
-from .adapter import randomise_constant_weights, unregister_aliases, values_are_hidden
+from .adapter import randomise_constant_weights
 
 SETTINGS = {
     "activation": "silu",

@@ -1,24 +1,29 @@
 """Gradient-checked benchmarks of force training for machine-learned interatomic potentials."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from forcebench._moved import MovedModules
+
 if TYPE_CHECKING:
-    from forcebench.audit import check
-    from forcebench.batch import Batch
-    from forcebench.calculator import Calculator
-    from forcebench.portable import export
-    from forcebench.prepared import prepare
+    from forcebench.checking import check
+    from forcebench.core.batch import Batch
+    from forcebench.exporting import export
+    from forcebench.preparing import prepare
+    from forcebench.preparing.calculator import Calculator
 
 __all__ = ["Batch", "Calculator", "check", "export", "prepare"]
 
+sys.meta_path.insert(0, MovedModules())
+
 # Loaded on first use, so that the command line and the reports start without torch.
 _HOMES = {
-    "Batch": "forcebench.batch",
-    "Calculator": "forcebench.calculator",
-    "check": "forcebench.audit",
-    "export": "forcebench.portable",
-    "prepare": "forcebench.prepared",
+    "Batch": "forcebench.core.batch",
+    "Calculator": "forcebench.preparing.calculator",
+    "check": "forcebench.checking",
+    "export": "forcebench.exporting",
+    "prepare": "forcebench.preparing",
 }
 
 

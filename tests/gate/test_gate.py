@@ -9,14 +9,15 @@ from toy_potential import Toy, workload
 
 from forcebench import prepare
 from forcebench.gate import Gate
-from forcebench.gate.reference import Reference, default_dtype
-from forcebench.gate.verdict import Inconclusive
+from forcebench.gate.probe import Probe
+from forcebench.gate.reference import Reference
 from forcebench.systems import Workload
 from forcebench.tasks.forces import Forces
 from forcebench.tasks.hvp import HessianVector
-from forcebench.tasks.probe import Probe
 from forcebench.tasks.stress import Stress
 from forcebench.tasks.train import Train
+from forcebench.verify.reference import default_dtype
+from forcebench.verify.verdict import Inconclusive
 
 both_dtypes = pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 TASKS = [Forces, Stress, Train, HessianVector]

@@ -11,7 +11,7 @@ from tiny_models import FAMILIES, MODELS, tiny_model
 from tiny_structures import crystal, molecule
 
 from forcebench import prepare
-from forcebench.batch import TENSOR_FIELDS
+from forcebench.core.batch import TENSOR_FIELDS
 from forcebench.errors import InputError, Unsupported
 
 every_model = pytest.mark.parametrize("name", MODELS)

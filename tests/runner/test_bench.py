@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from forcebench.analysis import report
-from forcebench.runner import bench
+from forcebench.cli import bench
 
 ROOT = Path(__file__).parents[2]
 
@@ -76,7 +76,7 @@ def test_killing_the_front_end_stops_the_worker_inside_asv(worker, project):
     worker.hangs_with_a_child()
     # As in `project`: this checkout's commit is unknown to the test's repository.
     script = (
-        "import sys; from forcebench.runner import bench;"
+        "import sys; from forcebench.cli import bench;"
         "bench.revision = lambda: ('HEAD', False); bench.bench(sys.argv[1:])"
     )
     with subprocess.Popen([sys.executable, "-c", script, *project]) as front:

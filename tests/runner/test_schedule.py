@@ -88,8 +88,8 @@ def test_a_hydra_launcher_runs_the_sweep_and_leaves_no_stray_folder(worker, caps
 def test_a_checkpoint_is_converted_once_and_its_content_decides_reuse(worker, monkeypatch):
     conversions = []
 
-    def convert(path, family, trust, workload, scratch):
-        conversions.append((path.name, family, trust, workload.exists()))
+    def convert(path, family, trust, frames, scratch):
+        conversions.append((path.name, family, trust, len(frames) == 1))
         return scratch / "converted"
 
     monkeypatch.setitem(

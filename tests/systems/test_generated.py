@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from toy_potential import workload
 
+from forcebench.core.neighbours import neighbour_list
 from forcebench.errors import InputError
-from forcebench.neighbours import neighbour_list
 from forcebench.systems import Workload
 
 

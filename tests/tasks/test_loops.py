@@ -6,9 +6,9 @@ import torch
 from toy_potential import Toy, job, workload
 
 from forcebench import Batch, prepare
+from forcebench.gate.probe import Probe
 from forcebench.targets import Target
 from forcebench.tasks.md import Dynamics
-from forcebench.tasks.probe import Probe
 from forcebench.worker.cell import run_job
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from forcebench.runner.interpreters import peer_python
+from forcebench.core.installation import peer_python
 
 
 def require(peer):

@@ -9,7 +9,7 @@ import torch
 import toy_potential
 from toy_potential import Toy, job, workload
 
-from forcebench.cache import cached_file
+from forcebench.core.cache import cached_file
 from forcebench.errors import InputError
 from forcebench.records import blank_record
 from forcebench.targets.cpu import Cpu

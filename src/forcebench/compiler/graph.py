@@ -2,24 +2,30 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._inductor.utils import clone_preserve_strides
-from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
 
-from forcebench.cache import cached_file
+from forcebench._torch.dispatch import below_autograd
+from forcebench._torch.loops import one_library
+from forcebench._torch.tracing import clone_preserve_strides, holds
 from forcebench.compiler.inputs import Inputs
-from forcebench.compiler.loops import one_library
-from forcebench.compiler.trace import Sizes, actual_sizes, fingerprint, output_names, typical_sizes
-from forcebench.derivatives import Outputs, refuse_third_derivative
+from forcebench.compiler.trace import (
+    Sizes,
+    actual_sizes,
+    fingerprint,
+    output_names,
+    trace,
+    typical_sizes,
+)
+from forcebench.core.cache import cached_file
+from forcebench.core.derivatives import Outputs, refuse_third_derivative
+from forcebench.core.installation import source_of
 from forcebench.kernels.build import compiler
-from forcebench.kernels.registry import below_autograd
 
 
 class CompiledGraph:
@@ -45,7 +51,7 @@ class CompiledGraph:
         return graph
 
     def fits(self, inputs: Inputs) -> bool:
-        return eval(self._guard, dict(SYMPY_INTERP), {"L": self._sizes(inputs.tensors)})
+        return holds(self._guard, self._sizes(inputs.tensors))
 
     def _sizes(self, tensors: Sequence[Tensor]) -> Sizes:
         return {name: tensors[slot].shape[axis] for name, (slot, axis) in self._axes.items()}
@@ -123,7 +129,7 @@ def _aligned(value: Any) -> Any:
 @cache
 def _toolchain(device: torch.device) -> str:
     """What the generated code depends on, besides the traced operations."""
-    own = sorted(f.read_text() for f in files(__package__).iterdir() if f.name.endswith(".py"))
+    own = source_of("compiler", "_torch")
     build = (torch.__version__, torch.version.git_version, torch.backends.cpu.get_cpu_capability())
     if device.type != "cuda":
         return repr((own, build))
@@ -137,8 +143,9 @@ def _artefact(inputs: Inputs, stress: bool, sizes: Sizes) -> dict[str, Any]:
     name = f"graphs/{hashlib.sha256(repr(parts).encode()).hexdigest()[:32]}.pt"
 
     def write(path: Path) -> None:
-        from forcebench.compiler.inductor import compile_graphs  # seconds of imports
+        from forcebench._torch.inductor import compile_graphs  # seconds of imports
 
-        torch.save(compile_graphs(inputs, stress, sizes), path)
+        traced, outputs = partial(trace, inputs, stress, sizes), len(output_names(stress))
+        torch.save(compile_graphs(traced, inputs.device, len(inputs.tensors), outputs), path)
 
     return torch.load(cached_file(name, write), weights_only=True)

@@ -7,8 +7,8 @@ from itertools import chain
 import torch
 from torch import Tensor, nn
 
-from forcebench.batch import TENSOR_FIELDS, Batch
-from forcebench.derivatives import Outputs, by_autograd
+from forcebench.core.batch import TENSOR_FIELDS, Batch
+from forcebench.core.derivatives import Outputs, by_autograd
 
 # Which axes of a batch's tensors vary, by the name that ties them together.
 _BATCH_AXES: dict[str, tuple[str | None, ...]] = {

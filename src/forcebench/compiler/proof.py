@@ -7,72 +7,73 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from forcebench.batch import TENSOR_FIELDS, Batch
 from forcebench.compiler.graph import CompiledGraph
 from forcebench.compiler.inputs import Inputs
-from forcebench.derivatives import Outputs
+from forcebench.core.batch import TENSOR_FIELDS, Batch
+from forcebench.core.derivatives import Outputs
 from forcebench.errors import WrongDerivative
-from forcebench.gate import tolerances
-from forcebench.gate.comparison import by_quantity, largest, relative_errors
-from forcebench.gate.verdict import Verdict
-from forcebench.gate.weights import random_direction
+from forcebench.verify import tolerances
+from forcebench.verify.comparison import by_quantity, largest, relative_errors
+from forcebench.verify.verdict import Verdict, doubt_about
+from forcebench.verify.weights import random_direction
 
 # Eager autograd needs more memory than the graph, so a larger batch is cut down to this.
 MOST_EDGES = 20_000
 _RATTLE = 0.02  # Å; the forces on a symmetric structure are only rounding
 _WEIGHT_STEP = 0.02  # relative; behind a layer of zeros, every gradient would be zero
-_ROUNDING = 100  # last digits
-_WIDEST = 0.02  # however badly a model is conditioned
 
 
-def prove(graph: CompiledGraph, inputs: Inputs, batch: Batch, stress: bool) -> None:
+def prove(graph: CompiledGraph, inputs: Inputs, batch: Batch, stress: bool) -> Verdict:
     """Raises `WrongDerivative`. The model's state and the random generators stay as they were."""
     if len(batch.shifts) > MOST_EDGES:
         smaller = Inputs.gather(inputs.model, _cut_down(batch).indexed(inputs.model))
         inputs = smaller if smaller.kind() == inputs.kind() and graph.fits(smaller) else inputs
     # Rounding can put one of a million ReLUs on the other side of its kink, but hardly twice.
-    if _fault(graph, inputs, batch, stress, _RATTLE) and (
-        fault := _fault(graph, inputs, batch, stress, -_RATTLE)
-    ):
-        raise WrongDerivative(
-            f"the compiled model disagrees with eager autograd in {fault}. Look for code that "
-            'acts otherwise in a trace, or for a custom op; strategy="eager" is not affected'
-        )
+    for rattle in (_RATTLE, -_RATTLE):
+        if not (verdict := _verdict(graph, inputs, batch, stress, rattle)).reason:
+            return verdict
+    raise WrongDerivative(
+        f"the compiled model disagrees with eager autograd in {verdict.reason}. Look for code that "
+        'acts otherwise in a trace, or for a custom op; strategy="eager" is not affected'
+    )
 
 
-def _fault(
+def _verdict(
     graph: CompiledGraph, inputs: Inputs, batch: Batch, stress: bool, rattle: float
-) -> str | None:
+) -> Verdict:
     dtype = batch.positions.dtype
-    precision = dtype if dtype == torch.float64 else torch.float32
+    precision, eps = dtype if dtype == torch.float64 else torch.float32, torch.finfo(dtype).eps
 
     def eager(given: Inputs) -> Outputs:
         return given.evaluate(given.tensors, stress)
 
     expected = {key: x.cpu().double() for key, x in _results(eager, inputs, rattle).items()}
-    # Where the model itself gives NaN, the graph may too.
-    expected = {key: x for key, x in expected.items() if x.isfinite().all()}
-    if not {"energy", "forces"} <= expected.keys():
-        return None
-    rounding = _ROUNDING * torch.finfo(dtype).eps
-    # An atom alone in its cell feels no force, however it is moved, and only rounding would show.
-    alone = len(batch.numbers) == len(batch.cell)
+    # A graph for one atom or for no edges serves only batches that feel no force.
+    forceless = len(batch.numbers) == 1 or not len(batch.shifts)
+    if not forceless and len(batch.numbers) == len(batch.cell):
+        return Verdict(
+            doubt="an atom alone in its cell feels no force, so only rounding would show"
+        )
+    if doubt := doubt_about(expected, [] if forceless else ["forces"]):
+        return Verdict(doubt=doubt)
 
     def errors_of(found: Outputs) -> dict[str, float]:
-        errors = relative_errors(found, expected, precision, rounding)
-        return {key: e for key, e in errors.items() if not (alone and key.startswith("forces"))}
+        errors = relative_errors(found, expected, precision, tolerances.ROUNDING * eps)
+        return {key: e for key, e in errors.items() if not (forceless and key.startswith("forces"))}
+
+    def judged(eager_errors: dict[str, float]) -> Verdict:
+        limits = {
+            q: tolerances.tolerance(q, dtype, e) for q, e in by_quantity(eager_errors).items()
+        }
+        (verdict := Verdict(tolerances=limits)).add("first use", errors)
+        return verdict
 
     errors = errors_of(_results(graph, inputs, rattle))
-    limits = {name: tolerances.tolerance(name, precision, 0, 1) for name in by_quantity(errors)}
-    if not all(error <= limits[name] for name, error in by_quantity(errors).items()):
-        # How far eager itself moves under a change in the positions' last digits.
-        nudge = 8 * torch.finfo(dtype).eps * max(1, largest(batch.positions))
-        for name, noise in by_quantity(errors_of(_results(eager, inputs, rattle + nudge))).items():
-            widened = min(tolerances.FLOAT32_TIMES_EAGER * noise, max(_WIDEST, rounding))
-            limits[name] = max(limits[name], widened)
-    verdict = Verdict(tolerances=limits)
-    verdict.add("first use", errors)
-    return verdict.reason
+    if (verdict := judged(dict.fromkeys(errors, 0.0))).ok:
+        return verdict
+    # How far eager itself moves under a change in the positions' last digits.
+    nudge = 8 * eps * max(1, largest(batch.positions))
+    return judged(errors_of(_results(eager, inputs, rattle + nudge)))
 
 
 def _results(run: Callable[[Inputs], Outputs], inputs: Inputs, rattle: float) -> Outputs:

@@ -5,23 +5,13 @@ an output and where the author meant one (pytorch/pytorch#175477). Here autograd
 derivatives while it is being traced, so the graph is never differentiated again.
 """
 
-import hashlib
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-import sympy
 import torch
 from torch import Tensor
-from torch._dispatch.python import enable_python_dispatcher
-from torch._dynamo.source import LocalSource
-from torch._subclasses.fake_tensor import FakeTensorMode
-from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_functionalize
-from torch.fx import GraphModule
-from torch.fx.experimental.proxy_tensor import make_fx
-from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map_only
 
+from forcebench._torch.tracing import Trace, digest_of, graph_of, version_of
 from forcebench.compiler.inputs import Inputs
 from forcebench.compiler.plain_layers import PlainLayers
 from forcebench.compiler.untraceable import explained
@@ -87,10 +77,12 @@ def _joint(
     primals, cotangents = list(tensors[: len(inputs.tensors)]), tensors[len(inputs.tensors) :]
     for slot in inputs.differentiated:
         primals[slot] = primals[slot].detach().requires_grad_()
-    before = [(x, x._version) for x in primals[: len(inputs.state)]]
+    before = [(x, version_of(x)) for x in primals[: len(inputs.state)]]
     with torch.set_grad_enabled(bool(cotangents)), explained(), PlainLayers():
         named = inputs.evaluate(primals, stress)
-    updated += [n for n, (x, age) in enumerate(before) if primals[n] is not x or x._version != age]
+    updated += [
+        n for n, (x, age) in enumerate(before) if primals[n] is not x or version_of(x) != age
+    ]
     outputs = [named[name] for name in output_names(stress)]
     gradients: tuple[Tensor | None, ...] = ()
     if cotangents:
@@ -105,95 +97,19 @@ def _joint(
     return [None if x is None else x.detach().contiguous() for x in results]
 
 
-def _on_this_thread() -> Any:
-    """A tracer's state belongs to its thread, and a GPU's backward pass would run on another."""
-    return torch.autograd.set_multithreading_enabled(False)
-
-
-class _Digest(TorchDispatchMode):
-    """Hashes every operation with its arguments, and the values of tensors that are not inputs."""
-
-    def __init__(self, inputs: list[Tensor]) -> None:
-        super().__init__()
-        self.hash = hashlib.sha256()
-        self._numbers: dict[Tensor, int] = {}
-        self.note(inputs)
-
-    def note(self, values: Any) -> None:
-        self.hash.update(repr(tree_map_only(Tensor, self._describe, values)).encode())
-
-    def _describe(self, tensor: Tensor) -> str:
-        if tensor not in self._numbers and type(tensor) in (Tensor, torch.nn.Parameter):
-            with torch.utils._python_dispatch._disable_current_modes():
-                self.hash.update(repr(tensor.tolist()).encode())
-        number = self._numbers.setdefault(tensor, len(self._numbers))
-        return f"{number} {tensor.dtype} {tensor.device} {tensor.shape}"
-
-    def __torch_dispatch__(
-        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
-    ) -> Any:
-        result = func(*args, **(kwargs or {}))
-        if func.namespace != "prim":
-            self.note((func, args, kwargs, result))
-        return result
-
-
 def fingerprint(inputs: Inputs, stress: bool, sizes: Sizes) -> str:
     """Names what a trace would hold, in a small part of its time: no symbols and no graph."""
-    with FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv()):
-        tensors = placeholders(inputs, stress, sizes)
-        with _Digest(tensors) as digest, _on_this_thread():
-            digest.note(_joint(inputs, stress, [], *tensors))
-    return digest.hash.hexdigest()
-
-
-@dataclass(frozen=True)
-class Trace:
-    graph: GraphModule
-    fake_mode: FakeTensorMode
-    symbols: dict[str, Any]
-    updated: list[int]
-
-    def guard(self) -> str:
-        """A Python condition on `L[axis name]` under which the graph holds.
-
-        Compiling adds assumptions of its own, so ask afterwards.
-        """
-        shape_env = self.fake_mode.shape_env
-        assert shape_env is not None
-        varying = {name: s for name, s in self.symbols.items() if isinstance(s, torch.SymInt)}
-        conditions = shape_env.produce_guards(
-            list(varying.values()), [LocalSource(name) for name in varying], ignore_static=False
-        )
-        conditions += [f"L[{n!r}] == {s}" for n, s in self.symbols.items() if n not in varying]
-        return " and ".join(f"({condition})" for condition in conditions)
+    return digest_of(
+        partial(_joint, inputs, stress, []), partial(placeholders, inputs, stress, sizes)
+    )
 
 
 def trace(
-    inputs: Inputs,
-    stress: bool,
-    sizes: Sizes,
-    decompositions: dict[Any, Any],
-    symbolic: bool = True,
+    inputs: Inputs, stress: bool, sizes: Sizes, table: dict[Any, Any], symbolic: bool = True
 ) -> Trace:
-    # Without duck shaping, axes that happen to be equal still get symbols of their own.
-    shape_env = ShapeEnv(duck_shape=False)
-
-    def symbol(name: str, size: int) -> Any:
-        source = LocalSource(name)
-        expression = shape_env.create_symbol(size, source, DimDynamic.DYNAMIC)
-        if isinstance(expression, sympy.Integer):
-            return size
-        return shape_env.create_symintnode(expression, hint=size, source=source)
-
-    symbols = {name: symbol(name, size) if symbolic else size for name, size in sizes.items()}
-    fake_mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=shape_env)
     updated: list[int] = []
-    with fake_mode, enable_python_dispatcher(), _on_this_thread():
-        functional = dispatch_functionalize(
-            lambda *tensors: _joint(inputs, stress, updated, *tensors), FunctionalTensorMode()
-        )
-        tracer = make_fx(lambda *tensors: functional(*tensors), decompositions)
-        graph = tracer(*placeholders(inputs, stress, symbols))
-    graph.graph.eliminate_dead_code()
-    return Trace(graph, fake_mode, symbols, updated)
+    joint, examples = (
+        partial(_joint, inputs, stress, updated),
+        partial(placeholders, inputs, stress),
+    )
+    return Trace(*graph_of(joint, examples, sizes, table, symbolic), updated)

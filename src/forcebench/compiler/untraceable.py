@@ -4,8 +4,8 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from forcebench.core.lines import own_frame, own_line
 from forcebench.errors import InputError, Unavailable, Unsupported
-from forcebench.lines import own_frame, own_line
 
 _NEEDS_VALUES = (
     "It needs a tensor's values, which a trace does not have. Write a branch with torch.where and "

@@ -5,15 +5,14 @@ from dataclasses import replace
 import torch
 from torch import nn
 
-from forcebench.gate import tolerances
-from forcebench.gate.comparison import magnitudes, relative_errors, worst
+from forcebench.gate.probe import Case, Probe
 from forcebench.gate.reference import Reference
 from forcebench.gate.resizing import resized
-from forcebench.gate.verdict import Inconclusive, Verdict
-from forcebench.gate.weights import Weights, random_direction, stepped, using
-from forcebench.tasks import Quantities, Task
-from forcebench.tasks.probe import Case, Probe
-from forcebench.tasks.train import FORCE_LOSS
+from forcebench.gate.task import Task
+from forcebench.verify import tolerances
+from forcebench.verify.comparison import FORCE_LOSS, Quantities, magnitudes, relative_errors, worst
+from forcebench.verify.verdict import Inconclusive, Verdict, doubt_about
+from forcebench.verify.weights import Weights, random_direction, stepped, using
 
 _WEIGHT_UPDATE = 0.05  # relative; moves every quantity by far more than any tolerance
 
@@ -92,15 +91,12 @@ class Gate:
                 + ", ".join(failed)
             )
 
-        sizes = magnitudes(reference.expected(probe))
-        for quantity in ("forces", "stress", "hvp", FORCE_LOSS):
-            if verdict.ok and sizes.get(quantity, 1.0) < tolerances.NEGLIGIBLE:
-                raise Inconclusive(
-                    f"the reference for {quantity} is too near zero to check anything against "
-                    f"(at most {sizes[quantity]:.0e})"
-                )
+        expected = reference.expected(probe)
+        doubt = doubt_about(expected, ["forces", "stress", "hvp", FORCE_LOSS])
+        if doubt and not verdict.reason:
+            raise Inconclusive(doubt)
         rounding = reference.eager_errors(probe) if probe.dtype != torch.float64 else {}
-        for quantity in sizes:
+        for quantity in magnitudes(expected):
             eager_error = rounding.get(quantity, 0.0)
             limit = tolerances.tolerance(quantity, probe.dtype, eager_error, copies)
             verdict.tolerances[quantity] = limit

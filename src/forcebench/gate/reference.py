@@ -2,35 +2,32 @@
 
 import copy
 import hashlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
 from torch import nn
 
-from forcebench.cache import cached_file
-from forcebench.gate.comparison import by_quantity, relative_errors
-from forcebench.gate.differences import difference_errors
-from forcebench.gate.weights import Weights, assign, copy_of
-from forcebench.prepared import prepare
-from forcebench.tasks import Quantities, Task
-from forcebench.tasks.probe import Probe
-from forcebench.tasks.train import trainable
+from forcebench.core.cache import cached_file
+from forcebench.core.declared import trainable
+from forcebench.core.derivatives import Outputs
+from forcebench.gate.probe import Probe, loss_terms
+from forcebench.gate.task import Task
+from forcebench.preparing import prepare
+from forcebench.verify.comparison import (
+    FORCE_LOSS,
+    WHOLE_LOSS,
+    Quantities,
+    by_quantity,
+    relative_errors,
+)
+from forcebench.verify.differences import Move, Slopes
+from forcebench.verify.reference import default_dtype
+from forcebench.verify.weights import Weights, assign, copy_of, using
 
 CACHE_FOLDER = "references"
 
 Result = TypeVar("Result")
-
-
-@contextmanager
-def default_dtype(dtype: torch.dtype) -> Iterator[None]:
-    before = torch.get_default_dtype()
-    torch.set_default_dtype(dtype)
-    try:
-        yield
-    finally:
-        torch.set_default_dtype(before)
 
 
 class Reference:
@@ -73,9 +70,24 @@ class Reference:
         """The reference's own errors, against finite differences."""
         claimed = self._on_small_cell(probe)
 
+        @torch.no_grad()
         def compute(eager: nn.Module, probe: Probe) -> dict[str, float]:
             case = probe.case(eager, torch.float64, stale=False)
-            return difference_errors(self._task, eager, case, claimed, probe.seed)
+
+            def evaluate(move: Move, weights: Weights) -> Outputs:
+                with using(eager, weights):
+                    return eager(move(case.batch))
+
+            def losses(outputs: Outputs) -> Quantities:
+                energy_term, force_term = loss_terms(outputs, case)
+                return {WHOLE_LOSS: energy_term + force_term, FORCE_LOSS: force_term}
+
+            slopes = Slopes(evaluate, case.batch, claimed, seed=probe.seed)
+            errors = slopes.along_positions(case.direction)
+            errors |= slopes.along_strain() if self._task.stress else {}
+            if self._task.trains:
+                errors |= slopes.along_weights(copy_of(eager, list(trainable(eager))), losses)
+            return errors
 
         return self.computed("differences", compute, probe, torch.float64)
 

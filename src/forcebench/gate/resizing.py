@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from forcebench.frames import Frame
+from forcebench.core.frames import Frame
 from forcebench.systems.workload import Workload, supercell
 
 _FEWEST_TO_HALVE = 24

@@ -10,7 +10,7 @@ import subprocess
 from functools import cache
 from pathlib import Path
 
-from forcebench.cache import cached_file
+from forcebench.core.cache import cached_file
 from forcebench.errors import Unavailable
 
 # The generator has already shared common terms, so -O2 would only add build time. The second

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from forcebench.cache import cached_file
+from forcebench._torch.dispatch import zero_each
+from forcebench.core.cache import cached_file
 from forcebench.errors import Unavailable
 from forcebench.kernels.program import OWN_ROW, Program
 from forcebench.kernels.registry import real_bytes
@@ -47,7 +48,7 @@ class Kernel:
         if own < items:
             raise IndexError("a kernel's index points outside its tensor")
         if zeroed := [y for y, zero in zip(outputs, self._zeroed, strict=True) if zero]:
-            torch._foreach_zero_(zeroed)
+            zero_each(zeroed)
         if items:
             grid = (-(-items // self.tile.items), self._columns)
             with torch.cuda.device_of(inputs[0]):

@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from forcebench.kernels.registry import below_autograd, is_awaited, register
+from forcebench._torch.dispatch import below_autograd, is_awaited
+from forcebench.kernels.registry import register
 
 
 def _runs(group: Tensor, *blocks: Tensor) -> Iterator[tuple[int, list[Tensor]]]:

@@ -11,9 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from forcebench._torch.dispatch import below_autograd, is_awaited
 from forcebench.kernels import gpu
 from forcebench.kernels.build import build
-from forcebench.kernels.registry import below_autograd, is_awaited, real_bytes, register
+from forcebench.kernels.registry import real_bytes, register
 from forcebench.kernels.source import preamble
 
 _MULTIPLIES_PER_THREAD = 500_000

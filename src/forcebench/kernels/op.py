@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from forcebench._torch.dispatch import below_autograd, is_awaited
 from forcebench.kernels import cpu, gpu
 from forcebench.kernels.program import Operand, Program, derivative
-from forcebench.kernels.registry import below_autograd, is_awaited, register
+from forcebench.kernels.registry import register
 
 # An op's arguments cannot hold a program, so it gets the program's content hash.
 _PROGRAMS: dict[str, Program] = {}

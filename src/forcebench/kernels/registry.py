@@ -9,12 +9,10 @@ from typing import Any
 
 import torch
 
+from forcebench._torch.dispatch import is_transformed
 from forcebench.errors import Unsupported
 
 _LIBRARY = torch.library.Library("forcebench", "DEF")
-
-# Inside a Function's forward: on to the tracer, or the kernel, without coming back here.
-below_autograd = torch._C._AutoDispatchBelowAutograd
 
 
 def register(
@@ -25,8 +23,7 @@ def register(
 ) -> Any:
     def differentiable(*arguments: Any) -> Any:
         # Forward mode through an op that has only a backward can give zeros without a word.
-        forward_mode = torch.autograd.forward_ad._current_level >= 0
-        if forward_mode or torch._C._are_functorch_transforms_active():
+        if is_transformed():
             raise Unsupported("native kernels work under autograd, not forward mode or torch.func")
         return with_autograd(*arguments)
 
@@ -36,14 +33,6 @@ def register(
     _LIBRARY.impl(name, differentiable, "Autograd")
     torch.library.register_fake(f"forcebench::{name}", shapes_only, lib=_LIBRARY)
     return getattr(torch.ops.forcebench, name).default
-
-
-def is_awaited(node: Any) -> bool:
-    """Whether this backward pass leads anywhere through `node`: forces need no weight gradients."""
-    try:
-        return node is not None and torch._C._will_engine_execute_node(node)
-    except RuntimeError:  # raised for a leaf that autograd.grad was asked for
-        return True
 
 
 def real_bytes(dtype: torch.dtype) -> int:

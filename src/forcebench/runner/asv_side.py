@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import select
 import signal
 import threading
@@ -30,12 +31,11 @@ def run_requested_suite() -> dict[str, list[Record]]:
     """Under `make bench`, the whole suite in one go, since asv cannot interleave the repeats."""
     if CHANNEL not in os.environ:
         return {}
-    from forcebench.cli import exit_status
     from forcebench.runner.cells import plan
+    from forcebench.runner.ending import exit_status
     from forcebench.runner.overrides import parse_jobs
     from forcebench.runner.progress import make_console
     from forcebench.runner.schedule import run_cells
-    from forcebench.runner.summary import conclude
 
     channel = Path(os.environ[CHANNEL])
     request = json.loads((channel / "request.json").read_text())
@@ -47,7 +47,8 @@ def run_requested_suite() -> dict[str, list[Record]]:
         def run() -> int:
             results = run_cells(plan(parse_jobs(request["arguments"])), console)
             measured.update({result.cell.name: result.records() for result in results})
-            return conclude(results, console)
+            (channel / "results.pickle").write_bytes(pickle.dumps(results))
+            return 0
 
         status = exit_status(run, display)
     write_json(channel / "ending.json", {"status": status})

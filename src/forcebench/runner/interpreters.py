@@ -10,15 +10,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from forcebench.cache import cache_directory
+from forcebench.core.installation import environment_for, peer_python
 from forcebench.errors import Unavailable
 from forcebench.runner import instruction_sets
 from forcebench.runner.catalog import user_folders
-from forcebench.runner.provenance import MAPPED_PACKAGES, checkout, digest, package_folder
+from forcebench.runner.provenance import digest
 
 # glibc then keeps freed memory, instead of faulting every large tensor in afresh.
 _WARM_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
-_THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 # Variables that can change a measurement, by how their names start.
 _INFLUENTIAL = (
     *("ATEN_", "CC", "CUDA_", "CXX", "DNNL_", "FORCEBENCH_", "GLIBC_", "GOMP_", "KMP_"),
@@ -40,11 +39,6 @@ print(json.dumps({
 """
 
 
-def peer_python(name: str) -> Path:
-    root = os.environ.get("FORCEBENCH_PEERS") or (checkout() or Path()) / ".peers"
-    return Path(root).absolute() / name / "bin" / "python"
-
-
 def peer_command(name: str) -> str:
     return f"make peers ARGS={name}" if name.endswith("_cuda") else "make peers"
 
@@ -63,38 +57,14 @@ def find_python(config: Mapping[str, Any]) -> str:
 
 
 def worker_environment(python: str, config: Mapping[str, Any], scratch: Path) -> dict[str, str]:
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("MALLOC_")}
+    inherited = environment_for(python, config["threads"], scratch)
+    environment = {k: v for k, v in inherited.items() if not k.startswith("MALLOC_")}
     environment |= _WARM_HEAP if config["allocator"] == "warm" else {}
-    environment |= dict.fromkeys(_THREADS, str(config["threads"]))
     environment |= instruction_sets.variables(config.get("target", {}).get("instruction_set"))
-    environment |= {
-        "TORCHINDUCTOR_CACHE_DIR": str(cache_directory().absolute() / "inductor"),
-        "TRITON_CACHE_DIR": str(cache_directory().absolute() / "triton"),
-        "PATH": os.pathsep.join([str(Path(python).parent), os.environ.get("PATH", os.defpath)]),
-        "PYTHONFAULTHANDLER": "1",
-        "PYTHONSAFEPATH": "1",
-        "PYTHONUNBUFFERED": "1",
-    }
-    if python != sys.executable:
-        environment.pop("PYTHONHOME", None)
-        environment |= {"PYTHONPATH": str(linked_source(scratch)), "PYTHONNOUSERSITE": "1"}
     if folders := user_folders():
         paths = [*filter(None, [environment.get("PYTHONPATH")]), *map(str, folders)]
         environment["PYTHONPATH"] = os.pathsep.join(paths)
     return environment
-
-
-def linked_source(scratch: Path) -> Path:
-    """A folder for PYTHONPATH that holds this forcebench and none of its neighbours."""
-    package = scratch / "source" / "forcebench"
-    if not package.exists():
-        package.mkdir(parents=True)
-        parts = {path.name: path for path in package_folder().iterdir()}
-        parts |= {name: package_folder(name) for name in MAPPED_PACKAGES}
-        for name, path in parts.items():
-            if name != "__pycache__":
-                (package / name).symlink_to(path)
-    return package.parent
 
 
 def installed_hash(python: str, environment: Mapping[str, str]) -> str:

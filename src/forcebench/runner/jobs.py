@@ -6,22 +6,17 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
+from forcebench.core.machine import gpu_label
 from forcebench.errors import Unavailable
 from forcebench.runner.cells import Cell
+from forcebench.runner.checkpoints import converted
 from forcebench.runner.interpreters import (
     find_python,
     installed_hash,
     installed_torch,
     worker_environment,
 )
-from forcebench.runner.provenance import (
-    code_hash,
-    digest,
-    file_hash,
-    gpu_label,
-    machine_label,
-    revision,
-)
+from forcebench.runner.provenance import code_hash, digest, file_hash, machine_label, revision
 from forcebench.runner.suites import BOOKKEEPING
 from forcebench.systems import Workload, build_workload
 
@@ -129,12 +124,9 @@ class JobFactory:
         return job
 
     def _converted(self, path: Path, model: dict[str, Any], workload: SavedWorkload) -> Path:
-        from forcebench.models.checkpoints import convert
-
-        family, trust = model["family"], model["trust_checkpoint"]
-        key = digest([str(path), family, trust, workload.hash])
+        key = digest([str(path), model["family"], model["trust_checkpoint"], workload.hash])
         if key not in self._checkpoints:
             folder = self._scratch / key
             folder.mkdir(exist_ok=True)
-            self._checkpoints[key] = convert(path, family, trust, workload.path, folder)
+            self._checkpoints[key] = converted(path, model, Workload.load(workload.path), folder)
         return self._checkpoints[key]

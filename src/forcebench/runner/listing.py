@@ -8,10 +8,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from forcebench.core.installation import peer_python
 from forcebench.errors import Unavailable
 from forcebench.runner.catalog import load_defaults, load_option, options
 from forcebench.runner.cells import Cell
-from forcebench.runner.interpreters import peer_command, peer_python
+from forcebench.runner.interpreters import peer_command
 from forcebench.runner.suites import GROUPS, expand_suite, spelled
 from forcebench.runner.validation import settable_keys
 

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
 
-from forcebench.cache import cache_directory
+from forcebench.core.cache import cache_directory
 from forcebench.errors import InputError
 from forcebench.records import Record, blank_record, write_json
 from forcebench.runner import memory

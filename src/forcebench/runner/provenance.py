@@ -1,28 +1,13 @@
-"""Which code ran, and on which machine."""
+"""Which code ran. The benchmarks import these names from every commit that they measure."""
 
 import hashlib
-import json
-import os
-import platform
-import re
 import subprocess
-from functools import cache
-from importlib import import_module
 from pathlib import Path
 
-# Kept beside `src/` in a checkout, and inside the package once installed.
-MAPPED_PACKAGES = ("analysis", "configs", "models")
-
-
-def package_folder(subpackage: str = "") -> Path:
-    module = import_module(f"forcebench.{subpackage}".rstrip("."))
-    return Path(module.__path__[0]).resolve()
-
-
-def checkout() -> Path | None:
-    """The source tree that forcebench runs from, or None if it is an installed copy."""
-    root = package_folder("configs").parent
-    return None if root == package_folder() else root
+from forcebench.core.cache import digest as digest
+from forcebench.core.installation import MAPPED_PACKAGES, checkout
+from forcebench.core.installation import package_folder as package_folder
+from forcebench.core.machine import machine_label as machine_label
 
 
 def revision() -> tuple[str | None, bool | None]:
@@ -61,29 +46,3 @@ def code_hash() -> str:
 def file_hash(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def digest(content: object) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
-
-
-@cache
-def gpu_label() -> str:
-    """The first visible GPU as the end of a machine label, such as `-nvidia-a100-pcie-40gb`."""
-    first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
-    query = ["nvidia-smi", f"--id={first}", "--query-gpu=name", "--format=csv,noheader"]
-    try:
-        name = subprocess.run(query, capture_output=True, text=True, check=True, timeout=60).stdout
-    except (OSError, subprocess.SubprocessError):
-        return ""
-    return "".join(f"-{word}" for word in re.findall(r"[a-z0-9]+", name.lower()))
-
-
-def machine_label() -> str:
-    """The processor and its usable cores, such as `intel-xeon-gold-6338-2-cores`."""
-    info = Path("/proc/cpuinfo")
-    found = re.search(r"model name\s*:(.*)", info.read_text() if info.exists() else "")
-    name = found[1].lower() if found else platform.machine().lower()
-    name = re.sub(r"\((r|tm)\)|@.*|\b(cpu|processor)\b|\d+-core", " ", name)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return "-".join([*re.findall(r"[a-z0-9]+", name), f"{cores}-cores"])

@@ -10,8 +10,8 @@ from forcebench.errors import InputError
 if TYPE_CHECKING:
     from torch import nn
 
-    from forcebench.batch import Batch
-    from forcebench.derivatives import Outputs
+    from forcebench.core.batch import Batch
+    from forcebench.core.derivatives import Outputs
 
 
 class Strategy(ABC):

@@ -4,11 +4,11 @@ from collections.abc import Hashable
 
 from torch import nn
 
-from forcebench.batch import Batch
 from forcebench.compiler.graph import CompiledGraph
 from forcebench.compiler.inputs import Inputs
 from forcebench.compiler.proof import prove
-from forcebench.derivatives import Outputs
+from forcebench.core.batch import Batch
+from forcebench.core.derivatives import Outputs, by_autograd
 from forcebench.errors import Unsupported
 from forcebench.strategies import Strategy
 
@@ -37,7 +37,8 @@ class Compile(Strategy):
                 "into a Python number somewhere, as len(tensor) and int(size) do"
             )
         graph = CompiledGraph.build(inputs, self.stress)
-        prove(graph, inputs, batch, self.stress)
+        if not prove(graph, inputs, batch, self.stress).ok:
+            return by_autograd(self.model, batch, self.stress)  # the graph waits for another batch
         graphs.append(graph)
         return graph(inputs)
 

@@ -1,13 +1,14 @@
 """Plain `torch.compile(model)`, differentiated by autograd: what people try first."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import nn
-from torch._dynamo.utils import counters
 
-from forcebench.batch import Batch
-from forcebench.derivatives import Outputs, by_autograd
+from forcebench._torch.tracing import dynamo_graphs
+from forcebench.core.batch import Batch
+from forcebench.core.derivatives import Outputs, by_autograd
 from forcebench.strategies import Strategy
 
 
@@ -19,17 +20,18 @@ class CompileNaive(Strategy):
         self._compiled = self.compile(model)
         self._graphs = 0
 
-    def compile(self, model: nn.Module) -> nn.Module:
-        return torch.compile(model, **self._options)  # type: ignore[return-value]
+    def compile(self, model: nn.Module) -> Callable[[Batch], Outputs]:
+        compiled = torch.compile(model, **self._options)
+        return lambda batch: by_autograd(compiled, batch, self.stress)
 
     @property
     def compilations(self) -> int:
         return self._graphs
 
     def __call__(self, batch: Batch) -> Outputs:
-        before = counters["stats"]["unique_graphs"]
-        outputs = by_autograd(self._compiled, batch, self.stress)
-        self._graphs += counters["stats"]["unique_graphs"] - before
+        before = dynamo_graphs()
+        outputs = self._compiled(batch)
+        self._graphs += dynamo_graphs() - before
         return outputs
 
 

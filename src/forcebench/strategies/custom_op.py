@@ -2,8 +2,8 @@
 
 from torch import nn
 
-from forcebench.batch import Batch
-from forcebench.derivatives import Outputs
+from forcebench.core.batch import Batch
+from forcebench.core.derivatives import Outputs
 from forcebench.errors import Unsupported
 from forcebench.kernels.fusable import hot_spots, native_kernels
 from forcebench.strategies import Strategy

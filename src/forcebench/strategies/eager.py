@@ -1,7 +1,7 @@
 """Autograd with `create_graph`."""
 
-from forcebench.batch import Batch
-from forcebench.derivatives import Outputs, by_autograd
+from forcebench.core.batch import Batch
+from forcebench.core.derivatives import Outputs, by_autograd
 from forcebench.strategies import Strategy
 
 

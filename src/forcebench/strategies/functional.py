@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from forcebench.batch import Batch
-from forcebench.derivatives import Outputs, checked_energy, outputs_from_gradients, strained
+from forcebench.core.batch import Batch
+from forcebench.core.derivatives import Outputs, checked_energy, outputs_from_gradients, strained
 from forcebench.errors import Unsupported
 from forcebench.strategies import Strategy
 

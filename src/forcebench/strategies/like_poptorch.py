@@ -7,16 +7,16 @@ from collections.abc import Hashable
 
 import torch
 from torch import nn
-from torch._decomp import core_aten_decompositions
 from torch.fx import GraphModule
 
-from forcebench.batch import Batch
+from forcebench._torch.tracing import core_aten_decompositions
 from forcebench.compiler.inputs import Inputs
+from forcebench.compiler.lowering import decompositions
+from forcebench.compiler.operations import missing, read_operations
 from forcebench.compiler.trace import actual_sizes, output_names, trace
-from forcebench.derivatives import Outputs
+from forcebench.core.batch import Batch
+from forcebench.core.derivatives import Outputs
 from forcebench.errors import Unsupported
-from forcebench.portable.lowering import decompositions
-from forcebench.portable.operations import missing, read_operations
 from forcebench.strategies import Strategy
 
 aten = torch.ops.aten

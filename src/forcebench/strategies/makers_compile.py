@@ -3,34 +3,20 @@
 Such a model has a method `makers_compile(stress)` that gives a function from a batch to outputs.
 """
 
-from typing import Any, cast
+from collections.abc import Callable
+from typing import Any
 
-from torch import nn
-from torch._dynamo.utils import counters
-
-from forcebench.batch import Batch
-from forcebench.derivatives import Outputs
+from forcebench.core.batch import Batch
+from forcebench.core.derivatives import Outputs
 from forcebench.errors import Unsupported
-from forcebench.strategies import Strategy
+from forcebench.strategies.compile_naive import CompileNaive
 
 
-class MakersCompile(Strategy):
-    def __init__(self, model: nn.Module, stress: bool) -> None:
-        super().__init__(model, stress)
+class MakersCompile(CompileNaive):
+    def compile(self, model: Any) -> Callable[[Batch], Outputs]:
         if not hasattr(model, "makers_compile"):
             raise Unsupported(f"{type(model).__name__} comes with no compile recipe of its own")
-        self._compiled = cast(Any, model).makers_compile(stress)
-        self._graphs = 0
-
-    @property
-    def compilations(self) -> int:
-        return self._graphs
-
-    def __call__(self, batch: Batch) -> Outputs:
-        before = counters["stats"]["unique_graphs"]
-        outputs = self._compiled(batch)
-        self._graphs += counters["stats"]["unique_graphs"] - before
-        return outputs
+        return model.makers_compile(self.stress)
 
 
 STRATEGY = MakersCompile

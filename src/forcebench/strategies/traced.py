@@ -5,14 +5,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch._decomp import get_decompositions
 from torch.fx import GraphModule
-from torch.fx.experimental.proxy_tensor import make_fx
 
-from forcebench.batch import Batch
+from forcebench._torch.tracing import get_decompositions, make_fx
 from forcebench.compiler.inputs import Inputs
 from forcebench.compiler.trace import output_names
-from forcebench.derivatives import Outputs
+from forcebench.core.batch import Batch
+from forcebench.core.derivatives import Outputs
 from forcebench.strategies import Strategy
 
 aten = torch.ops.aten

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from forcebench.core.settings import instantiate
 from forcebench.systems.workload import Workload
-from forcebench.worker.instantiate import instantiate
 
 __all__ = ["Workload", "build_workload"]
 

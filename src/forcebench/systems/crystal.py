@@ -5,11 +5,11 @@ from math import ceil
 
 import numpy as np
 
+from forcebench.core.frames import Frame
+from forcebench.core.limits import require_few_atoms
+from forcebench.core.settings import require_count
 from forcebench.errors import InputError
-from forcebench.frames import Frame
-from forcebench.limits import require_few_atoms
 from forcebench.systems.workload import Workload
-from forcebench.worker.instantiate import require_count
 
 _LATTICE = np.array([[2.5, 0.1, -0.2], [0.7, 2.4, 0.1], [-0.4, 0.6, 2.5]])  # Å; one site a cell
 _RATTLE = 0.25  # Å, at most, along each axis

@@ -12,14 +12,14 @@ import numpy as np
 from ase import Atoms
 from ase.cell import Cell
 
-from forcebench import limits
+from forcebench.core import limits
+from forcebench.core.frames import Frame
+from forcebench.core.neighbours import neighbour_list
+from forcebench.core.settings import require_count
 from forcebench.errors import InputError
-from forcebench.frames import Frame
-from forcebench.neighbours import neighbour_list
 from forcebench.systems import readers
-from forcebench.systems.readers.source import Source, TypeMap, Unread, atomic_number
+from forcebench.systems.readers.source import IndexedFrame, Source, TypeMap, atomic_number
 from forcebench.systems.workload import Workload
-from forcebench.worker.instantiate import require_count
 
 _OVERLAP = 0.1  # Å
 _THINNEST = 0.02  # Å; the least singular value of a periodic cell
@@ -53,12 +53,12 @@ def file(
     source = Source(Path(path).expanduser(), type_map, cell is not None or pbc is not None)
     found: list[tuple[str, Atoms]] = []
     total = 0
-    for index, unread in _within_limit(
+    for index, indexed in _within_limit(
         islice(_selected(source, format, frames, str(path)), structures), path
     ):
         place = f"{path}, frame {index}"
-        with _naming(place, f" (from line {unread.line})" if unread.line else ""):
-            atoms = unread.read()
+        with _naming(place, f" (from line {indexed.line})" if indexed.line else ""):
+            atoms = indexed.read()
             labels = getattr(atoms.calc, "results", {})
             limits.require_few_atoms(total := total + len(atoms), _SO_FAR)
             if cell is not None:
@@ -83,13 +83,15 @@ def file(
 
 
 def _within_limit(
-    selected: Iterable[tuple[int, Unread]], path: str | Path
-) -> list[tuple[int, Unread]]:
+    selected: Iterable[tuple[int, IndexedFrame]], path: str | Path
+) -> list[tuple[int, IndexedFrame]]:
     """Counts before any frame is parsed, which takes a hundred times as long."""
     kept, total = [], 0
-    for index, unread in selected:
-        limits.require_few_atoms(total := total + unread.atoms, f"{path}, frame {index}: {_SO_FAR}")
-        kept.append((index, unread))
+    for index, indexed in selected:
+        limits.require_few_atoms(
+            total := total + indexed.atoms, f"{path}, frame {index}: {_SO_FAR}"
+        )
+        kept.append((index, indexed))
     return kept
 
 
@@ -106,11 +108,11 @@ def _naming(place: str, detail: str = "") -> Iterator[None]:
 
 def _selected(
     source: Source, format: str | None, frames: Selection, name: str
-) -> Iterator[tuple[int, Unread]]:
+) -> Iterator[tuple[int, IndexedFrame]]:
     """Reads no further than the last frame that is asked for, unless it is counted from the end."""
     wanted = _indices(frames)
 
-    def every() -> Iterator[tuple[int, Unread]]:
+    def every() -> Iterator[tuple[int, IndexedFrame]]:
         with _naming(name):
             yield from enumerate(readers.frames(source, format))
 
@@ -132,7 +134,7 @@ def _selected(
     length = count() if min(wanted, default=0) < 0 else 0
     wanted = [index + length if index < 0 else index for index in wanted]
     needed = set(wanted)
-    kept = {n: unread for n, unread in islice(every(), max([0, *needed]) + 1) if n in needed}
+    kept = {n: indexed for n, indexed in islice(every(), max([0, *needed]) + 1) if n in needed}
     if not wanted or needed - kept.keys():
         raise InputError(f"{name}: system.frames={frames} is outside its {count()} frames")
     yield from ((index, kept[index]) for index in wanted)

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from ase.collections import g2
 
-from forcebench.limits import require_few_atoms
+from forcebench.core.limits import require_few_atoms
+from forcebench.core.settings import require_count
 from forcebench.systems.workload import Workload
-from forcebench.worker.instantiate import require_count
 
 _ELEMENTS = {"H", "C", "N", "O", "F", "S", "Cl"}
 _RATTLE = 0.05  # Å

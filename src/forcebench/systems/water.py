@@ -7,12 +7,12 @@ from math import prod
 
 import numpy as np
 
+from forcebench.core.frames import Frame
+from forcebench.core.limits import require_few_atoms
+from forcebench.core.neighbours import neighbour_list
+from forcebench.core.settings import require_count
 from forcebench.errors import InputError
-from forcebench.frames import Frame
-from forcebench.limits import require_few_atoms
-from forcebench.neighbours import neighbour_list
 from forcebench.systems.workload import Floats, Workload
-from forcebench.worker.instantiate import require_count
 
 _MOLECULES_PER_CUBIC_ANGSTROM = 0.03334  # 0.997 g/cm³
 _MOLECULE = np.array([[0.0, 0.0, 0.0], [0.757, 0.586, 0.0], [-0.757, 0.586, 0.0]])

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from forcebench.core.frames import AtomsLike, Frame
+from forcebench.core.limits import estimated_edges, require_few_atoms, require_few_edges
+from forcebench.core.settings import require_count
 from forcebench.errors import InputError
-from forcebench.frames import AtomsLike, Frame
-from forcebench.limits import estimated_edges, require_few_atoms, require_few_edges
-from forcebench.worker.instantiate import require_count
 
 Floats = NDArray[np.float64]
 

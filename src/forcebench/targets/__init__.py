@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import torch
 
-from forcebench.prepared import Prepared
+from forcebench.preparing import Prepared
 from forcebench.strategies import Strategy
 from forcebench.tasks import Task
 
 if TYPE_CHECKING:
-    from forcebench.portable.exported import Exported
+    from forcebench.targets.deployed import Exported
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from forcebench.portable.formats import aoti
+from forcebench.exporting.formats import aoti
 from forcebench.targets import Usage
 from forcebench.targets.exported import ExportTarget
 

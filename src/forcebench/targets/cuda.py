@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from forcebench.errors import Unavailable, Unsupported
-from forcebench.prepared import Prepared
-from forcebench.replay import Replayed
+from forcebench.preparing import Prepared
+from forcebench.preparing.replay import Replayed
 from forcebench.strategies import Strategy
 from forcebench.targets import Target, Usage
 from forcebench.targets.cpu import host_hardware

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Iterator
 from math import prod
 from typing import Any
 
-from torch._C._profiler import _EventType
 from torch.autograd.profiler import profile
 
+from forcebench._torch.dispatch import EventType
 from forcebench.targets import Usage
 
 # Where the first factor stands among the arguments. The `out=` forms have the same names.
@@ -42,7 +42,7 @@ def profiled_usage(work: Iterable[Callable[[], object]]) -> Usage:
 
 def _allocations(events: Iterable[Any]) -> Iterator[tuple[int, int, int]]:
     for event in events:
-        if event.tag == _EventType.Allocation:
+        if event.tag == EventType.Allocation:
             fields = event.extra_fields
             yield event.start_time_ns, fields.ptr, fields.alloc_size
         else:

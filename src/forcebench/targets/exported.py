@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from forcebench.errors import Unsupported
-from forcebench.portable.exported import Exported
-from forcebench.portable.formats import Format, Runner
+from forcebench.exporting.formats import Format, Runner
 from forcebench.strategies import Strategy
 from forcebench.strategies.eager import Eager
 from forcebench.targets import Subject
 from forcebench.targets.cpu import Cpu
+from forcebench.targets.deployed import Exported
 from forcebench.tasks import Task
 
 

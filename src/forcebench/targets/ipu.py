@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from forcebench.errors import Unavailable, Unsupported
-from forcebench.portable.formats import Runner, source
+from forcebench.exporting.formats import Runner, source
 from forcebench.strategies import Strategy
 from forcebench.targets import UNOBSERVED, Subject, Usage, ipu_host
 from forcebench.targets.exported import ExportTarget

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from forcebench.portable.formats import onnx
+from forcebench.exporting.formats import onnx
 from forcebench.targets import UNOBSERVED, Usage
 from forcebench.targets.exported import ExportTarget
 

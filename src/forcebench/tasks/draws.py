@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from forcebench.gate.probe import Probe
 from forcebench.systems.workload import Workload
-from forcebench.tasks.probe import Probe
 
 _RATTLE = 0.04  # Å
 

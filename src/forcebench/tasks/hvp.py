@@ -3,8 +3,9 @@
 import torch
 from torch import nn
 
-from forcebench.tasks import Quantities, Task
-from forcebench.tasks.probe import Case
+from forcebench.gate.probe import Case
+from forcebench.tasks import Task
+from forcebench.verify.comparison import Quantities
 
 
 class HessianVector(Task):

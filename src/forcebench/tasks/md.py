@@ -13,14 +13,16 @@ import numpy as np
 import torch
 from torch import nn
 
-from forcebench.batch import Batch
+from forcebench.core.batch import Batch
+from forcebench.core.declared import cutoff_of
+from forcebench.core.settings import require_count, require_positive
 from forcebench.gate import Gate
-from forcebench.gate.verdict import Wrong
+from forcebench.gate.probe import Probe
 from forcebench.systems.workload import Floats, Workload
-from forcebench.tasks import Loop, Quantities
+from forcebench.tasks import Loop
 from forcebench.tasks.forces import Forces
-from forcebench.tasks.probe import Probe, cutoff_of
-from forcebench.worker.instantiate import require_count, require_positive
+from forcebench.verify.comparison import Quantities
+from forcebench.verify.verdict import Wrong
 
 _BOLTZMANN = 8.617333262e-5  # eV/K
 _DALTON = 103.642696  # eV fs²/Å²

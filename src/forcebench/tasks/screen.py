@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 from torch import nn
 
+from forcebench.core.settings import require_count
 from forcebench.gate import Gate
+from forcebench.gate.probe import Probe
 from forcebench.tasks import Loop
 from forcebench.tasks.draws import drawn_batches
 from forcebench.tasks.forces import Forces
-from forcebench.tasks.probe import Probe
-from forcebench.worker.instantiate import require_count
 
 
 class Screen(Forces, Loop):

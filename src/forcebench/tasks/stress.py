@@ -3,8 +3,8 @@
 import numpy as np
 
 from forcebench.errors import Unsupported
+from forcebench.gate.probe import Probe
 from forcebench.tasks.forces import Forces
-from forcebench.tasks.probe import Probe
 
 
 class Stress(Forces):

@@ -3,25 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from forcebench.derivatives import Outputs
+from forcebench.core.declared import trainable
 from forcebench.errors import Unsupported
-from forcebench.tasks import Quantities, Task
-from forcebench.tasks.probe import Case
-
-WHOLE_LOSS = "parameter_gradients"
-FORCE_LOSS = "force_loss_gradients"
-
-
-def loss_terms(outputs: Outputs, case: Case) -> tuple[Tensor, Tensor]:
-    """Mean squared errors in energy per atom and in forces. A supercell has its base cell's."""
-    return (
-        nn.functional.mse_loss(outputs["energy"] / case.sizes, case.energy_targets),
-        nn.functional.mse_loss(outputs["forces"], case.force_targets),
-    )
-
-
-def trainable(model: nn.Module) -> dict[str, nn.Parameter]:
-    return {name: value for name, value in model.named_parameters() if value.requires_grad}
+from forcebench.gate.probe import Case, loss_terms
+from forcebench.tasks import Task
+from forcebench.verify.comparison import FORCE_LOSS, WHOLE_LOSS, Quantities
 
 
 class Train(Task):

@@ -7,14 +7,15 @@ import numpy as np
 import torch
 from torch import nn
 
+from forcebench.core.declared import trainable
+from forcebench.core.settings import require_count, require_positive
 from forcebench.gate import Gate
-from forcebench.gate.verdict import Wrong
-from forcebench.gate.weights import copy_of, using
+from forcebench.gate.probe import Case, Probe, loss_terms
 from forcebench.tasks import Loop
 from forcebench.tasks.draws import drawn_batches
-from forcebench.tasks.probe import Case, Probe
-from forcebench.tasks.train import Train, loss_terms, trainable
-from forcebench.worker.instantiate import require_count, require_positive
+from forcebench.tasks.train import Train
+from forcebench.verify.verdict import Wrong
+from forcebench.verify.weights import copy_of, using
 
 
 class TrainLoop(Train, Loop):

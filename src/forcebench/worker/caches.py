@@ -5,7 +5,7 @@ from getpass import getuser
 from pathlib import Path
 from tempfile import gettempdir
 
-from forcebench.cache import cache_directory
+from forcebench.core.cache import cache_directory
 from forcebench.gate.reference import CACHE_FOLDER
 
 

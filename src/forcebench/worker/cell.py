@@ -14,19 +14,21 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from forcebench.batch import TENSOR_FIELDS, Batch
+from forcebench.core.batch import TENSOR_FIELDS, Batch
+from forcebench.core.declared import cutoff_of, declared_elements
+from forcebench.core.settings import instantiate
 from forcebench.errors import InputError
 from forcebench.gate import Gate
-from forcebench.gate.reference import Reference, default_dtype
-from forcebench.gate.verdict import Verdict
+from forcebench.gate.probe import Probe
+from forcebench.gate.reference import Reference
 from forcebench.strategies import Strategy, load_strategy
 from forcebench.systems.workload import Workload
 from forcebench.targets import Target
 from forcebench.tasks import Loop, Task
-from forcebench.tasks.probe import Probe, cutoff_of, declared_elements
+from forcebench.verify.reference import default_dtype
+from forcebench.verify.verdict import Verdict
 from forcebench.worker import caches, environment
 from forcebench.worker.failures import status_of
-from forcebench.worker.instantiate import instantiate
 from forcebench.worker.load import LoadMeter
 from forcebench.worker.profiling import save_profile
 from forcebench.worker.sampling import Sampler
@@ -54,7 +56,7 @@ def run_job(job: dict[str, Any]) -> dict[str, Any]:
         status, reason = status_of(error, upstream=bool(config["model"].get("peer")))
         if status == "error":
             traceback.print_exc()
-    if not cell.verdict.ok:
+    if cell.verdict.reason:
         status, reason = "wrong", cell.verdict.reason
     described = environment.describe(config, cell.target) if hasattr(cell, "target") else {}
     outcome = {"status": status, "reason": reason, "environment": described}

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from forcebench.errors import Unavailable, Unsupported, WrongDerivative
-from forcebench.gate.verdict import Inconclusive, Wrong
+from forcebench.verify.verdict import Inconclusive, Wrong
 
 _STATUSES = {
     Wrong: "wrong",

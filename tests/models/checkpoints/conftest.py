@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from forcebench.gate.reference import default_dtype
-from forcebench.models.checkpoints.neutral import Neutral
+from forcebench.models.checkpoints.plain import PlainCheckpoint
+from forcebench.verify.reference import default_dtype
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -18,7 +18,7 @@ def pytest_generate_tests(metafunc):
 @pytest.fixture
 def stored():
     """Loads a fixture that `make_fixtures.py` made from upstream."""
-    return lambda name: Neutral.load(FIXTURES / f"{name}.npz")
+    return lambda name: PlainCheckpoint.load(FIXTURES / f"{name}.npz")
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 """Make the parity fixtures from the upstream packages: `python make_fixtures.py [FOLDER]`.
 
-Each fixture is a checkpoint with non-trivial weights and statistics, as neutral data, with
+Each fixture is a checkpoint with non-trivial weights and statistics, as plain data, with
 upstream's float64 energies, forces, stress and force-loss gradients. Needs `make peers`. With
 `--checkpoints`, the files in upstream's formats stay too, with some that must be refused.
 """
@@ -15,11 +15,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from forcebench.frames import Frame
+from forcebench.core.frames import Frame
+from forcebench.core.neighbours import neighbour_list
 from forcebench.models.checkpoints.formats import PEERS
-from forcebench.models.checkpoints.neutral import Neutral
 from forcebench.models.checkpoints.peer import run_in_peer
-from forcebench.neighbours import neighbour_list
+from forcebench.models.checkpoints.plain import PlainCheckpoint
 
 CUTOFF = 3.5
 
@@ -182,21 +182,21 @@ def converged_pme(folder):
     results["stress"] = strain.grad[None] / np.linalg.det(frame.cell)
     settings = {"elements": list(charges), "charges": list(charges.values())}
     arrays = {name: value.numpy() for name, value in results.items()}
-    Neutral("pme", settings, frames=[frame], results=arrays).save(folder / "pme.npz")
+    PlainCheckpoint("pme", settings, frames=[frame], results=arrays).save(folder / "pme.npz")
 
 
 def in_peer(peer, fixtures, checkpoints):
-    from forcebench.models.checkpoints.readers.__main__ import answer
+    from forcebench.models.checkpoints.extractors.__main__ import answer
 
     torch.manual_seed(0)
     torch.set_default_dtype(torch.float64)
     globals()[f"{peer}_checkpoints"](checkpoints)
     torch.set_default_dtype(torch.float64)
-    reader = import_module(f"forcebench.models.checkpoints.readers.{peer}").Checkpoint
+    extractor = import_module(f"forcebench.models.checkpoints.extractors.{peer}").Checkpoint
     for family in (family for family in PEERS if PEERS[family] == peer):
         for path in sorted(checkpoints.glob(f"{family}_*")):
-            request = Neutral(family, frames=frames())
-            fixture = answer(reader(path, family, trust=True), request, gradients=True)
+            request = PlainCheckpoint(family, frames=frames())
+            fixture = answer(extractor(path, family, trust=True), request, gradients=True)
             fixture.save(fixtures / f"{path.stem}.npz")
     if peer == "torchmd":
         converged_pme(fixtures)

@@ -12,14 +12,14 @@ from peer_environments import require
 
 from forcebench import Batch, prepare
 from forcebench.cli import main
+from forcebench.core.frames import Frame
 from forcebench.errors import InputError
-from forcebench.frames import Frame
 from forcebench.models.checkpoints import export_checkpoint, import_checkpoint, transfer
 from forcebench.models.checkpoints.comparison import differences
 from forcebench.models.checkpoints.formats import PEERS
 from forcebench.models.checkpoints.mapping import to_model
-from forcebench.models.checkpoints.neutral import Neutral
-from forcebench.models.checkpoints.peer import run_in_peer, run_reader
+from forcebench.models.checkpoints.peer import run_extractor, run_in_peer
+from forcebench.models.checkpoints.plain import PlainCheckpoint
 from forcebench.records import read_records
 
 HERE = Path(__file__).parent
@@ -29,7 +29,7 @@ PICKLED = {".pth", ".model"}
 
 def test_a_model_that_differs_from_upstream_is_not_imported(stored, monkeypatch):
     answer = stored("schnet_small")
-    monkeypatch.setattr(transfer, "run_reader", lambda *arguments: answer)
+    monkeypatch.setattr(transfer, "run_extractor", lambda *arguments: answer)
     import_checkpoint("mine.ckpt", "schnet", answer.frames)
     answer.results["forces"] *= 1 + 1e-8
     with pytest.raises(InputError, match=r"differs from upstream.*forces 1\.0e-08"):
@@ -69,7 +69,7 @@ def test_fresh_fixtures_equal_upstream(peer, tmp_path):
     made = sorted(tmp_path.glob("*_*.npz"))
     assert len(made) > 1
     for path in made:
-        errors = differences(Neutral.load(path))
+        errors = differences(PlainCheckpoint.load(path))
         assert len(errors) == 4 and all(error < 1e-9 for error in errors.values()), (path, errors)
 
     (refused,) = tmp_path.glob("refused_*")
@@ -105,8 +105,8 @@ def test_upstream_computes_our_trained_model_from_the_written_file(
         parameter.data.copy_(parameter.float())  # torchmd-net's file holds float32
     export_checkpoint(model, path, tmp_path / name, trust=trust)
 
-    request = Neutral(path.stem, frames=[Frame.from_atoms(water)])
-    theirs = run_reader(request, tmp_path / name, trust).results
+    request = PlainCheckpoint(path.stem, frames=[Frame.from_atoms(water)])
+    theirs = run_extractor(request, tmp_path / name, trust).results
     ours = fast(batch)
     assert not torch.allclose(ours["forces"], before, rtol=1e-2)
     for quantity in ("energy", "forces"):

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from forcebench import Batch, prepare
-from forcebench.frames import Frame
+from forcebench.core.frames import Frame
 
 CUTOFF, ELEMENTS = 3.0, [1, 8]
 CELL = np.array([[6.2, 0, 0], [0.5, 6.4, 0], [-0.3, 0.4, 6.6]])

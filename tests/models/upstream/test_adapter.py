@@ -10,10 +10,11 @@ from peer_environments import require
 from torch import nn
 
 from forcebench import Batch
+from forcebench._torch.modules import unregister_aliases
 from forcebench.cli import main
 from forcebench.errors import InputError
 from forcebench.models.checkpoints.peer import run_in_peer
-from forcebench.models.upstream.adapter import element_indices, unregister_aliases
+from forcebench.models.upstream.adapter import element_indices
 from forcebench.records import read_records
 from forcebench.systems.water import water
 

@@ -14,9 +14,9 @@ from ase.io.formats import UnknownFileTypeError, filetype
 
 from forcebench.errors import InputError
 from forcebench.systems.readers import cif, deepmd, lammps, pdb, poscar, xyz
-from forcebench.systems.readers.source import Source, Unread
+from forcebench.systems.readers.source import IndexedFrame, Source
 
-_READERS: dict[str, Callable[[Source], Iterator[Unread]]] = {
+_READERS: dict[str, Callable[[Source], Iterator[IndexedFrame]]] = {
     "extxyz": xyz.frames,
     "xyz": xyz.frames,
     "cif": cif.frames,
@@ -37,7 +37,7 @@ _SUFFIXES = {
 _HEAD = 40  # lines
 
 
-def frames(source: Source, format: str | None = None) -> Iterator[Unread]:
+def frames(source: Source, format: str | None = None) -> Iterator[IndexedFrame]:
     if not source.path.exists():
         raise InputError("no such file")
     if source.path.is_file() and source.path.stat().st_size == 0:
@@ -50,7 +50,7 @@ def frames(source: Source, format: str | None = None) -> Iterator[Unread]:
     return _by_ase(source, format)
 
 
-def _by_ase(source: Source, format: str) -> Iterator[Unread]:
+def _by_ase(source: Source, format: str) -> Iterator[IndexedFrame]:
     with TemporaryDirectory() as folder:
         path = source.path
         if path.is_file() and not ase.io.formats.ioformats[format].isbinary and source.is_wrapped():
@@ -58,7 +58,7 @@ def _by_ase(source: Source, format: str) -> Iterator[Unread]:
             with path.open("w", encoding="utf-8") as clean:
                 clean.writelines(source.lines())
         for atoms in ase.io.iread(str(path), ":", format, do_not_split_by_at_sign=True):
-            yield Unread(partial(_same, atoms), atoms=len(atoms))
+            yield IndexedFrame(partial(_same, atoms), atoms=len(atoms))
 
 
 def _same(atoms: ase.Atoms) -> ase.Atoms:

@@ -12,12 +12,12 @@ from ase import Atoms
 from ase.io.cif import parse_cif
 
 from forcebench.errors import InputError
-from forcebench.systems.readers.source import Source, Unread, is_element
+from forcebench.systems.readers.source import IndexedFrame, Source, is_element
 
 _log = logging.getLogger(__name__)
 
 
-def frames(source: Source) -> Iterator[Unread]:
+def frames(source: Source) -> Iterator[IndexedFrame]:
     text = "".join(source.lines()).encode("latin-1", "replace")
     with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always")
@@ -30,7 +30,7 @@ def frames(source: Source) -> Iterator[Unread]:
         _log.warning("%s: %s", source.path, message)
     for block in blocks:
         if "_atom_site_type_symbol" in block or "_atom_site_label" in block:
-            yield Unread(partial(_frame, source, block))
+            yield IndexedFrame(partial(_frame, source, block))
 
 
 def _frame(source: Source, block: Any) -> Atoms:

@@ -11,9 +11,9 @@ from ase import Atoms
 from ase.calculators.singlepoint import SinglePointCalculator
 from numpy.typing import NDArray
 
+from forcebench.core.limits import require_few_atoms
 from forcebench.errors import InputError
-from forcebench.limits import require_few_atoms
-from forcebench.systems.readers.source import Source, Unread, is_element
+from forcebench.systems.readers.source import IndexedFrame, Source, is_element
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -22,7 +22,7 @@ def systems_in(folder: Path) -> list[Path]:
     return sorted(file.parent for file in folder.rglob("type.raw"))
 
 
-def frames(source: Source) -> Iterator[Unread]:
+def frames(source: Source) -> Iterator[IndexedFrame]:
     for system in systems_in(source.path):
         types = np.array(_words(system / "type.raw"), dtype=np.int64)
         require_few_atoms(len(types), f"{system.name}/type.raw")
@@ -38,7 +38,7 @@ def frames(source: Source) -> Iterator[Unread]:
                     "or system.pbc=false for molecules"
                 )
             for index in range(len(arrays["coord"])):
-                yield Unread(partial(_frame, named, types, arrays, index), atoms=len(types))
+                yield IndexedFrame(partial(_frame, named, types, arrays, index), atoms=len(types))
 
 
 def _words(path: Path) -> list[str]:

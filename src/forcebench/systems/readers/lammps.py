@@ -9,16 +9,16 @@ import numpy as np
 from ase import Atoms
 from ase.data import atomic_masses, chemical_symbols
 
+from forcebench.core.limits import require_few_atoms
 from forcebench.errors import InputError
-from forcebench.limits import require_few_atoms
-from forcebench.systems.readers.source import Source, Unread, parsed
+from forcebench.systems.readers.source import IndexedFrame, Source, parsed
 
 _STYLES = ("atomic", "charge", "full", "angle", "bond", "molecular")
 _MASS_TOLERANCE = 0.015  # daltons; the united atom CH2 is 0.02 from nitrogen
 
 
-def data_frames(source: Source) -> Iterator[Unread]:
-    yield Unread(partial(_data, source))
+def data_frames(source: Source) -> Iterator[IndexedFrame]:
+    yield IndexedFrame(partial(_data, source))
 
 
 def _data(source: Source) -> Atoms:
@@ -73,18 +73,18 @@ def _masses_name_elements(atoms: Atoms) -> bool:
     return np.abs(atoms.get_masses() - atomic_masses[atoms.numbers]).max() < _MASS_TOLERANCE
 
 
-def dump_frames(source: Source) -> Iterator[Unread]:
+def dump_frames(source: Source) -> Iterator[IndexedFrame]:
     lines: list[str] = []
     start = 1
     for number, line in enumerate(source.lines(), start=1):
         if line.startswith("ITEM: TIMESTEP"):
             if len(lines) > 4:
-                yield Unread(partial(_dump, source, lines), start)
+                yield IndexedFrame(partial(_dump, source, lines), start)
             lines, start = [], number
         if lines and lines[-1].startswith("ITEM: NUMBER OF ATOMS"):
             require_few_atoms(int(line), f"the frame at line {start}")
         lines += [line] if line.strip() else []
-    yield Unread(partial(_dump, source, lines), start)
+    yield IndexedFrame(partial(_dump, source, lines), start)
 
 
 def _dump(source: Source, lines: list[str]) -> Atoms:

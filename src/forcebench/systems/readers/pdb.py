@@ -6,15 +6,15 @@ from functools import partial
 
 from ase import Atoms
 
+from forcebench.core.limits import require_few_atoms
 from forcebench.errors import InputError
-from forcebench.limits import require_few_atoms
-from forcebench.systems.readers.source import Source, Unread, is_element, parsed
+from forcebench.systems.readers.source import IndexedFrame, Source, is_element, parsed
 
 _END_OF_COORDINATES = 54
 _NO_CELL = ["1.000"] * 3  # the format's placeholder
 
 
-def frames(source: Source) -> Iterator[Unread]:
+def frames(source: Source) -> Iterator[IndexedFrame]:
     cell: list[str] = []
     rows: dict[int, str] = {}
     in_model = False
@@ -25,11 +25,11 @@ def frames(source: Source) -> Iterator[Unread]:
             rows[number] = line
             require_few_atoms(len(rows), "a model")
         elif line.startswith("END") and rows:
-            yield Unread(partial(_frame, cell, rows, False), min(rows), len(rows))
+            yield IndexedFrame(partial(_frame, cell, rows, False), min(rows), len(rows))
             rows = {}
         in_model = line.startswith("MODEL") or (in_model and not line.startswith("END"))
     if rows:
-        yield Unread(partial(_frame, cell, rows, in_model), min(rows), len(rows))
+        yield IndexedFrame(partial(_frame, cell, rows, in_model), min(rows), len(rows))
 
 
 def _frame(cell: list[str], rows: dict[int, str], is_open: bool) -> Atoms:

@@ -8,18 +8,18 @@ from itertools import islice, takewhile
 from ase import Atoms
 from ase.data import chemical_symbols
 
+from forcebench.core.limits import require_few_atoms
 from forcebench.errors import InputError
-from forcebench.limits import require_few_atoms
-from forcebench.systems.readers.source import Source, Unread, is_element, parsed
+from forcebench.systems.readers.source import IndexedFrame, Source, is_element, parsed
 
 _SYMBOLS = 5  # the place of that line
 
 
-def frames(source: Source) -> Iterator[Unread]:
-    yield Unread(partial(_frame, source, list(source.lines())))
+def frames(source: Source) -> Iterator[IndexedFrame]:
+    yield IndexedFrame(partial(_frame, source, list(source.lines())))
 
 
-def trajectory_frames(source: Source) -> Iterator[Unread]:
+def trajectory_frames(source: Source) -> Iterator[IndexedFrame]:
     """An XDATCAR: frames under one header, or each under its own if the cell changes."""
     lines = enumerate(source.lines(), start=1)
     header: list[str] = []
@@ -31,7 +31,7 @@ def trajectory_frames(source: Source) -> Iterator[Unread]:
         require_few_atoms(count, f"the frame at line {start}")
         rows = [text for _, text in islice(lines, count)]
         if not line.isspace() or any(row.strip() for row in rows):
-            yield Unread(partial(_frame, source, [*header, "Direct\n", *rows]), start, count)
+            yield IndexedFrame(partial(_frame, source, [*header, "Direct\n", *rows]), start, count)
 
 
 def _count(line: str) -> int:

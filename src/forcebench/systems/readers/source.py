@@ -20,7 +20,7 @@ TypeMap = Sequence[str] | Mapping[Any, str] | None
 COMPRESSIONS = (".gz", ".bz2", ".xz")
 
 
-class Unread(NamedTuple):
+class IndexedFrame(NamedTuple):
     """A frame that has been found, and is parsed only if it is selected."""
 
     read: Callable[[], Atoms]

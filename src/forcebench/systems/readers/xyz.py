@@ -8,18 +8,18 @@ from itertools import islice
 from ase import Atoms
 from ase.data import chemical_symbols
 
+from forcebench.core.limits import require_few_atoms
 from forcebench.errors import InputError
-from forcebench.limits import require_few_atoms
-from forcebench.systems.readers.source import Source, Unread, is_element, parsed
+from forcebench.systems.readers.source import IndexedFrame, Source, is_element, parsed
 
 _NUMBER = r"[-+]?\d+\.?\d*(?:[eE][-+]?\d+)?"
 _CELL_IN_WORDS = re.compile(rf"\b(cell|box|lattice|abc)\w*\W*({_NUMBER}[\s,]+){{2}}{_NUMBER}", re.I)
 _KEYS = re.compile(r"\b(lattice|properties|pbc|energy)\s*=", re.I)
 
 
-def frames(source: Source) -> Iterator[Unread]:
+def frames(source: Source) -> Iterator[IndexedFrame]:
     lines = enumerate(source.lines(), start=1)
-    last: Unread | None = None
+    last: IndexedFrame | None = None
     body: list[str] = []
     for start, line in lines:
         if last and line.lstrip().startswith("VEC"):  # a cell, as AMS writes it
@@ -33,7 +33,7 @@ def frames(source: Source) -> Iterator[Unread]:
                 )
             require_few_atoms(count := int(line), f"the frame at line {start}")
             body = [text for _, text in islice(lines, count + 1)]
-            last = Unread(partial(_frame, source, count, body, start), start, count)
+            last = IndexedFrame(partial(_frame, source, count, body, start), start, count)
     if last:
         yield last
 

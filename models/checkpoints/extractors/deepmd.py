@@ -1,0 +1,97 @@
+"""deepmd-kit's PyTorch checkpoints (`.pt`) and frozen models (`.pth`)."""
+
+# mypy: disable-error-code="import-not-found"
+
+import json
+from copy import deepcopy
+from pathlib import Path
+
+import numpy as np
+import torch
+from deepmd.pt.model.model import get_model
+from deepmd.utils.econf_embd import type_map as symbols
+from torch import Tensor
+
+from forcebench.core.frames import Frame
+from forcebench.core.neighbours import neighbour_list
+from forcebench.errors import InputError
+
+from ..deepmd import check
+from ..plain import Arrays
+from . import assign, padded_cell, read
+
+_PREFIX = "model.Default."
+_RESOLVED = {
+    "descriptor": ("rcut", "rcut_smth", "sel", "axis_neuron", "type_one_side"),
+    "fitting_net": (),
+}
+
+
+class Checkpoint:
+    def __init__(self, path: Path, family: str, trust: bool) -> None:
+        saved = read(path, trust)
+        if hasattr(saved, "model_def_script"):
+            given, state = json.loads(saved.model_def_script), saved.state_dict()
+        else:
+            saved = saved.get("model", saved) if isinstance(saved, dict) else {}
+            if not isinstance(saved, dict) or "_extra_state" not in saved:
+                raise InputError("it is not a deepmd-kit checkpoint: it has no model_params")
+            given = deepcopy(saved["_extra_state"]["model_params"])
+            state = {k.removeprefix(_PREFIX): x for k, x in saved.items() if k.startswith(_PREFIX)}
+        self._saved, self._state = saved, state
+        check(given)
+        if any("compress_data" in name and x.numel() for name, x in state.items()):
+            raise InputError(
+                "it is compressed, which is not implemented: use the uncompressed file"
+            )
+        if unknown := [name for name in given["type_map"] if name not in symbols]:
+            raise InputError(f"its type_map has {unknown}, which are not chemical symbols")
+
+        for section in _RESOLVED:
+            given[section]["precision"] = "float64"
+        self.model = get_model(given)
+        self.model.load_state_dict(state)
+        # Upstream's defaults, for whatever the input file left out.
+        parts = {
+            "descriptor": self.model.get_descriptor(),
+            "fitting_net": self.model.get_fitting_net(),
+        }
+        for section, names in _RESOLVED.items():
+            resolved = parts[section].serialize()
+            for name in (*names, "neuron", "resnet_dt", "activation_function"):
+                given[section][name] = resolved[name]
+        numbers = [symbols.index(name) + 1 for name in given["type_map"]]
+        self.settings = {"model": given, "numbers": numbers}
+        self.constants: Arrays = {}
+
+    def evaluate(self, frame: Frame, training: bool) -> dict[str, Tensor]:
+        types = np.array([self.settings["numbers"].index(number) for number in frame.numbers])
+        self._require_slots(frame, types)
+        cell = padded_cell(frame, self.model.get_rcut()) if frame.pbc.any() else None
+        outputs = self.model.train(training)(
+            torch.tensor(frame.positions)[None],
+            torch.tensor(types)[None],
+            None if cell is None else torch.tensor(cell)[None],
+        )
+        results = {"energy": outputs["energy"][0], "forces": outputs["force"][0]}
+        if cell is not None:
+            results["stress"] = -outputs["virial"].view(1, 3, 3) / abs(np.linalg.det(cell))
+        return results
+
+    def _require_slots(self, frame: Frame, types: np.ndarray) -> None:
+        receivers, senders = neighbour_list(frame, self.model.get_rcut())[0]
+        sel = self.model.get_sel()
+        for index, (name, slots) in enumerate(zip(self.model.get_type_map(), sel, strict=True)):
+            needed = np.bincount(receivers[types[senders] == index], minlength=1).max()
+            if needed > slots:
+                raise InputError(
+                    f"an atom has {needed} {name} neighbours but sel allows {slots}: upstream "
+                    "drops the farthest, which is not implemented"
+                )
+
+    def write(self, arrays: Arrays, path: Path) -> None:
+        assign(self._state, arrays)
+        if isinstance(self._saved, dict):
+            torch.save({"model": self._saved}, path)
+        else:
+            torch.jit.save(self._saved, path)

@@ -1,0 +1,51 @@
+"""Autograd and the dispatcher, as our ops and observers need them."""
+
+from typing import Any
+
+import torch
+
+from forcebench._torch import private_names
+
+with private_names():
+    # Allocations appear only in the profiler's raw events:
+    # github.com/pytorch/pytorch/blob/v2.13.0/torch/profiler/_memory_profiler.py
+    from torch._C._profiler import _EventType as EventType
+
+    # What `torch.library.custom_op` returns:
+    # github.com/pytorch/pytorch/blob/v2.13.0/torch/_library/custom_ops.py
+    from torch._library.custom_ops import CustomOpDef
+
+    # Not yet public: github.com/pytorch/pytorch/issues/65761
+    from torch.utils._pytree import tree_leaves
+
+    # Not yet public: github.com/pytorch/pytorch/pull/193607
+    copy_each, multiply_each = torch._foreach_copy_, torch._foreach_mul
+    zero_each = torch._foreach_zero_
+    # In place of `custom_op`, which is slow: github.com/pytorch/pytorch/issues/139500
+    below_autograd, OpOverload = torch._C._AutoDispatchBelowAutograd, torch._ops.OpOverload
+    _will_execute, _modes = torch._C._will_engine_execute_node, torch._C._len_torch_dispatch_stack
+    _in_functorch = torch._C._are_functorch_transforms_active
+
+
+def is_awaited(node: Any) -> bool:
+    """Whether this backward pass leads through `node`: github.com/pytorch/pytorch/issues/174017"""
+    try:
+        return node is not None and _will_execute(node)
+    except RuntimeError:  # raised for a leaf that autograd.grad was asked for
+        return True
+
+
+def is_transformed() -> bool:
+    """By forward mode or `torch.func`, which `autograd.Function.apply` asks in the same way."""
+    return torch.autograd.forward_ad._current_level >= 0 or _in_functorch()
+
+
+def is_traced() -> bool:
+    return torch.compiler.is_compiling() or bool(torch._C._get_tracing_state() or _modes())
+
+
+def values_are_hidden() -> bool:
+    """Whether this call is a `make_fx` trace, where no branch or shape may depend on data."""
+    if torch.compiler.is_dynamo_compiling():
+        return False
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None

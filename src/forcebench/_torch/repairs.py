@@ -1,0 +1,51 @@
+"""Two changes to Inductor, in force only while we compile.
+
+The causes are in `codegen/cpp.py` and `scheduler.py` of
+github.com/pytorch/pytorch/tree/v2.13.0/torch/_inductor
+"""
+
+from contextlib import AbstractContextManager
+from typing import Any
+from unittest.mock import patch
+
+from forcebench._torch import private_names
+
+with private_names():
+    from torch._inductor.codegen.cpp import CppKernel
+    from torch._inductor.dependencies import StarDep, WeakDep
+    from torch._inductor.scheduler import SchedulerNode
+    from torch._inductor.virtualized import V
+
+
+def sums_of_any_length() -> AbstractContextManager[Any]:
+    """Inductor sums over 4,096 terms in a cascade, and recompiles when a size crosses that line.
+
+    The cascade is right for any length, so the choice needs no guard.
+    """
+    choose = CppKernel.need_use_acc_helper
+
+    def unguarded(*arguments: Any, **options: Any) -> bool:
+        with V.graph.sizevars.shape_env.suppress_guards():
+            return choose(*arguments, **options)
+
+    return patch.object(CppKernel, "need_use_acc_helper", unguarded)
+
+
+def reads_after_writes() -> AbstractContextManager[Any]:
+    """Keeps a loop behind the in-place scatter whose result it reads.
+
+    To fuse loops of different shapes, Inductor's CPU backend works out a loop's reads again, and
+    forgets which of them follow a mutation (torch 2.11, 2.13). The loop may then be moved ahead
+    of the scatter and read zeros, which made DPA-3's parameter gradients silently wrong.
+    """
+    recompute = SchedulerNode.recompute_size_and_body
+
+    def remembering(node: SchedulerNode, *arguments: Any, **options: Any) -> None:
+        orderings = [read for read in node.read_writes.reads if isinstance(read, StarDep | WeakDep)]
+        recompute(node, *arguments, **options)
+        accesses = node.read_writes
+        for ordering in orderings:
+            accesses = accesses.with_read(ordering)
+        node.set_read_writes(accesses.rename(node.mutation_renames))
+
+    return patch.object(SchedulerNode, "recompute_size_and_body", remembering)

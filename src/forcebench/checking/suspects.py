@@ -1,0 +1,88 @@
+"""Lines of a model that can spoil a derivative, found by watching it run."""
+
+import inspect
+import traceback
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from forcebench._torch.dispatch import tree_leaves
+from forcebench.core.lines import own_line
+
+_CUTS = {
+    Tensor.detach: "detach()",
+    torch.detach: "detach()",
+    inspect.getattr_static(Tensor, "data").__get__: ".data",
+    Tensor.item: "item()",
+    Tensor.tolist: "tolist()",
+    Tensor.__float__: "float()",
+    torch.tensor: "torch.tensor()",
+}
+_MOST_NAMED = 4
+
+
+def described(error: BaseException) -> str:
+    line = own_line(traceback.extract_tb(error.__traceback__))
+    message = " ".join(str(error).strip().partition("\n\n")[0].split())[:300].rstrip(".")
+    return f"{type(error).__name__}{f' at {line}' if line else ''}: {message}."
+
+
+class Suspects(TorchFunctionMode):
+    """Watches a float64 model. `cuts` leave autograd, and `roundings` leave float64."""
+
+    def __init__(self, run: Callable[[], object]) -> None:
+        super().__init__()
+        self._cuts: dict[str, str] = {}
+        self._roundings: dict[str, str] = {}
+        with suppress(Exception), self:  # what it saw before an error still counts
+            run()
+
+    @property
+    def cuts(self) -> str:
+        return _listed(" Autograd does not see through", self._cuts)
+
+    @property
+    def roundings(self) -> str:
+        return _listed(" It rounds to", self._roundings)
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
+        real = isinstance(result, Tensor) and result.is_floating_point()
+        if any(tensor.requires_grad for tensor in tensors):
+            if func in _CUTS:
+                _note(self._cuts, _CUTS[func])
+            elif real and not torch.is_grad_enabled():
+                _note(self._cuts, "no_grad or a custom function")
+        if real and result.dtype.itemsize < 8 and any(t.dtype == torch.float64 for t in tensors):
+            _note(self._roundings, str(result.dtype).removeprefix("torch."))
+        return result
+
+
+def first_nan(run: Callable[[], object]) -> str:
+    """A sentence that names the operation whose backward pass first gives NaN, if one does."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            with torch.autograd.detect_anomaly():
+                run()
+        except Exception as error:
+            message = str(error.__cause__ or error)
+            if "returned nan" in message:
+                return f" The first NaN is from {message.split()[1].strip(chr(39))}."
+    return ""
+
+
+def _note(places: dict[str, str], what: str) -> None:
+    if line := own_line(traceback.extract_stack()[:-2]):
+        places.setdefault(line, what)
+
+
+def _listed(opening: str, places: dict[str, str]) -> str:
+    named = [f"{what} at {line}" for line, what in places.items()][:_MOST_NAMED]
+    return f"{opening} {'; '.join(named)}." if named else ""

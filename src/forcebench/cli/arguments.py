@@ -1,0 +1,85 @@
+"""The `forcebench` command's subcommands and options."""
+
+import argparse
+from pathlib import Path
+
+_RUN_EXAMPLES = """examples:
+  forcebench run model=mace strategy=compile task=train system.atoms=192 out=DIR
+  forcebench run suite=quick task=train
+  forcebench run -m model=schnet,mace strategy=eager,custom_op
+
+`forcebench list` shows every group, value and key."""
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="forcebench",
+        description="Find the fastest way to get an interatomic potential's derivatives right.",
+        epilog="exit status: 0 all as declared, 1 a wrong or unexpected result, 2 bad input",
+    )
+    commands = parser.add_subparsers(dest="command", required=True)
+    run = commands.add_parser(
+        "run",
+        help="check and time a cell, a sweep or a suite",
+        epilog=_RUN_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    run.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="Hydra overrides")
+    run.add_argument("-m", "--multirun", action="store_true", help="sweep over values such as a,b")
+    run.add_argument("-n", "--dry-run", action="store_true", help="check and list the cells only")
+    check = commands.add_parser("check", help="check the derivatives of your own model")
+    check.add_argument("factory", metavar="FILE.py:FACTORY", help="a function that makes the model")
+    check.add_argument(
+        "overrides", nargs="*", metavar="KEY=VALUE", help="strategy, system, system.*, dtype, seed"
+    )
+    export = commands.add_parser("export", help="write energy and forces as one forward-only graph")
+    export.add_argument("file", type=Path, metavar="FILE", help="ends in .onnx, .pt2 or .py")
+    export.add_argument("--static", action="store_true", help="fix every size to the system's")
+    export.add_argument(
+        "--neighbours", type=int, metavar="N", help="static, with room for N per atom"
+    )
+    audit = commands.add_parser(
+        "audit", help="list the ops of a force graph that an accelerator lacks"
+    )
+    audit.add_argument(
+        "--ops", type=Path, metavar="FILE", help="the ops that it has; default PopTorch's"
+    )
+    for command in (export, audit):
+        command.add_argument(
+            "overrides",
+            nargs="*",
+            metavar="KEY=VALUE",
+            help="model, model.*, system, system.*, dtype, seed",
+        )
+        command.add_argument("--stress", action="store_true", help="include the stress")
+    report = commands.add_parser("report", help="write DIR/site/index.html and the figures")
+    report.add_argument("directory", type=Path, metavar="DIR", help="the out folder of a run")
+    compare = commands.add_parser("compare", help="find what is slower, larger or no longer right")
+    compare.add_argument("first", type=Path, metavar="DIR_A", help="the out folder to compare with")
+    compare.add_argument("second", type=Path, metavar="DIR_B", help="the out folder to judge")
+    bisect = commands.add_parser(
+        "bisect",
+        help="test one cell for `git bisect run` in PyTorch's repository",
+        epilog="exit status: 0 good, 1 bad, 125 this build cannot be tested, 128 bad input",
+    )
+    bisect.add_argument(
+        "overrides", nargs="*", metavar="KEY=VALUE", help="the cell, and python=PATH"
+    )
+    bisect.add_argument(
+        "--reason", metavar="TEXT", help="only a failure with this text is bad; skip the others"
+    )
+    bisect.add_argument(
+        "--slower-than", type=float, metavar="MS", help="a longer step is bad; skip failures"
+    )
+    merge = commands.add_parser(
+        "merge", help="validate other machines' records and add them to DIR"
+    )
+    merge.add_argument("directory", type=Path, metavar="DIR", help="the folder that gets them")
+    merge.add_argument("sources", type=Path, nargs="+", metavar="FROM", help="out folders of runs")
+    merge.add_argument("--machine", metavar="LABEL", help="give the incoming records this label")
+    listing = commands.add_parser("list", help="show every group's values, and the usable targets")
+    for command in (run, bisect, export, audit, listing):
+        command.add_argument(
+            "--config-dir", action="append", metavar="DIR", help="a folder of your own YAML groups"
+        )
+    return parser

@@ -1,0 +1,1 @@
+"""What every layer shares: batches, neighbours, derivatives and the cache."""

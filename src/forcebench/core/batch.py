@@ -1,0 +1,103 @@
+"""The input of every model: structures laid end to end, with their neighbour list."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from forcebench.core.frames import Structures, frames_of
+from forcebench.core.neighbours import neighbour_list
+from forcebench.errors import InputError
+
+TENSOR_FIELDS = ("numbers", "structure", "positions", "cell", "pbc", "edges", "shifts")
+
+# Whole numbers that a module derives from the neighbour list, in its `topology(batch)` method.
+Topology = dict[str, Tensor]
+
+
+@dataclass(eq=False)
+class Batch:
+    """Structures in Å. `docs/conventions.md` gives the shapes and signs."""
+
+    numbers: Tensor
+    structure: Tensor
+    positions: Tensor
+    cell: Tensor
+    pbc: Tensor
+    edges: Tensor
+    shifts: Tensor
+    cutoff: float | None = None
+    _topologies: dict[nn.Module, Topology] = field(default_factory=dict, init=False, repr=False)
+
+    @classmethod
+    def from_atoms(
+        cls, atoms: Structures, cutoff: float, dtype: torch.dtype | None = None
+    ) -> "Batch":
+        """One `ase.Atoms` or several, with every edge shorter than `cutoff`."""
+        frames = frames_of(atoms)
+        sizes = [len(frame.numbers) for frame in frames]
+        if not sizes or 0 in sizes:
+            raise InputError("a batch needs at least one structure, and each at least one atom")
+        if not 0 < cutoff < np.inf:
+            raise InputError(f"cutoff must be a positive number of Å, not {cutoff}")
+        lists = [neighbour_list(frame, cutoff) for frame in frames]
+        starts = np.cumsum([0, *sizes[:-1]])
+        edges = [pairs + start for (pairs, _), start in zip(lists, starts, strict=True)]
+        dtype = dtype or torch.get_default_dtype()
+        return cls(
+            numbers=torch.tensor(np.concatenate([frame.numbers for frame in frames])),
+            structure=torch.tensor(np.repeat(np.arange(len(frames)), sizes)),
+            positions=torch.tensor(np.concatenate([f.positions for f in frames]), dtype=dtype),
+            cell=torch.tensor(np.stack([frame.cell for frame in frames]), dtype=dtype),
+            pbc=torch.tensor(np.stack([frame.pbc for frame in frames])),
+            edges=torch.tensor(np.concatenate(edges, axis=1)),
+            shifts=torch.tensor(np.concatenate([shifts for _, shifts in lists]), dtype=dtype),
+            cutoff=float(cutoff),
+        )
+
+    def vectors(self) -> Tensor:
+        """From each edge's receiver to its sender; differentiable in positions and cell."""
+        receiver, sender = self.edges
+        cells = self.cell[self.structure[receiver]]
+        offsets = (self.shifts[:, :, None] * cells).sum(1)
+        return self.positions[sender] + offsets - self.positions[receiver]
+
+    def to(self, *args: Any, **kwargs: Any) -> "Batch":
+        """Like `Module.to`: a dtype changes the floating-point tensors only."""
+        like = self.positions.new_empty(0).to(*args, **kwargs)
+
+        def convert(tensor: Tensor) -> Tensor:
+            return tensor.to(like.device, like.dtype if tensor.is_floating_point() else None)
+
+        tensors = {name: convert(getattr(self, name)) for name in TENSOR_FIELDS}
+        converted = Batch(**tensors, cutoff=self.cutoff)
+        for module, topology in self._topologies.items():
+            converted._topologies[module] = {name: convert(t) for name, t in topology.items()}
+        return converted
+
+    def moved(self, positions: Tensor, cell: Tensor | None = None) -> "Batch":
+        """New coordinates on the same neighbour list and topology."""
+        batch = replace(self, positions=positions, cell=self.cell if cell is None else cell)
+        batch._topologies.update(self._topologies)
+        return batch
+
+    def indexed(self, model: nn.Module) -> "Batch":
+        """This batch with the model's topology worked out once, instead of on every call."""
+        batch = self.moved(self.positions)
+        # A prepared module stands in for the root of its model, which is not among its modules.
+        for module in getattr(model, "_plain_model", model).modules():
+            if hasattr(type(module), "topology"):
+                batch._topologies[module] = self.topology(module)
+        return batch
+
+    def topology(self, module: nn.Module) -> Topology:
+        if module in self._topologies:
+            return self._topologies[module]
+        return cast(Any, module).topology(self)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        super().__setattr__(name, value)
+        if name in TENSOR_FIELDS and name != "positions":
+            super().__setattr__("_topologies", {})

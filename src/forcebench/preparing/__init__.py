@@ -1,0 +1,71 @@
+"""`prepare`: a model and a strategy, as one module that returns derivatives."""
+
+from typing import Any, Self
+
+import torch
+from torch import nn
+
+from forcebench._torch.modules import share_state
+from forcebench.core.batch import Batch
+from forcebench.core.derivatives import Outputs
+from forcebench.errors import InputError
+from forcebench.preparing.replay import Replayed
+from forcebench.strategies import Strategy, load_strategy
+
+
+def prepare(
+    model: nn.Module, strategy: str = "compile", *, stress: bool = False, cuda_graphs: bool = False
+) -> "Prepared":
+    """A module that shares the model's parameters and returns `energy`, `forces` and `stress`.
+
+    The outputs can be differentiated, for a loss or a Hessian-vector product. Call it under
+    `torch.no_grad()` when they will not be: it then keeps no graph, and is faster.
+
+    `cuda_graphs` records the GPU's work once for each shape of batch, and then replays it.
+    """
+    if not isinstance(model, nn.Module):
+        raise InputError(f"model must be a torch.nn.Module, not {type(model).__name__}")
+    chosen = load_strategy(strategy)(model, stress)
+    return Prepared(Replayed(chosen) if cuda_graphs else chosen)
+
+
+class Prepared(nn.Module):
+    def __init__(self, strategy: Strategy) -> None:
+        super().__init__()
+        self._strategy = strategy
+        share_state(self, strategy.model)
+        self.training = strategy.model.training
+
+    @property
+    def _plain_model(self) -> nn.Module:
+        return self._strategy.model
+
+    @property
+    def cutoff(self) -> Any:
+        return self._strategy.model.cutoff
+
+    @property
+    def compilations(self) -> int:
+        """How many graphs this module has compiled or loaded from the cache."""
+        return self._strategy.compilations
+
+    def train(self, mode: bool = True) -> Self:
+        self._strategy.model.train(mode)
+        self.training = mode
+        return self
+
+    def forward(self, batch: Batch) -> Outputs:
+        model = self._strategy.model
+        if torch.is_inference_mode_enabled():
+            raise InputError("forces need autograd: use torch.no_grad(), not inference_mode()")
+        cutoff = float(getattr(model, "cutoff", 0.0))
+        if batch.cutoff is not None and batch.cutoff < cutoff * (1 - 1e-6):
+            raise InputError(
+                f"the batch lists neighbours to {batch.cutoff} Å, but the model needs {cutoff} Å"
+            )
+        dtype, dtypes = batch.positions.dtype, (weight.dtype for weight in model.parameters())
+        if (first := next(dtypes, dtype)) != dtype and dtype not in dtypes:
+            raise InputError(
+                f"the batch is {dtype}, but the model is {first}: use batch.to({first})"
+            )
+        return self._strategy(batch.indexed(model))

@@ -1,0 +1,1 @@
+"""The one judge of whether numbers agree. Its callers choose only the probes."""

@@ -1,0 +1,48 @@
+"""Copies of the user's model, so that it keeps its weights and no cache outlives a call."""
+
+import copy
+from itertools import chain
+
+import torch
+from torch import Tensor, nn
+
+from forcebench._torch.dispatch import CustomOpDef
+from forcebench.errors import InputError
+
+
+class Copies:
+    def __init__(self, model: nn.Module) -> None:
+        if hasattr(model, "_plain_model"):  # a prepared module
+            raise InputError("check the model itself, and name the strategy: check(model, NAME)")
+        # A cache that was filled under autograd cannot be copied with its graph.
+        held = (value for module in model.modules() for value in _tensors_in(vars(module)))
+        detached = {id(value): value.detach().clone() for value in held if not value.is_leaf}
+        # An op cannot be copied, and has no state.
+        attributes = (value for module in model.modules() for value in vars(module).values())
+        self._ops = {id(value): value for value in attributes if isinstance(value, CustomOpDef)}
+        try:
+            self._original = copy.deepcopy(model, detached | self._ops).cpu()
+        except Exception as error:
+            raise InputError(
+                f"the check needs copy.deepcopy(model), which fails: {error}"
+            ) from None
+        tensors = chain(model.parameters(), model.buffers())
+        dtypes = (tensor.dtype for tensor in tensors if tensor.is_floating_point())
+        self.dtype = next(dtypes, torch.get_default_dtype())
+
+    def new(self, dtype: torch.dtype = torch.float64) -> nn.Module:
+        model = copy.deepcopy(self._original, dict(self._ops)).to(dtype)
+        # `to` passes over tensors that are plain attributes.
+        for module in model.modules():
+            for name, value in vars(module).items():
+                if isinstance(value, Tensor) and value.is_floating_point():
+                    vars(module)[name] = value.to(dtype)
+        return model
+
+
+def _tensors_in(value: object) -> list[Tensor]:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return [tensor for each in value for tensor in _tensors_in(each)]
+    return [value] if isinstance(value, Tensor) else []

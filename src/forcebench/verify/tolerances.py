@@ -1,0 +1,62 @@
+"""Every limit, with its reason."""
+
+from math import isfinite, sqrt
+
+import torch
+
+# Rounding leaves about 1e-15, and no fault that changes a derivative is as small as this.
+FLOAT64 = 1e-9
+
+# Another order of summation errs about as much as eager float32 does, give or take a few times.
+FLOAT32_TIMES_EAGER = 10.0
+# Eager's error is one draw and can be luckily small. Second derivatives lose more digits.
+FLOAT32_FLOOR = 5e-5
+FLOAT32_FLOOR_SECOND_ORDER = 1e-4
+# However badly eager does, an error of 0.5 % does not pass.
+FLOAT32_CAP = 2e-3
+
+# Central differences in float64 reach 1e-7 or better, unless a large offset is in the energy.
+FINITE_DIFFERENCES = 1e-5
+# Tried in turn. Long steps straddle the kink of a cosine cutoff; short ones drown in rounding.
+FINITE_DIFFERENCE_STEPS = (1e-5, 1e-6, 1e-4, 1e-7, 1e-3)
+# Rounding hides a slope below this share of the value even at the longest step, so it is the least
+# scale. Without it, a slope that is truly zero would be called wrong.
+FINITE_DIFFERENCE_RESOLUTION = 1e-7
+
+# Some tensors' gradients are truly zero, and get rounding noise from the rest. Each is measured
+# against at least this share of the whole gradient's largest entry.
+GRADIENT_SCALE_FLOOR = {torch.float32: 1e-3, torch.float64: 1e-5}
+# A tensor with more than this share is no rounding noise, so all zeros in its place is a failure.
+GRADIENT_IS_PRESENT = 1e-11
+# Atomic energies can cancel in the total, so it is measured against at least the work that the
+# largest force does over this distance, in Å.
+ENERGY_SCALE_LENGTH = 1.0
+
+# A quantity may be truly zero, as on a lone atom. Where its size on an ordinary structure is known,
+# it is measured against at least this share of that.
+TYPICAL_SHARE = 1e-3
+
+# Relative to the largest force. A truncated Ewald sum jumps by about 1e-5, and that is no fault.
+CUTOFF_JUMP = {"energy": 1e-4, "forces": 1e-3}
+
+# Where the reference has the subject's own precision, it holds this many last digits of rounding.
+ROUNDING = 100
+
+# A structure with less than this share of its forces when rattled is symmetric or relaxed.
+# Its forces are mostly rounding, so the rattled one takes its place.
+AT_REST = 0.1
+# A reference derivative below this, in eV and Å, can fail nothing.
+NEGLIGIBLE = 1e-12
+
+
+def tolerance(quantity: str, dtype: torch.dtype, eager_error: float = 0, copies: int = 1) -> float:
+    """`eager_error` was measured on a structure `copies` times smaller than the subject's."""
+    if dtype == torch.float64:
+        return FLOAT64
+    first_order = quantity in ("energy", "forces", "stress")
+    limit = FLOAT32_FLOOR if first_order else FLOAT32_FLOOR_SECOND_ORDER
+    if isfinite(eager_error):
+        limit = max(limit, FLOAT32_TIMES_EAGER * eager_error)
+    if quantity not in ("forces", "hvp"):
+        limit *= sqrt(copies)  # a sum over the whole structure gathers rounding as it grows
+    return min(limit, FLOAT32_CAP if dtype.itemsize >= 4 else ROUNDING * torch.finfo(dtype).eps)
