@@ -13,7 +13,7 @@ blocks:
   - axes: {model: [upstream_dpa3], task: *tasks, strategy: *strategies, system: [water]}
     overrides: {model.layers: 2}
     expect:
-      # Inductor reads a sum before its scatter has run; see compiler/repairs.py.
+      # Inductor reads a sum before its scatter has run; see _torch/repairs.py.
       - {when: {strategy: makers_compile, task: train}, status: wrong}
   - axes: {model: [upstream_mace_cue], task: *tasks, strategy: *strategies, system: [water]}
     overrides: {model.channels: 16, model.max_l: 2, model.correlation: 2}

@@ -20,7 +20,7 @@ blocks:
   - axes: {model: [upstream_dpa3], strategy: *packaged, task: [train], system: [water]}
     overrides: {model.layers: 2}
     expect:
-      # Inductor reads a sum before its scatter has run; see compiler/repairs.py.
+      # Inductor reads a sum before its scatter has run; see _torch/repairs.py.
       - {when: {strategy: makers_compile}, status: wrong}
 
   # PME's cache gains less than processes differ, so it is timed against the yardstick.

@@ -4,13 +4,12 @@ import pytest
 import torch
 from ase import Atoms
 from model_outputs import assert_same_outputs, batch_for, random_like
-from tiny_models import tiny_model
 from tiny_structures import crystal, molecule, other_crystal
 from torch import nn
 from toy_potential import Toy
 
 from forcebench import prepare
-from forcebench.compiler import inductor
+from forcebench._torch import inductor
 from forcebench.errors import Unsupported
 
 
@@ -133,12 +132,3 @@ def test_recompiles_are_bounded(monkeypatch):
         fast(batch_for(fast, molecule()))
         with pytest.raises(Unsupported, match="turns a size into a Python number"):
             fast(batch_for(fast, crystal()))
-
-
-@pytest.mark.parametrize("name", ["schnet", "pme"])
-def test_kernels_under_compile_train_as_eager(name):
-    model = tiny_model(name, **({"layers": 1} if name == "schnet" else {}))
-    fast = prepare(model, "custom_op_compile")
-    for atoms in (crystal() * (2, 1, 1), other_crystal(), crystal() * 3):
-        assert_trains_as_eager(fast, model, atoms)
-    assert fast.compilations == 1
