@@ -4,6 +4,7 @@ import pytest
 import torch
 from ase import Atoms
 from model_outputs import assert_same_outputs, batch_for, random_like
+from pair_network import PairNetwork
 from tiny_structures import crystal, molecule, other_crystal
 from torch import nn
 from toy_potential import Toy
@@ -93,6 +94,14 @@ def test_a_second_module_loads_the_graph_from_disk(model, monkeypatch):
     trained(prepare(model, "compile"), crystal())
     monkeypatch.delattr(inductor, "compile_graphs")
     assert_trains_as_eager(prepare(model, "compile"), model, molecule())
+
+
+def test_each_stage_of_the_set_up_is_logged(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("FORCEBENCH_CACHE", str(tmp_path))
+    with caplog.at_level("INFO", "forcebench"), torch.no_grad():
+        prepare(model := PairNetwork(), "compile")(batch_for(model, crystal()))
+    begun = [message.split()[0] for message in caplog.messages if message.endswith("...")]
+    assert begun == ["looking", "tracing", "compiling", "proving", "building"]
 
 
 def test_a_changed_constant_does_not_get_the_cached_graph():

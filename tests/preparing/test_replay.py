@@ -1,6 +1,8 @@
+import imitated_graphs
 import pytest
 import torch
 from model_outputs import assert_same_outputs, batch_for, everything
+from pair_network import PairNetwork, assert_as_eager
 from tiny_models import FAMILIES, tiny_model
 from tiny_structures import crystal, molecule, other_crystal
 
@@ -18,6 +20,17 @@ def test_a_cpu_batch_is_refused():
     model = tiny_model("schnet")
     with pytest.raises(Unsupported, match="need a CUDA device"):
         both(model)[0](batch_for(model, crystal()))
+
+
+@pytest.mark.parametrize("strategy", ["eager", "custom_op"])
+def test_imitated_replays_follow_the_model_and_leave_none_where_eager_does(monkeypatch, strategy):
+    imitated_graphs.imitate(monkeypatch)
+    fast = prepare(model := PairNetwork(), strategy, cuda_graphs=True)
+    batch = batch_for(model, crystal())
+    for scale, output in ((1.0, "forces"), (1.0, "energy"), (2.0, "forces"), (1.0, "forces")):
+        model.scale = scale
+        model.net[0].weight.data.mul_(1.1)
+        assert_as_eager(fast, model, batch := batch.moved(batch.positions * 1.01), output)
 
 
 @pytest.mark.cuda

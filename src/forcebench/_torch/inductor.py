@@ -4,6 +4,7 @@ No public entry takes a joint graph: github.com/pytorch/pytorch/issues/91469
 """
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -36,28 +37,35 @@ _OPTIONS = {
 
 @private_names()
 def compile_graphs(
-    trace: Callable[[dict[Any, Any]], Trace], device: torch.device, primals: int, outputs: int
+    trace: Callable[[dict[Any, Any]], Trace],
+    device: torch.device,
+    primals: int,
+    outputs: int,
+    stage: Callable[[str], Any],
 ) -> dict[str, Any]:
     """Plain data, for `torch.load(weights_only=True)`. `trace` takes the decompositions."""
     with config.patch(_OPTIONS), one_library(), sums_of_any_length(), reads_after_writes():
-        traced = trace(_decompositions(device))
+        with stage("tracing the model and its derivatives"):
+            traced = trace(_decompositions(device))
         joint, outputs = traced.graph, outputs + len(traced.updated)
         _drop_aliases(joint.graph)
         with V.set_fake_mode(traced.fake_mode), tracing(TracingContext(traced.fake_mode)):
             if len(joint.graph.find_nodes(op="placeholder")) > primals:  # the rest are cotangents
-                forward, backward = _partition(joint, primals, outputs)
+                with stage("splitting the graph"):
+                    forward, backward = _partition(joint, primals, outputs)
                 places = _backward_inputs(forward, backward, outputs)
-                compiled = _compile(forward)
+                compiled = stage("compiling the forward pass")(_compile)(forward)
                 strides = [None] * outputs + list(compiled.output_strides[outputs:])
                 _expect_strides(backward, [strides[place] for place in places])
                 artefact = {
                     "backward_sizes": _pass_sizes(backward, traced.symbols),
                     "backward_inputs": places,
                     "forward": _code(compiled),
-                    "backward": _code(_compile(backward)),
+                    "backward": _code(stage("compiling the backward pass")(_compile)(backward)),
                 }
             else:
-                compiled = _compile(GraphModule(joint, fx_graph_cse(joint.graph)))
+                with stage("compiling the graph"):
+                    compiled = _compile(GraphModule(joint, fx_graph_cse(joint.graph)))
                 artefact = {"forward": _code(compiled)}
     return {**artefact, "guard": traced.guard(), "updated": traced.updated}
 

@@ -6,12 +6,15 @@ The cause: github.com/pytorch/pytorch/blob/v2.13.0/torch/_inductor/async_compile
 """
 
 import re
+import shutil
 from array import array
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
+from uuid import uuid4
 
 from torch import Tensor
 
@@ -21,11 +24,14 @@ with private_names():
     from torch._inductor.async_compile import AsyncCompile
     from torch._inductor.codecache import CppPythonBindingsCodeCache
 
+# Gives the file of a source's library, which the second argument writes if there is none.
+Keep = Callable[[str, Callable[[Path], None]], Path]
 _ENTRY = re.compile(r'extern "C"\s+void\s+kernel\(')
 
 
 class _Library:
-    def __init__(self) -> None:
+    def __init__(self, keep: Keep | None = None) -> None:
+        self._keep = keep
         self._sources: list[str] = []
         self._cases: list[str] = []
 
@@ -43,6 +49,7 @@ class _Library:
         return partial(self._call, number)
 
     @cached_property
+    @private_names()
     def _entry(self) -> Any:
         dispatch = [
             'extern "C" void kernel(int64_t loop, int64_t address) {',
@@ -52,7 +59,16 @@ class _Library:
             "}}",
         ]
         source = "\n".join(self._sources + dispatch)
-        return CppPythonBindingsCodeCache.load_pybinding(["int64_t", "int64_t"], source)
+
+        def write(path: Path) -> None:
+            # A source of its own, since Inductor would load a damaged library from its cache.
+            unique = f"// {uuid4()}\n{source}"
+            entry = CppPythonBindingsCodeCache.load_pybinding(["int64_t", "int64_t"], unique)
+            shutil.move(entry.__self__.__file__, path)
+
+        assert self._keep is not None, "code is generated without a place to keep it, but not run"
+        path = self._keep(source, write)
+        return CppPythonBindingsCodeCache._load_library_inner(str(path), path.stem).kernel
 
     def _call(self, number: int, *arguments: Tensor | int) -> None:
         words = array("q", [x.data_ptr() if isinstance(x, Tensor) else x for x in arguments])
@@ -60,9 +76,9 @@ class _Library:
 
 
 @contextmanager
-def one_library() -> Iterator[None]:
+def one_library(keep: Keep | None = None) -> Iterator[None]:
     """Loops that Inductor's code declares in here are built together, when the first is called."""
-    library, separately = _Library(), AsyncCompile.cpp_pybinding
+    library, separately = _Library(keep), AsyncCompile.cpp_pybinding
 
     def declare(compiler: AsyncCompile, types: list[str], source: str) -> Any:
         return library.add(types, source) or separately(compiler, types, source)

@@ -1,6 +1,4 @@
-"""A module's own tables. torch's one public way to stand in for a tensor, `functional_call`,
-writes to the module: github.com/pytorch/pytorch/pull/61447
-"""
+"""A module's own tables, which have no public names: github.com/pytorch/pytorch/issues/58839"""
 
 from typing import Any
 
@@ -10,7 +8,14 @@ from forcebench._torch import private_names
 
 with private_names():
     from torch.jit._fuser import optimized_execution
+    from torch.nn.modules import module as _base
     from torch.nn.utils.stateless import _reparametrize_module as reparametrized
+
+    _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+    GLOBAL_HOOKS = [getattr(_base, f"_global{name}") for name in _HOOKS]
+
+# What a call consults, besides the attributes that `forward` names.
+TABLES = ("_parameters", "_buffers", "_modules", *_HOOKS)
 
 
 def share_state(module: nn.Module, owner: nn.Module) -> None:
@@ -38,3 +43,9 @@ def unregister_aliases(model: nn.Module) -> None:
             if child in seen:
                 parent.__dict__[name] = parent._modules.pop(name)
             seen.add(child)
+
+
+def scripted_attributes(module: Any) -> list[str]:
+    """Those of a TorchScript module lie in C++, and not in its `__dict__`."""
+    described = getattr(module, "_concrete_type", None)
+    return ["training", *(described.get_attributes() if described else ())]

@@ -1,6 +1,6 @@
-"""Two changes to Inductor, in force only while we compile.
+"""Changes to Inductor, in force only while we compile.
 
-The causes are in `codegen/cpp.py` and `scheduler.py` of
+The causes are in `codegen/cpp.py`, `codegen/cpp_wrapper_cpu.py` and `scheduler.py` of
 github.com/pytorch/pytorch/tree/v2.13.0/torch/_inductor
 """
 
@@ -12,6 +12,7 @@ from forcebench._torch import private_names
 
 with private_names():
     from torch._inductor.codegen.cpp import CppKernel
+    from torch._inductor.codegen.cpp_wrapper_cpu import CppWrapperCpu
     from torch._inductor.dependencies import StarDep, WeakDep
     from torch._inductor.scheduler import SchedulerNode
     from torch._inductor.virtualized import V
@@ -49,3 +50,18 @@ def reads_after_writes() -> AbstractContextManager[Any]:
         node.set_read_writes(accesses.rename(node.mutation_renames))
 
     return patch.object(SchedulerNode, "recompute_size_and_body", remembering)
+
+
+def inputs_always_checked() -> AbstractContextManager[Any]:
+    """A package reads any dtype and strides as the ones it was built for, unless a variable is set.
+
+    It may be loaded where forcebench is not, so the check is switched on inside it.
+    """
+    generate = CppWrapperCpu.generate_input_output_runtime_checks
+
+    def with_checks(wrapper: Any) -> None:
+        wrapper.prefix.writeline('#define getenv(name) "1"')
+        generate(wrapper)
+        wrapper.prefix.writeline("#undef getenv")
+
+    return patch.object(CppWrapperCpu, "generate_input_output_runtime_checks", with_checks)

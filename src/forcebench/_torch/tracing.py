@@ -54,8 +54,9 @@ def _on_this_thread() -> Any:
 class _Digest(TorchDispatchMode):
     """Hashes every operation with its arguments, and the values of tensors that are not inputs."""
 
-    def __init__(self, inputs: list[Tensor]) -> None:
+    def __init__(self, inputs: list[Tensor], constant: Callable[[Tensor], None]) -> None:
         super().__init__()
+        self._constant = constant
         self.hash = hashlib.sha256()
         self._numbers: dict[Tensor, int] = {}
         self.note(inputs)
@@ -65,6 +66,7 @@ class _Digest(TorchDispatchMode):
 
     def _describe(self, tensor: Tensor) -> str:
         if tensor not in self._numbers and type(tensor) in (Tensor, torch.nn.Parameter):
+            self._constant(tensor)
             with _disable_current_modes():
                 self.hash.update(repr(tensor.tolist()).encode())
         number = self._numbers.setdefault(tensor, len(self._numbers))
@@ -80,10 +82,15 @@ class _Digest(TorchDispatchMode):
 
 
 @private_names()
-def digest_of(function: Callable[..., Any], examples: Callable[[], list[Tensor]]) -> str:
+def digest_of(
+    function: Callable[..., Any],
+    examples: Callable[[], list[Tensor]],
+    constant: Callable[[Tensor], None],
+) -> str:
+    """`constant` is told of each real tensor whose values a trace would hold."""
     with FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv()):
         tensors = examples()
-        with _Digest(tensors) as digest, _on_this_thread():
+        with _Digest(tensors, constant) as digest, _on_this_thread():
             digest.note(function(*tensors))
     return digest.hash.hexdigest()
 
@@ -100,24 +107,21 @@ class Trace:
 
         Compiling adds assumptions of its own, so ask afterwards.
         """
-        shape_env = self.fake_mode.shape_env
-        assert shape_env is not None
-        varying = {name: s for name, s in self.symbols.items() if isinstance(s, torch.SymInt)}
-        conditions = shape_env.produce_guards(
-            list(varying.values()), [LocalSource(name) for name in varying], ignore_static=False
-        )
-        conditions += [f"L[{n!r}] == {s}" for n, s in self.symbols.items() if n not in varying]
-        return " and ".join(f"({condition})" for condition in conditions)
+        return _guard(self.fake_mode, self.symbols)
 
 
-@private_names()
-def graph_of(
-    function: Callable[..., Any],
-    examples: Callable[[dict[str, Any]], list[Tensor]],
-    sizes: dict[str, int],
-    decompositions: dict[Any, Any],
-    symbolic: bool,
-) -> tuple[GraphModule, FakeTensorMode, dict[str, Any]]:
+def _guard(fake_mode: FakeTensorMode, symbols: dict[str, Any]) -> str:
+    shape_env = fake_mode.shape_env
+    assert shape_env is not None
+    varying = {name: s for name, s in symbols.items() if isinstance(s, torch.SymInt)}
+    conditions = shape_env.produce_guards(
+        list(varying.values()), [LocalSource(name) for name in varying], ignore_static=False
+    )
+    conditions += [f"L[{n!r}] == {s}" for n, s in symbols.items() if n not in varying]
+    return " and ".join(f"({condition})" for condition in conditions)
+
+
+def _symbols(sizes: dict[str, int], symbolic: bool) -> tuple[FakeTensorMode, dict[str, Any]]:
     # Without duck shaping, axes that happen to be equal still get symbols of their own.
     shape_env = ShapeEnv(duck_shape=False)
 
@@ -129,7 +133,33 @@ def graph_of(
         return shape_env.create_symintnode(expression, hint=size, source=source)
 
     symbols = {name: symbol(name, size) if symbolic else size for name, size in sizes.items()}
-    fake_mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=shape_env)
+    return FakeTensorMode(allow_non_fake_inputs=True, shape_env=shape_env), symbols
+
+
+@private_names()
+def assumptions_of(
+    function: Callable[..., Any],
+    examples: Callable[[dict[str, Any]], list[Tensor]],
+    sizes: dict[str, int],
+) -> str:
+    """What `function` asks about the sizes, and the numbers that it makes of them."""
+    fake_mode, symbols = _symbols(sizes, symbolic=True)
+    with fake_mode, enable_python_dispatcher(), _on_this_thread():
+        tensors = examples(symbols)
+        with _Digest(tensors, lambda _: None) as digest:
+            function(*tensors)
+    return _guard(fake_mode, symbols) + digest.hash.hexdigest()
+
+
+@private_names()
+def graph_of(
+    function: Callable[..., Any],
+    examples: Callable[[dict[str, Any]], list[Tensor]],
+    sizes: dict[str, int],
+    decompositions: dict[Any, Any],
+    symbolic: bool,
+) -> tuple[GraphModule, FakeTensorMode, dict[str, Any]]:
+    fake_mode, symbols = _symbols(sizes, symbolic)
     with fake_mode, enable_python_dispatcher(), _on_this_thread():
         functional = dispatch_functionalize(function, FunctionalTensorMode())
         graph = make_fx(lambda *tensors: functional(*tensors), decompositions)(*examples(symbols))

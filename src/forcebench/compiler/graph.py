@@ -1,7 +1,8 @@
 """A compiled forward and backward pair, as one node of autograd."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, MutableMapping, Sequence
 from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from forcebench._torch.batching import one_cotangent_at_a_time
 from forcebench._torch.dispatch import below_autograd
 from forcebench._torch.loops import one_library
 from forcebench._torch.tracing import clone_preserve_strides, holds
@@ -25,12 +27,15 @@ from forcebench.compiler.trace import (
 from forcebench.core.cache import cached_file
 from forcebench.core.derivatives import Outputs, refuse_third_derivative
 from forcebench.core.installation import source_of
-from forcebench.kernels.build import compiler
+from forcebench.core.progress import stage
+from forcebench.kernels.build import toolchain
 
 
 class CompiledGraph:
     def __init__(self, artefact: dict[str, Any], inputs: Inputs, stress: bool) -> None:
         self._names = output_names(stress)
+        # By output, the slots that eager autograd gives a gradient. The proof finds them.
+        self.reached: dict[str, set[int]] = {}
         self._axes = {
             name: (slot, axis)
             for slot, names in enumerate(inputs.axes())
@@ -42,13 +47,18 @@ class CompiledGraph:
         self._calls: dict[str, Callable[[list[Any]], Any]] = {}
 
     @classmethod
-    def build(cls, inputs: Inputs, stress: bool) -> "CompiledGraph":
-        compiler()  # Inductor's own message for a missing compiler does not say what to install
-        actual = actual_sizes(inputs)
-        graph = cls(_artefact(inputs, stress, typical_sizes(actual)), inputs, stress)
-        if not graph.fits(inputs):  # the model branches on a size
-            graph = cls(_artefact(inputs, stress, actual), inputs, stress)
-        return graph
+    def build(
+        cls, inputs: Inputs, stress: bool, known: MutableMapping[str, "CompiledGraph"]
+    ) -> "CompiledGraph":
+        """One of the `known` graphs if the model performs the same operations, or a new one."""
+
+        def traced_on(sizes: Sizes) -> CompiledGraph:
+            if (key := _key(inputs, stress, sizes)) not in known:
+                known[key] = cls(_artefact(key, inputs, stress, sizes), inputs, stress)
+            return known[key]
+
+        graph = traced_on(typical_sizes(actual := actual_sizes(inputs)))
+        return graph if graph.fits(inputs) else traced_on(actual)  # it branches on a size
 
     def fits(self, inputs: Inputs) -> bool:
         return holds(self._guard, self._sizes(inputs.tensors))
@@ -80,7 +90,7 @@ class CompiledGraph:
         if direction not in self._calls:
             code = self._artefact[direction]
             module: dict[str, Any] = {"__name__": direction}
-            with one_library():
+            with one_library(_kept_library):
                 exec(code["source"], module)
             module.update(code["constants"])
             self._calls[direction] = module["call"]
@@ -98,15 +108,22 @@ class _Node(torch.autograd.Function):
         # Detached, so that saved views of parameters are plain data.
         outputs, saved = graph.forward([tensor.detach() for tensor in tensors])
         ctx.graph, ctx.differentiated = graph, differentiated
+        ctx.set_materialize_grads(False)
+        ctx.shapes, ctx.like = [x.shape for x in outputs], outputs[0].new_empty(0)
         ctx.axes = graph._sizes(tensors)
         ctx.sizes = [None if isinstance(value, Tensor) else value for value in saved]
         ctx.save_for_backward(*(value if isinstance(value, Tensor) else None for value in saved))
         return tuple(outputs)
 
     @staticmethod
-    def backward(ctx: Any, *cotangents: Tensor) -> tuple[Tensor | None, ...]:
+    @one_cotangent_at_a_time
+    def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
         refuse_third_derivative()
-        values = [cotangent.contiguous() for cotangent in cotangents]
+        wanted = wanted_slots(ctx.graph.reached, ctx.graph._names, cotangents)
+        values = [
+            ctx.like.new_zeros(shape) if x is None else x.contiguous()
+            for x, shape in zip(cotangents, ctx.shapes, strict=True)
+        ]
         values += [
             x if x is not None else n for x, n in zip(ctx.saved_tensors, ctx.sizes, strict=True)
         ]
@@ -114,9 +131,19 @@ class _Node(torch.autograd.Function):
         arguments = [ctx.axes[name] for name in artefact["backward_sizes"]]
         arguments += [values[place] for place in artefact["backward_inputs"]]
         del values
-        ctx.maybe_clear_saved_tensors()
+        if not hasattr(ctx, "repeated"):
+            ctx.maybe_clear_saved_tensors()
         found = dict(zip(ctx.differentiated, ctx.graph.run("backward", arguments), strict=True))
-        return None, None, *(found.get(slot) for slot in range(len(ctx.needs_input_grad) - 2))
+        slots = range(len(ctx.needs_input_grad) - 2)
+        return None, None, *(found[slot] if slot in wanted else None for slot in slots)
+
+
+def wanted_slots(
+    reached: dict[str, set[int]], names: list[str], cotangents: Sequence[Tensor | None]
+) -> set[int]:
+    """The others get None and not zeros, with which an optimiser would still decay a weight."""
+    used = (name for name, x in zip(names, cotangents, strict=True) if x is not None)
+    return set[int]().union(*(reached.get(name, ()) for name in used))
 
 
 def _aligned(value: Any) -> Any:
@@ -137,15 +164,24 @@ def _toolchain(device: torch.device) -> str:
     return repr((own, build, gpu.name, gpu.multi_processor_count, version("triton")))
 
 
-def _artefact(inputs: Inputs, stress: bool, sizes: Sizes) -> dict[str, Any]:
-    operations = fingerprint(inputs, stress, sizes)
+def _key(inputs: Inputs, stress: bool, sizes: Sizes) -> str:
+    with stage("looking for the model's graph in the cache"):
+        operations = fingerprint(inputs, stress, sizes)
     parts = (_toolchain(inputs.device), torch.get_num_threads(), sizes, operations)
-    name = f"graphs/{hashlib.sha256(repr(parts).encode()).hexdigest()[:32]}.pt"
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
+
+def _artefact(key: str, inputs: Inputs, stress: bool, sizes: Sizes) -> dict[str, Any]:
     def write(path: Path) -> None:
         from forcebench._torch.inductor import compile_graphs  # seconds of imports
 
         traced, outputs = partial(trace, inputs, stress, sizes), len(output_names(stress))
-        torch.save(compile_graphs(traced, inputs.device, len(inputs.tensors), outputs), path)
+        torch.save(compile_graphs(traced, inputs.device, len(inputs.tensors), outputs, stage), path)
 
-    return torch.load(cached_file(name, write), weights_only=True)
+    return torch.load(cached_file(f"graphs/{key}.pt", write), weights_only=True)
+
+
+def _kept_library(source: str, write: Callable[[Path], object]) -> Path:
+    parts = (source, toolchain(), _toolchain(torch.device("cpu")), sys.version)
+    key = hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+    return cached_file(f"graphs/{key}.so", stage("building the graph's loops")(write))

@@ -1,14 +1,20 @@
 """A model's state and a batch as one flat list of tensors, which is what a graph takes."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
-from itertools import chain
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, fields
+from functools import cached_property, partial
+from itertools import chain, count
 
 import torch
 from torch import Tensor, nn
 
+from forcebench._torch.twins import Substitution, twin_of
+from forcebench.compiler.reads import Reads
 from forcebench.core.batch import TENSOR_FIELDS, Batch
 from forcebench.core.derivatives import Outputs, by_autograd
+from forcebench.errors import InputError, Unsupported
+from forcebench.kernels.fusable import with_kernels
 
 # Which axes of a batch's tensors vary, by the name that ties them together.
 _BATCH_AXES: dict[str, tuple[str | None, ...]] = {
@@ -24,39 +30,72 @@ _BATCH_AXES: dict[str, tuple[str | None, ...]] = {
 
 @dataclass(frozen=True)
 class Inputs:
-    """`tensors` holds the model's state, the batch's fields, then each module's topology."""
+    """`tensors` holds the model's state, the batch's fields, then each module's topology.
 
-    model: nn.Module
+    `owned` are the model's own tensors at `reads.tensor_paths`, and `ties` their slots.
+    """
+
+    reads: Reads
+    kernels: bool
+    owned: list[Tensor]
+    ties: tuple[int, ...]
     cutoff: float | None
-    state: tuple[str, ...]
     topology: tuple[tuple[nn.Module, str], ...]
     tensors: list[Tensor]
     differentiated: tuple[int, ...]
 
     @classmethod
-    def gather(cls, model: nn.Module, batch: Batch) -> "Inputs":
-        state = dict(chain(model.named_parameters(), model.named_buffers()))
+    def gather(cls, model: nn.Module, batch: Batch, kernels: bool = False) -> "Inputs":
+        inputs = cls.under(Reads(model), batch, kernels)
+        if inputs is None:
+            raise InputError("the model was changed, by another thread, while it was being read")
+        return inputs
+
+    @classmethod
+    def under(cls, reads: Reads, batch: Batch, kernels: bool = False) -> "Inputs | None":
+        """None if the model is no longer as it was read."""
+        if (owned := reads.tensors()) is None:
+            return None
+        if type(batch) is not Batch:
+            own = {x.name for x in fields(batch)} - {x.name for x in fields(Batch)}
+            if extra := sorted(own & reads.names):
+                raise Unsupported(f"a graph takes only the fields of Batch, and not {extra[0]}")
+        state = dict(zip(map(id, owned), owned, strict=True))
+        ties = tuple(map(dict(zip(state, count())).__getitem__, map(id, owned)))
         topology = {
             (module, name): tensor
             for module, tensors in batch._topologies.items()
             for name, tensor in tensors.items()
         }
-        fields = (getattr(batch, name) for name in TENSOR_FIELDS)
-        tensors = [_dense(x) for x in chain(state.values(), fields, topology.values())]
+        given = (getattr(batch, name) for name in TENSOR_FIELDS)
+        tensors = [dense(x) for x in chain(state.values(), given, topology.values())]
         wanted = [slot for slot, tensor in enumerate(tensors) if tensor.requires_grad]
         differentiated = tuple(wanted) if torch.is_grad_enabled() else ()
-        return cls(model, batch.cutoff, tuple(state), tuple(topology), tensors, differentiated)
+        return cls(
+            reads, kernels, owned, ties, batch.cutoff, tuple(topology), tensors, differentiated
+        )
+
+    @property
+    def model(self) -> nn.Module:
+        return self.reads.model
+
+    @cached_property
+    def state(self) -> tuple[str, ...]:
+        """The first path of each of the model's tensors."""
+        paths = dict(zip(self.ties[::-1], self.reads.tensor_paths[::-1], strict=True))
+        return tuple(paths[slot] for slot in range(len(paths)))
 
     def kind(self) -> Hashable:
-        """All that a trace depends on, but for the sizes that may vary."""
+        """All that a trace depends on, but for `reads` and the sizes that may vary."""
         return (
-            self.state,
+            self.ties,
+            self.cutoff,
             self.topology,
             tuple(self._topology_axes()),
             self.differentiated,
-            tuple(module.training for module in self.model.modules()),
-            tuple(tensor.shape for tensor in self.tensors[: len(self.state)]),
+            tuple(tensor.shape for tensor in self.owned),
             tuple((tensor.dtype, tensor.device, tensor.ndim) for tensor in self.tensors),
+            torch.get_default_dtype(),
             torch.get_num_threads(),
         )
 
@@ -91,26 +130,38 @@ class Inputs:
     def device(self) -> torch.device:
         return self.tensors[len(self.state)].device
 
-    def unflatten(self, tensors: Sequence[Tensor]) -> tuple[dict[str, Tensor], Batch]:
-        """The model's state and the batch, with `tensors` standing in for the real ones."""
-        remaining = iter(tensors)
-        state = {name: next(remaining) for name in self.state}
+    def stand_ins(self, tensors: Sequence[Tensor]) -> dict[int, Tensor]:
+        return {id(own): tensors[slot] for own, slot in zip(self.owned, self.ties, strict=True)}
+
+    def batch(self, tensors: Sequence[Tensor]) -> Batch:
+        remaining = iter(tensors[len(self.state) :])
         batch = Batch(**{name: next(remaining) for name in TENSOR_FIELDS}, cutoff=self.cutoff)
         for module, name in self.topology:
             batch._topologies.setdefault(module, {})[name] = next(remaining)
-        return state, batch
+        return batch
+
+    def twin(self, tensors: Sequence[Tensor]) -> nn.Module:
+        """Of the model, with `tensors` standing in for the real ones."""
+        return twin_of(self.model, self.stand_ins(tensors))
+
+    def run(self, twin: nn.Module, tensors: Sequence[Tensor], batch: Batch) -> Tensor | Outputs:
+        with Substitution(self.stand_ins(tensors)):
+            return (with_kernels(twin) if self.kernels else twin)(batch)
 
     def evaluate(self, tensors: list[Tensor], stress: bool) -> Outputs:
         """A buffer that the model assigns anew takes its place in `tensors`."""
-        state, batch = self.unflatten(tensors)
-        outputs = by_autograd(
-            lambda moved: torch.func.functional_call(self.model, state, (moved,)), batch, stress
-        )
-        tensors[: len(state)] = state.values()
+        twin, batch = self.twin(tensors), self.batch(tensors)
+        outputs = by_autograd(partial(self.run, twin, tensors), batch, stress)
+        buffers = dict(twin.named_buffers())
+        tensors[: len(self.state)] = map(buffers.get, self.state, tensors)
         return outputs
 
 
-def _dense(tensor: Tensor) -> Tensor:
+def random_state_kept(device: torch.device) -> AbstractContextManager[None]:
+    return torch.random.fork_rng(devices=[device] if device.type == "cuda" else [])
+
+
+def dense(tensor: Tensor) -> Tensor:
     """Compiled code assumes row-major strides; `contiguous` leaves those of unit axes alone."""
     tensor = tensor.contiguous()
     return tensor.view(-1).view(tensor.shape) if 1 in tensor.shape else tensor

@@ -1,14 +1,13 @@
 """A new graph against eager autograd, before any of its results is handed out."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from forcebench.compiler.graph import CompiledGraph
-from forcebench.compiler.inputs import Inputs
+from forcebench.compiler.inputs import Inputs, random_state_kept
 from forcebench.core.batch import TENSOR_FIELDS, Batch
 from forcebench.core.derivatives import Outputs
 from forcebench.errors import WrongDerivative
@@ -23,14 +22,19 @@ _RATTLE = 0.02  # Å; the forces on a symmetric structure are only rounding
 _WEIGHT_STEP = 0.02  # relative; behind a layer of zeros, every gradient would be zero
 
 
-def prove(graph: CompiledGraph, inputs: Inputs, batch: Batch, stress: bool) -> Verdict:
+def small_part(inputs: Inputs, batch: Batch) -> Inputs:
+    """Of the same kind, if there is such a part."""
+    if len(batch.shifts) <= MOST_EDGES:
+        return inputs
+    part = Inputs.under(inputs.reads, _cut_down(batch).indexed(inputs.model), inputs.kernels)
+    return part if part and part.kind() == inputs.kind() else inputs
+
+
+def prove(graph: CompiledGraph, inputs: Inputs, stress: bool) -> Verdict:
     """Raises `WrongDerivative`. The model's state and the random generators stay as they were."""
-    if len(batch.shifts) > MOST_EDGES:
-        smaller = Inputs.gather(inputs.model, _cut_down(batch).indexed(inputs.model))
-        inputs = smaller if smaller.kind() == inputs.kind() and graph.fits(smaller) else inputs
     # Rounding can put one of a million ReLUs on the other side of its kink, but hardly twice.
     for rattle in (_RATTLE, -_RATTLE):
-        if not (verdict := _verdict(graph, inputs, batch, stress, rattle)).reason:
+        if not (verdict := _verdict(graph, inputs, stress, rattle)).reason:
             return verdict
     raise WrongDerivative(
         f"the compiled model disagrees with eager autograd in {verdict.reason}. Look for code that "
@@ -38,16 +42,18 @@ def prove(graph: CompiledGraph, inputs: Inputs, batch: Batch, stress: bool) -> V
     )
 
 
-def _verdict(
-    graph: CompiledGraph, inputs: Inputs, batch: Batch, stress: bool, rattle: float
-) -> Verdict:
+def _verdict(graph: CompiledGraph, inputs: Inputs, stress: bool, rattle: float) -> Verdict:
+    batch = inputs.batch(inputs.tensors)
     dtype = batch.positions.dtype
     precision, eps = dtype if dtype == torch.float64 else torch.float32, torch.finfo(dtype).eps
 
     def eager(given: Inputs) -> Outputs:
         return given.evaluate(given.tensors, stress)
 
-    expected = {key: x.cpu().double() for key, x in _results(eager, inputs, rattle).items()}
+    reached: dict[str, set[int]] = {}
+    expected = {
+        key: x.cpu().double() for key, x in _results(eager, inputs, rattle, reached).items()
+    }
     # A graph for one atom or for no edges serves only batches that feel no force.
     forceless = len(batch.numbers) == 1 or not len(batch.shifts)
     if not forceless and len(batch.numbers) == len(batch.cell):
@@ -68,6 +74,7 @@ def _verdict(
         (verdict := Verdict(tolerances=limits)).add("first use", errors)
         return verdict
 
+    graph.reached = reached
     errors = errors_of(_results(graph, inputs, rattle))
     if (verdict := judged(dict.fromkeys(errors, 0.0))).ok:
         return verdict
@@ -76,8 +83,16 @@ def _verdict(
     return judged(errors_of(_results(eager, inputs, rattle + nudge)))
 
 
-def _results(run: Callable[[Inputs], Outputs], inputs: Inputs, rattle: float) -> Outputs:
-    """The outputs, and the gradients of a random loss on each alone."""
+def _results(
+    run: Callable[[Inputs], Outputs],
+    inputs: Inputs,
+    rattle: float,
+    reached: dict[str, set[int]] | None = None,
+) -> Outputs:
+    """The outputs, and the gradients of a random loss on each alone.
+
+    `reached` gets the slots that each output has a gradient for, be it zero.
+    """
     generator = torch.Generator().manual_seed(0)
 
     def noise(like: Tensor) -> Tensor:
@@ -88,26 +103,27 @@ def _results(run: Callable[[Inputs], Outputs], inputs: Inputs, rattle: float) ->
     positions = tensors[len(inputs.state) + TENSOR_FIELDS.index("positions")]
     positions += rattle * noise(positions)
     weights = {
-        name: tensors[inputs.state.index(name)] for name, _ in inputs.model.named_parameters()
+        inputs.state[slot]: tensors[slot]
+        for own, slot in zip(inputs.owned, inputs.ties, strict=True)
+        if isinstance(own, torch.nn.Parameter) and own.is_floating_point()
     }
     for name, direction in random_direction(weights, 0).items():
         weights[name] += _WEIGHT_STEP * direction
     leaves = [tensors[slot].requires_grad_() for slot in inputs.differentiated]
-    with torch.set_grad_enabled(bool(leaves)), _random_state_kept(inputs.device):
+    with torch.set_grad_enabled(bool(leaves)), random_state_kept(inputs.device):
         outputs = run(replace(inputs, tensors=tensors))
         names = [name for name in ("energy", "forces", "stress") if name in outputs]
         terms = {name: (outputs[name] * noise(outputs[name])).sum() for name in names}
     results: Outputs = {name: outputs[name].detach() for name in names}
     for name, term in terms.items():
         if term.requires_grad:
-            gradients = torch.autograd.grad(term, leaves, retain_graph=True, materialize_grads=True)
+            gradients = torch.autograd.grad(term, leaves, retain_graph=True, allow_unused=True)
             for slot, gradient in zip(inputs.differentiated, gradients, strict=True):
-                results[f"{name}_loss_gradients/{inputs.names[slot]}"] = gradient
+                if gradient is not None and reached is not None:
+                    reached.setdefault(name, set()).add(slot)
+                dense = torch.zeros_like(tensors[slot]) if gradient is None else gradient.to_dense()
+                results[f"{name}_loss_gradients/{inputs.names[slot]}"] = dense
     return results
-
-
-def _random_state_kept(device: torch.device) -> AbstractContextManager[None]:
-    return torch.random.fork_rng(devices=[device] if device.type == "cuda" else [])
 
 
 def _cut_down(batch: Batch) -> Batch:

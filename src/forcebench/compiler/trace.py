@@ -11,10 +11,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from forcebench._torch.tracing import Trace, digest_of, graph_of, version_of
+from forcebench._torch.tracing import Trace, assumptions_of, digest_of, graph_of, version_of
 from forcebench.compiler.inputs import Inputs
 from forcebench.compiler.plain_layers import PlainLayers
 from forcebench.compiler.untraceable import explained
+from forcebench.errors import Unsupported
 
 Sizes = dict[str, int]
 
@@ -98,10 +99,28 @@ def _joint(
 
 
 def fingerprint(inputs: Inputs, stress: bool, sizes: Sizes) -> str:
-    """Names what a trace would hold, in a small part of its time: no symbols and no graph."""
-    return digest_of(
-        partial(_joint, inputs, stress, []), partial(placeholders, inputs, stress, sizes)
-    )
+    """Names what a trace would hold and assume, in a part of its time.
+
+    The derivatives are taken on plain sizes, and only the model's own code sees symbols.
+    """
+    examples = partial(placeholders, inputs, stress)
+
+    def energy(*tensors: Tensor) -> None:
+        batch = inputs.batch(tensors)
+        batch = batch.moved(batch.positions.requires_grad_())
+        with torch.enable_grad(), explained(), PlainLayers():
+            inputs.run(inputs.twin(tensors), tensors, batch)
+
+    def constant(tensor: Tensor) -> None:
+        if tensor.requires_grad or any(tensor is own for own in inputs.owned):
+            raise Unsupported(
+                f"the model reads a tensor of shape {tuple(tensor.shape)} past its own attributes, "
+                "so a graph would freeze it: register it as a parameter or buffer, and reach it "
+                "through self"
+            )
+
+    operations = digest_of(partial(_joint, inputs, stress, []), partial(examples, sizes), constant)
+    return operations + assumptions_of(energy, examples, sizes)
 
 
 def trace(

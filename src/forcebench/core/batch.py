@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from forcebench._torch.twins import original
 from forcebench.core.frames import Structures, frames_of
 from forcebench.core.neighbours import neighbour_list
 from forcebench.errors import InputError
@@ -93,8 +94,9 @@ class Batch:
         return batch
 
     def topology(self, module: nn.Module) -> Topology:
-        if module in self._topologies:
-            return self._topologies[module]
+        for key in (module, original(module)):
+            if key in self._topologies:
+                return self._topologies[key]
         return cast(Any, module).topology(self)
 
     def __setattr__(self, name: str, value: object) -> None:

@@ -51,6 +51,14 @@ def refuse_third_derivative() -> None:
         )
 
 
+def refuse_autocast(batch: Batch, what: str) -> None:
+    if torch.is_autocast_enabled(device := batch.positions.device.type):
+        raise Unsupported(
+            f"{what} do not follow torch.autocast: call the model under "
+            f'torch.autocast("{device}", enabled=False), or use strategy="eager"'
+        )
+
+
 def _gradients(
     energy: Tensor, variables: list[Tensor], batch: Batch, differentiable: bool
 ) -> tuple[Tensor, ...]:

@@ -5,7 +5,7 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
-from forcebench.core.cache import cache_directory
+from forcebench.core.cache import writable_directory
 
 _THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 # Kept beside `src/` in a checkout, and inside the package once installed.
@@ -37,8 +37,8 @@ def peer_python(name: str) -> Path:
 def environment_for(python: str, threads: int, scratch: Path) -> dict[str, str]:
     environment = os.environ | dict.fromkeys(_THREADS, str(threads))
     environment |= {
-        "TORCHINDUCTOR_CACHE_DIR": str(cache_directory().absolute() / "inductor"),
-        "TRITON_CACHE_DIR": str(cache_directory().absolute() / "triton"),
+        "TORCHINDUCTOR_CACHE_DIR": str(writable_directory().absolute() / "inductor"),
+        "TRITON_CACHE_DIR": str(writable_directory().absolute() / "triton"),
         "PATH": os.pathsep.join([str(Path(python).parent), os.environ.get("PATH", os.defpath)]),
         **dict.fromkeys(["PYTHONFAULTHANDLER", "PYTHONSAFEPATH", "PYTHONUNBUFFERED"], "1"),
     }

@@ -25,6 +25,7 @@ from forcebench.compiler.trace import (
 from forcebench.core.batch import TENSOR_FIELDS, Batch
 from forcebench.core.cache import cached_file
 from forcebench.core.installation import source_of
+from forcebench.core.progress import stage
 from forcebench.errors import InputError, Unsupported
 from forcebench.exporting.inputs import BATCH_INPUTS, PaddedInputs
 from forcebench.exporting.unpadding import OnPairs
@@ -147,7 +148,10 @@ class ForceGraph:
 
     @cached_property
     def _trace(self) -> Trace:
-        traced = trace(self._inputs, self.stress, self._sizes, decompositions(), not self.static)
+        with stage("tracing the force graph"):
+            traced = trace(
+                self._inputs, self.stress, self._sizes, decompositions(), not self.static
+            )
         if traced.updated:
             name = self._inputs.state[traced.updated[0]]
             raise Unsupported(f"a force graph has no state, but each call changes {name}")

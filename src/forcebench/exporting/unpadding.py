@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from forcebench._torch.twins import original
 from forcebench.core.batch import Batch, Topology
 from forcebench.core.declared import cutoff_of
 from forcebench.core.derivatives import Outputs
@@ -50,7 +51,7 @@ class OnPairs(nn.Module):
             half.cutoff,
         )
         pairs: Topology = {"first": first, "second": second, "shifts": shifts, "is_real": is_real}
-        pairs |= half._topologies.get(self, {})
+        pairs |= half._topologies.get(original(self), {})
         for module in self._indexed:
             batch._topologies[module] = module.portable_topology(batch, pairs)  # type: ignore[operator]
         return self.model(batch)

@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from forcebench.core.cache import cached_file
+from forcebench.core.progress import stage
 from forcebench.errors import Unavailable
 
 # The generator has already shared common terms, so -O2 would only add build time. The second
@@ -59,17 +60,17 @@ def _target(command: tuple[str, ...]) -> str:
     return "".join(sorted(_compile(command, "", "-E", "-dM").splitlines()))
 
 
+def toolchain() -> str:
+    """What decides whether a library that was built elsewhere runs here."""
+    return repr((_command(), _target(_command())))
+
+
 def build(source: str) -> ctypes.CDLL:
     command = _command()
-    key = hashlib.sha256(repr((source, command, _target(command))).encode()).hexdigest()[:32]
+    key = hashlib.sha256((source + toolchain()).encode()).hexdigest()[:32]
 
     def write(path: Path) -> None:
-        _compile(command, source, "-shared", "-o", str(path))
+        with stage("building a kernel"):
+            _compile(command, source, "-shared", "-o", str(path))
 
-    name = f"kernels/{key}.so"
-    path = cached_file(name, write)
-    try:
-        return ctypes.CDLL(str(path))
-    except OSError:  # damaged from outside
-        path.unlink(missing_ok=True)
-        return ctypes.CDLL(str(cached_file(name, write)))
+    return ctypes.CDLL(str(cached_file(f"kernels/{key}.so", write)))

@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import nn
 
+from forcebench._torch.twins import original, view_of
 from forcebench.kernels.program import Formula, Program
 
 
@@ -34,8 +35,17 @@ class Fusable(HotSpot):
     def describe(self, formula: Formula) -> None:
         """Writes what the kernel does for one item."""
 
-    @cached_property
+    @property
     def program(self) -> Program:
+        return original(self)._program
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name not in ("training", "use_native"):
+            vars(self).pop("_program", None)
+
+    @cached_property
+    def _program(self) -> Program:
         formula = Formula()
         self.describe(formula)
         return formula.program()
@@ -45,9 +55,14 @@ def hot_spots(model: nn.Module) -> list[HotSpot]:
     return [module for module in model.modules() if isinstance(module, HotSpot)]
 
 
+def with_kernels(model: nn.Module) -> nn.Module:
+    """A view of the model whose hot spots use their kernels for good, as a recomputation needs."""
+    return view_of(model, lambda module: HotSpot in type(module).__mro__, "use_native")
+
+
 @contextmanager
 def native_kernels(modules: list[HotSpot]) -> Iterator[None]:
-    """Switches the modules to their kernels, and back: the model stays plain for its owner."""
+    """Switches the modules to their kernels, and back. Strategies use `with_kernels`."""
     for module in modules:
         module.use_native = True
     try:

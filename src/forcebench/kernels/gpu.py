@@ -77,7 +77,4 @@ def _load(source: str) -> Any:
         raise Unavailable("the GPU kernels need Triton, which a CUDA build of torch brings along")
     name = f"kernels/{hashlib.sha256(source.encode()).hexdigest()[:32]}.py"
     path = cached_file(name, lambda partial: partial.write_text(source))
-    if path.read_bytes() != source.encode():  # damaged from outside
-        path.unlink(missing_ok=True)
-        path = cached_file(name, lambda partial: partial.write_text(source))
     return runpy.run_path(str(path), run_name="forcebench_kernel")["kernel"]

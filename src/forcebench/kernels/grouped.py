@@ -11,7 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from forcebench._torch.batching import one_cotangent_at_a_time
 from forcebench._torch.dispatch import below_autograd, is_awaited
+from forcebench.errors import InputError
 from forcebench.kernels.registry import register
 
 
@@ -19,7 +21,7 @@ def _runs(group: Tensor, *blocks: Tensor) -> Iterator[tuple[int, list[Tensor]]]:
     """Each stretch of blocks with one group, as one matrix of each tensor."""
     if any(x.ndim != 3 or x.shape[:1] != group.shape for x in blocks):
         shapes = [tuple(x.shape) for x in (group, *blocks)]
-        raise ValueError(f"each block (rows, columns) needs one group, but the shapes are {shapes}")
+        raise InputError(f"each block (rows, columns) needs one group, but the shapes are {shapes}")
     start = 0
     for which, run in groupby(group.tolist()):
         end = start + len(list(run))
@@ -60,6 +62,7 @@ class _ByGroup(torch.autograd.Function):
             return by_group(x, matrices, group)
 
     @staticmethod
+    @one_cotangent_at_a_time
     def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
         x, matrices, group = ctx.saved_tensors
         wanted = [is_awaited(node) for node, _ in ctx.next_functions]
@@ -80,6 +83,7 @@ class _IntoGroups(torch.autograd.Function):
             return into_groups(x, y, group, groups)
 
     @staticmethod
+    @one_cotangent_at_a_time
     def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
         x, y, group = ctx.saved_tensors
         return by_group(y, cotangent.mT, group), by_group(x, cotangent, group), None, None

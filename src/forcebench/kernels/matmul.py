@@ -11,7 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from forcebench._torch.batching import one_cotangent_at_a_time
 from forcebench._torch.dispatch import below_autograd, is_awaited
+from forcebench.errors import InputError
 from forcebench.kernels import gpu
 from forcebench.kernels.build import build
 from forcebench.kernels.registry import real_bytes, register
@@ -45,7 +47,7 @@ def _check(a: Tensor, b: Tensor, bias: Tensor | None) -> None:
     if not fits:
         tensors = (x for x in (a, b, bias) if x is not None)
         given = ", ".join(f"{x.dtype} {tuple(x.shape)} on {x.device}" for x in tensors)
-        raise ValueError(
+        raise InputError(
             f"matmul needs ([batch,] m, k), ([batch,] k, n) and ([batch,] n) in one dtype: {given}"
         )
 
@@ -91,6 +93,7 @@ class _Matmul(torch.autograd.Function):
             return matmul(a, b, bias)
 
     @staticmethod
+    @one_cotangent_at_a_time
     def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
         a, b = ctx.saved_tensors
         wanted = [is_awaited(node) for node, _ in ctx.next_functions]

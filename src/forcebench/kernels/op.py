@@ -6,9 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from forcebench._torch.batching import one_cotangent_at_a_time
 from forcebench._torch.dispatch import below_autograd, is_awaited
+from forcebench.errors import InputError
 from forcebench.kernels import cpu, gpu
-from forcebench.kernels.program import Operand, Program, derivative
+from forcebench.kernels.program import OWN_ROW, Operand, Program, derivative
 from forcebench.kernels.registry import register
 
 # An op's arguments cannot hold a program, so it gets the program's content hash.
@@ -59,17 +61,18 @@ def _check(
     """Native code trusts these shapes. It checks the values of the indices itself."""
     dtype = inputs[0].dtype
     if len(devices := {x.device for x in inputs + indices}) > 1:
-        raise ValueError(f"a kernel's tensors must share a device, not {sorted(map(str, devices))}")
+        raise InputError(f"a kernel's tensors must share a device, not {sorted(map(str, devices))}")
     for slot, (x, operand) in enumerate(zip(inputs, program.inputs, strict=True)):
-        shape = _shape(operand, x.shape[0], channels)
+        one_row_each = program.addressed_by[slot] == {OWN_ROW.tensor}
+        shape = _shape(operand, items if one_row_each else x.shape[0], channels)
         if x.shape != shape or x.dtype != dtype:
-            raise ValueError(
+            raise InputError(
                 f"kernel input {slot} must be {dtype} of shape {shape}, "
                 f"but is {x.dtype} of shape {tuple(x.shape)}"
             )
     for slot, (index, width) in enumerate(zip(indices, program.index_widths, strict=True)):
         if index.dtype != torch.int64 or index.numel() != items * width:
-            raise ValueError(
+            raise InputError(
                 f"kernel index {slot} must be int64 with {items} x {width} entries, "
                 f"but is {index.dtype} of shape {tuple(index.shape)}"
             )
@@ -81,7 +84,7 @@ def _execute(
     program, (items, *rows) = _PROGRAMS[key], sizes
     _check(program, inputs, indices, items, channels)
     if any(not summed and n != items for n, summed in zip(rows, program.summed, strict=True)):
-        raise ValueError(f"an output that each item writes needs {items} rows, not {rows}")
+        raise InputError(f"an output that each item writes needs {items} rows, not {rows}")
     outputs = _empty_outputs(key, inputs, indices, sizes, channels)
     inputs, indices = ([x.contiguous() for x in tensors] for tensors in (inputs, indices))
     backend = gpu if gpu.serves(inputs[0]) else cpu
@@ -102,6 +105,7 @@ class _Kernel(torch.autograd.Function):
             return tuple(kernel(key, tensors[:count], tensors[count:], sizes, channels))
 
     @staticmethod
+    @one_cotangent_at_a_time
     def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
         program, saved = ctx.program, ctx.saved_tensors
         inputs, indices = saved[: len(program.inputs)], saved[len(program.inputs) :]

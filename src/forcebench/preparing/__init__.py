@@ -1,15 +1,15 @@
 """`prepare`: a model and a strategy, as one module that returns derivatives."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from forcebench._torch.modules import share_state
 from forcebench.core.batch import Batch
 from forcebench.core.derivatives import Outputs
 from forcebench.errors import InputError
-from forcebench.preparing.replay import Replayed
 from forcebench.strategies import Strategy, load_strategy
 
 
@@ -26,7 +26,11 @@ def prepare(
     if not isinstance(model, nn.Module):
         raise InputError(f"model must be a torch.nn.Module, not {type(model).__name__}")
     chosen = load_strategy(strategy)(model, stress)
-    return Prepared(Replayed(chosen) if cuda_graphs else chosen)
+    if cuda_graphs:
+        from forcebench.preparing.replay import Replayed  # imports the compiler
+
+        chosen = Replayed(chosen)
+    return Prepared(chosen)
 
 
 class Prepared(nn.Module):
@@ -52,6 +56,10 @@ class Prepared(nn.Module):
     def train(self, mode: bool = True) -> Self:
         self._strategy.model.train(mode)
         self.training = mode
+        return self
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        self._strategy.model._apply(fn, recurse)  # which may convert more than its tables
         return self
 
     def forward(self, batch: Batch) -> Outputs:

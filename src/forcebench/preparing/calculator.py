@@ -28,7 +28,8 @@ class Calculator(ase_calculator.Calculator):
         super().__init__()
         require_positive("skin", skin, or_zero=True)
         self._fast = {stress: prepare(model, strategy, stress=stress) for stress in (False, True)}
-        self._model, self._skin, self._reach = model, skin, cutoff_of(model) + skin
+        cutoff_of(model)
+        self._model, self._skin = model, skin
         self._stress = False
         self._listed: tuple[Atoms, Batch] | None = None
 
@@ -55,13 +56,16 @@ class Calculator(ase_calculator.Calculator):
         tensors = chain(self._model.parameters(), self._model.buffers())
         like = next((tensor for tensor in tensors if tensor.is_floating_point()), torch.empty(0))
         if self._listed is None or not self._still_holds(atoms, like, *self._listed):
-            batch = Batch.from_atoms(atoms, self._reach, like.dtype).to(like.device)
+            batch = Batch.from_atoms(atoms, cutoff_of(self._model) + self._skin, like.dtype).to(
+                like.device
+            )
             self._listed = atoms.copy(), batch.indexed(self._model)
         return self._listed[1].moved(like.new_tensor(atoms.positions))
 
     def _still_holds(self, atoms: Atoms, like: torch.Tensor, then: Atoms, batch: Batch) -> bool:
         return bool(
             (batch.positions.dtype, batch.positions.device) == (like.dtype, like.device)
+            and batch.cutoff == cutoff_of(self._model) + self._skin
             and np.array_equal(atoms.numbers, then.numbers)
             and np.array_equal(atoms.pbc, then.pbc)
             and np.array_equal(atoms.cell, then.cell)

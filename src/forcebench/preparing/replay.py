@@ -5,17 +5,22 @@ them. A graph launches them all at once, on fixed shapes and fixed addresses.
 """
 
 import gc
-from collections.abc import Hashable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from forcebench._torch.batching import one_cotangent_at_a_time
 from forcebench._torch.dispatch import copy_each, multiply_each
-from forcebench._torch.modules import reparametrized
-from forcebench.compiler.inputs import Inputs
+from forcebench.compiler.effects import settled
+from forcebench.compiler.graph import wanted_slots
+from forcebench.compiler.guarded import Guarded
+from forcebench.compiler.inputs import Inputs, random_state_kept
 from forcebench.core.batch import Batch
-from forcebench.core.derivatives import Outputs, refuse_third_derivative
+from forcebench.core.derivatives import Outputs, refuse_autocast, refuse_third_derivative
 from forcebench.errors import Unsupported
 from forcebench.strategies import Strategy
 
@@ -28,26 +33,25 @@ class Replayed(Strategy):
     def __init__(self, inner: Strategy) -> None:
         super().__init__(inner.model, inner.stress)
         self._inner = inner
-        self._captures: dict[Hashable, _Capture] = {}
+        self._captures = Guarded[_Capture](MOST_CAPTURES)
 
     @property
     def compilations(self) -> int:
         return self._inner.compilations
 
     def __call__(self, batch: Batch) -> Outputs:
-        if not batch.positions.is_cuda:
-            raise Unsupported(f"CUDA graphs need a CUDA device, not {batch.positions.device}")
-        inputs = Inputs.gather(self.model, batch)
-        # The model's own tensors, and not the contiguous copies that `gather` makes of some.
-        state = [*self.model.parameters(), *self.model.buffers()]
-        varying = inputs.tensors[len(state) :]
-        inputs.tensors[: len(state)] = state
-        key = (inputs.kind(), *(x.data_ptr() for x in state), *(x.shape for x in varying))
+        _require_cuda(batch.positions.device)
+        refuse_autocast(batch, "CUDA graphs")
+        kernels = self._inner.kernels
         with torch.cuda.device_of(batch.positions):
-            capture = self._captures.pop(key, None) or _Capture(self._inner, inputs)
-            self._captures[key] = capture
-            if len(self._captures) > MOST_CAPTURES:
-                del self._captures[next(iter(self._captures))]
+            if not (found := self._captures.find(batch, kernels, _Capture.fits)):
+                with random_state_kept(batch.positions.device), _buffers_kept(self.model):
+                    self._inner(batch)  # compiles and proves, on the model's own tensors
+                if (fresh := settled(self.model, batch, kernels)) is None:
+                    return self._inner(batch)
+                found = _Capture(self._inner, fresh), fresh
+                self._captures.add(*found)
+            capture, inputs = found
             if inputs.differentiated:
                 outputs = _Node.apply(capture, *inputs.tensors)
             else:
@@ -55,33 +59,53 @@ class Replayed(Strategy):
         return dict(zip(capture.names, outputs, strict=True))
 
 
+def _require_cuda(device: torch.device) -> None:
+    if device.type != "cuda":
+        raise Unsupported(f"CUDA graphs need a CUDA device, not {device}")
+
+
+def _layout(inputs: Inputs) -> list[object]:
+    return [*(x.data_ptr() for x in inputs.owned), *(x.shape for x in inputs.tensors)]
+
+
+@contextmanager
+def _buffers_kept(model: nn.Module) -> Iterator[dict[Tensor, Tensor]]:
+    """A warm-up is no step for a running mean."""
+    buffers = {buffer: buffer.clone() for buffer in model.buffers()}
+    yield buffers
+    for buffer, before in buffers.items():
+        buffer.data.copy_(before)
+
+
 class _Capture:
     def __init__(self, strategy: Strategy, inputs: Inputs) -> None:
         self._shared, self.differentiated = len(inputs.state), inputs.differentiated
         # Weights are read where they lie. New leaves keep the user's autograd nodes, which belong
         # to another stream, out of the capture.
+        state = dict(zip(inputs.ties, inputs.owned, strict=True))  # and no contiguous copies
         self._tensors = [
-            (x.detach() if slot < self._shared else x.detach().clone()).requires_grad_(
+            (state[slot].detach() if slot in state else x.detach().clone()).requires_grad_(
                 slot in inputs.differentiated
             )
             for slot, x in enumerate(inputs.tensors)
         ]
-        state, batch = inputs.unflatten(self._tensors)
+        self._layout = _layout(inputs)
+        inputs = replace(inputs, tensors=self._tensors)
         self._forward, self._backward = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
         # Which call's intermediate values the graphs hold, if the backward pass has not used them.
         self.holder: object = None
 
-        buffers = {buffer: buffer.clone() for buffer in strategy.model.buffers()}
         random_state, stream = torch.cuda.get_rng_state(), torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
         with (
-            reparametrized(strategy.model, state, tie_weights=True),
             torch.set_grad_enabled(bool(self.differentiated)),
+            _buffers_kept(inputs.model) as buffers,
         ):
             with torch.cuda.stream(stream):
                 for _ in range(_WARM_UP_STEPS):  # compiles, plans FFTs and makes library handles
-                    outputs = strategy(batch)
+                    outputs = strategy.on(inputs)
                     self._cotangents = [torch.zeros_like(value) for value in outputs.values()]
+                    self.reached = {name: self._reached(x) for name, x in outputs.items()}
                     self._gradients_of(outputs)
             del outputs
             stream.synchronize()
@@ -90,13 +114,21 @@ class _Capture:
             )
             gc.collect()  # freeing an older graph in the middle of a capture would end it
             with torch.cuda.graph(self._forward, stream=stream):
-                outputs = strategy(batch)
+                outputs = strategy.on(inputs)
             if self.differentiated:
                 with torch.cuda.graph(self._backward, pool=self._forward.pool(), stream=stream):
                     self._gradients = self._gradients_of(outputs)
-        for buffer, before in buffers.items():  # the warm-up is no step for a running mean
-            buffer.data.copy_(before)
         self.names, self._outputs = list(outputs), [x.detach() for x in outputs.values()]
+
+    def fits(self, inputs: Inputs) -> bool:
+        return _layout(inputs) == self._layout
+
+    def _reached(self, output: Tensor) -> set[int]:
+        if not output.requires_grad:
+            return set()
+        leaves = [self._tensors[slot] for slot in self.differentiated]
+        found = torch.autograd.grad(output.sum(), leaves, retain_graph=True, allow_unused=True)
+        return {n for n, x in zip(self.differentiated, found, strict=True) if x is not None}
 
     def _gradients_of(self, outputs: Outputs) -> dict[int, Tensor]:
         pairs = zip(outputs.values(), self._cotangents, strict=True)
@@ -113,8 +145,11 @@ class _Capture:
         self._forward.replay()
         return [x.clone() for x in self._outputs]
 
-    def backward(self, cotangents: Sequence[Tensor]) -> dict[int, Tensor]:
-        copy_each(self._cotangents, list(cotangents))
+    def backward(self, cotangents: Sequence[Tensor | None]) -> dict[int, Tensor]:
+        pairs = zip(cotangents, self._cotangents, strict=True)
+        copy_each(
+            self._cotangents, [torch.zeros_like(like) if x is None else x for x, like in pairs]
+        )
         self._backward.replay()
         # All are copied in one launch, as the next replay overwrites them.
         copies = multiply_each(list(self._gradients.values()), 1) if self._gradients else ()
@@ -125,12 +160,14 @@ class _Node(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, capture: _Capture, *tensors: Tensor) -> tuple[Tensor, ...]:
         ctx.capture = capture
+        ctx.set_materialize_grads(False)
         ctx.call = capture.holder = object()
         ctx.save_for_backward(*tensors)
         return tuple(capture.forward(tensors))
 
     @staticmethod
-    def backward(ctx: Any, *cotangents: Tensor) -> tuple[Tensor | None, ...]:
+    @one_cotangent_at_a_time
+    def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
         refuse_third_derivative()
         capture, tensors = ctx.capture, ctx.saved_tensors  # raises if one was changed in place
         if capture.holder is not ctx.call:
@@ -143,4 +180,5 @@ class _Node(torch.autograd.Function):
             capture.forward(tensors)
         capture.holder = None
         found = capture.backward(cotangents)
-        return None, *(found.get(slot) for slot in range(len(tensors)))
+        wanted = wanted_slots(capture.reached, capture.names, cotangents)
+        return None, *(found[slot] if slot in wanted else None for slot in range(len(tensors)))

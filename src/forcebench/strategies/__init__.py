@@ -2,6 +2,7 @@
 
 import pkgutil
 from abc import ABC, abstractmethod
+from copy import copy
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -10,11 +11,14 @@ from forcebench.errors import InputError
 if TYPE_CHECKING:
     from torch import nn
 
+    from forcebench.compiler.inputs import Inputs
     from forcebench.core.batch import Batch
     from forcebench.core.derivatives import Outputs
 
 
 class Strategy(ABC):
+    kernels = False  # whether the model's hot spots run as native kernels
+
     def __init__(self, model: "nn.Module", stress: bool) -> None:
         self.model = model
         self.stress = stress
@@ -26,6 +30,12 @@ class Strategy(ABC):
     @abstractmethod
     def __call__(self, batch: "Batch") -> "Outputs":
         """Energy, forces and, if asked for, stress; differentiable unless grad mode is off."""
+
+    def on(self, inputs: "Inputs") -> "Outputs":
+        """The same, with `inputs.tensors` standing in for the model's and the batch's."""
+        other = copy(self)
+        other.model = inputs.twin(inputs.tensors)
+        return other(inputs.batch(inputs.tensors))
 
 
 def require_strategy(name: str) -> None:

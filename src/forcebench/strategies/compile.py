@@ -1,46 +1,108 @@
 """Inductor over energy, forces and the backward pass of a loss on them, for all sizes at once."""
 
-from collections.abc import Hashable
+import logging
+import threading
+from collections import deque
+from dataclasses import dataclass, replace
+from typing import Any
 
 from torch import nn
 
+from forcebench._torch.dispatch import is_transformed
+from forcebench.compiler.effects import settled
 from forcebench.compiler.graph import CompiledGraph
-from forcebench.compiler.inputs import Inputs
-from forcebench.compiler.proof import prove
+from forcebench.compiler.guarded import Guarded
+from forcebench.compiler.inputs import Inputs, dense
+from forcebench.compiler.proof import prove, small_part
 from forcebench.core.batch import Batch
-from forcebench.core.derivatives import Outputs, by_autograd
+from forcebench.core.derivatives import Outputs, refuse_autocast
+from forcebench.core.progress import stage
 from forcebench.errors import Unsupported
-from forcebench.strategies import Strategy
+from forcebench.kernels.build import compiler
+from forcebench.strategies.eager import Eager
 
-# Graphs for one dtype, grad mode and so on. Sizes of 0 and 1 need their own, and little else does.
+# A model that needs more within `_RECENT_CALLS` is better off without a compiler.
 MOST_GRAPHS = 16
+_RECENT_CALLS = 200
+_MOST_KEPT = 64
+# A tracer and Inductor change torch's global state while they work.
+_ONE_AT_A_TIME = threading.RLock()
+
+_log = logging.getLogger("forcebench")
 
 
-class Compile(Strategy):
+@dataclass
+class _Candidate:
+    graph: CompiledGraph
+    proved: bool = False
+    doubted: bool = False
+
+    def fits(self, inputs: Inputs) -> bool:
+        return self.graph.fits(inputs)
+
+
+class Compile(Eager):
     def __init__(self, model: nn.Module, stress: bool) -> None:
         super().__init__(model, stress)
-        self._graphs: dict[Hashable, list[CompiledGraph]] = {}
+        self._candidates = Guarded[_Candidate](_MOST_KEPT)
+        self._graphs: dict[str, CompiledGraph] = {}
+        self._calls = 0
+        self._builds: deque[int] = deque(maxlen=MOST_GRAPHS)  # at which calls
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_graphs": {}}  # compiled code is loaded again from the cache
 
     @property
     def compilations(self) -> int:
-        return sum(len(graphs) for graphs in self._graphs.values())
+        return len(self._graphs)
 
     def __call__(self, batch: Batch) -> Outputs:
-        inputs = Inputs.gather(self.model, batch)
-        graphs = self._graphs.setdefault(inputs.kind(), [])
-        for graph in graphs:
-            if graph.fits(inputs):
-                return graph(inputs)
-        if len(graphs) == MOST_GRAPHS:
+        refuse_autocast(batch, "compiled graphs")
+        if is_transformed():
             raise Unsupported(
-                f"the model has needed {MOST_GRAPHS} graphs for different sizes: it turns a size "
-                "into a Python number somewhere, as len(tensor) and int(size) do"
+                "a compiled model works under autograd, not forward mode or torch.func"
             )
-        graph = CompiledGraph.build(inputs, self.stress)
-        if not prove(graph, inputs, batch, self.stress).ok:
-            return by_autograd(self.model, batch, self.stress)  # the graph waits for another batch
-        graphs.append(graph)
-        return graph(inputs)
+        self._calls += 1
+        found = self._candidates.find(batch, self.kernels, _Candidate.fits)
+        if not (found and found[0].proved):
+            with _ONE_AT_A_TIME:
+                found = self._proved(batch)
+        return found[0].graph(found[1]) if found else super().__call__(batch)
+
+    def on(self, inputs: Inputs) -> Outputs:
+        found = self._candidates.find(inputs.batch(inputs.tensors), self.kernels, _Candidate.fits)
+        if not (found and found[0].proved):
+            raise Unsupported("CUDA graphs need a batch on which the compiled graph can be proved")
+        return found[0].graph(replace(inputs, tensors=list(map(dense, inputs.tensors))))
+
+    def _proved(self, batch: Batch) -> tuple[_Candidate, Inputs] | None:
+        """None if only the model itself can answer this call."""
+        if not (found := self._candidates.find(batch, self.kernels, _Candidate.fits)):
+            compiler()  # Inductor's own message for a missing compiler does not say what to install
+            if (inputs := settled(self.model, batch, self.kernels)) is None:
+                return None
+            self._count_a_build(inputs)
+            found = _Candidate(CompiledGraph.build(inputs, self.stress, self._graphs)), inputs
+            self._candidates.add(*found)
+        candidate, inputs = found
+        if not candidate.proved:
+            part = small_part(inputs, batch)
+            with stage("proving the graph against eager autograd"):
+                verdict = prove(
+                    candidate.graph, part if candidate.fits(part) else inputs, self.stress
+                )
+            if not (verdict.ok or candidate.doubted):
+                _log.warning("eager autograd answers until the graph is proved: %s", verdict.doubt)
+            candidate.proved, candidate.doubted = verdict.ok, True
+        return found if candidate.proved else None
+
+    def _count_a_build(self, inputs: Inputs) -> None:
+        if len(self._builds) == MOST_GRAPHS and self._calls - self._builds[0] < _RECENT_CALLS:
+            cause = "it turns a size into a Python number, as len(tensor) and int(size) do"
+            if path := self._candidates.change(inputs.reads):
+                cause = f"{path} keeps changing, so keep it in a buffer"
+            raise Unsupported(f"the model has just needed {MOST_GRAPHS} graphs: {cause}")
+        self._builds.append(self._calls)
 
 
 STRATEGY = Compile

@@ -4,6 +4,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from forcebench._torch.tracing import aoti_compile_and_package, aoti_load_package
+from forcebench.core.progress import stage
 from forcebench.exporting.formats import Runner
 from forcebench.exporting.graph import ForceGraph
 from forcebench.kernels.build import compiler
@@ -16,10 +17,20 @@ def require() -> None:
 
 
 def write(graph: ForceGraph, path: Path) -> None:
-    from forcebench._torch.repairs import reads_after_writes, sums_of_any_length
+    from forcebench._torch.repairs import (
+        inputs_always_checked,
+        reads_after_writes,
+        sums_of_any_length,
+    )
 
     # Inductor insists on the suffix, which a file under construction lacks.
-    with TemporaryDirectory(dir=path.parent) as folder, reads_after_writes(), sums_of_any_length():
+    with (
+        TemporaryDirectory(dir=path.parent) as folder,
+        reads_after_writes(),
+        sums_of_any_length(),
+        inputs_always_checked(),
+        stage("compiling the package"),
+    ):
         package = Path(folder) / f"model{SUFFIX}"
         aoti_compile_and_package(graph.program(), package_path=str(package))
         package.replace(path)

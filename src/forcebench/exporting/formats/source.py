@@ -40,7 +40,10 @@ class Forces(torch.nn.Module):
         for name, array in np.load(io.BytesIO(base64.b64decode(WEIGHTS))).items():
             self.register_buffer(name, torch.from_numpy(array))
 
-    def forward(self, {inputs}):'''
+    def forward(self, {inputs}):
+        if {{positions.dtype, cell.dtype, shifts.dtype}} != {{{dtype}}}:
+            raise TypeError("positions, cell and shifts must be {dtype}")
+        {inputs} = (x.contiguous() for x in ({inputs}))'''
 
 
 def require() -> None:
@@ -59,7 +62,10 @@ def write(graph: ForceGraph, path: Path) -> None:
     np.savez(archive, allow_pickle=False, **{name: x.numpy() for name, x in weights.items()})
     lines = [
         _START.format(
-            inputs=", ".join(inputs), outputs=", ".join(graph.outputs), shapes=graph.shapes
+            inputs=", ".join(inputs),
+            outputs=", ".join(graph.outputs),
+            shapes=graph.shapes,
+            dtype=graph.example["positions"].dtype,
         ),
         *(f"        {line}" for line in _statements(weighted.graph.graph, names, inputs[2])),
         f'\n\nWEIGHTS = "{base64.b64encode(archive.getvalue()).decode()}"\n',

@@ -1,0 +1,120 @@
+"""Stand-ins for a module tree, so that the user's own is never written to.
+
+torch's `functional_call` swaps tensors on the module itself, where other threads see them:
+github.com/pytorch/pytorch/pull/61447
+"""
+
+import copy
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from functools import cache
+from types import MappingProxyType, MethodType
+from typing import Any
+
+from torch import Tensor, nn
+from torch.jit import ScriptModule
+from torch.overrides import TorchFunctionMode
+
+from forcebench._torch import private_names
+
+with private_names():
+    from torch.utils._python_dispatch import _disable_current_modes
+
+
+def original(module: Any) -> Any:
+    return vars(module).get("_twin_of", module)
+
+
+def twin_of(model: nn.Module, stand_ins: Mapping[int, Tensor]) -> nn.Module:
+    """A tree with attributes of its own, where tensors are replaced by their `id`."""
+    twins: dict[int, Any] = dict(stand_ins)
+
+    def twin(value: Any) -> Any:
+        made: Any
+        if id(value) in twins:
+            return twins[id(value)]
+        if isinstance(value, ScriptModule):
+            twins[id(value)] = _scripted_twin(value, stand_ins)
+        elif isinstance(value, nn.Module):
+            twins[id(value)] = made = object.__new__(type(value))
+            vars(made).update({key: twin(x) for key, x in vars(value).copy().items()})
+            vars(made)["_twin_of"] = original(value)
+        elif type(value) in (dict, OrderedDict):
+            twins[id(value)] = made = type(value)()
+            made.update({key: twin(x) for key, x in value.items()})
+        elif type(value) is list:
+            twins[id(value)] = made = []
+            made.extend(map(twin, value))
+        elif type(value) is tuple:
+            return tuple(map(twin, value))
+        elif isinstance(value, MethodType) and isinstance(value.__self__, nn.Module):
+            return MethodType(value.__func__, twin(value.__self__))
+        return twins.get(id(value), value)
+
+    return twin(model)
+
+
+def _scripted_twin(module: Any, stand_ins: Mapping[int, Tensor]) -> Any:
+    """Its tensors lie in a C++ object, which only a deep copy parts from the original."""
+    if not any(id(x) in stand_ins for x in (*module.parameters(), *module.buffers())):
+        return module
+    with _disable_current_modes():
+        twin = copy.deepcopy(module)
+    for theirs, ours in zip(module.modules(), twin.modules(), strict=True):
+        for table in ("_parameters", "_buffers"):
+            for name, tensor in getattr(theirs, table).items():
+                getattr(ours, table)[name] = stand_ins.get(id(tensor), tensor)
+    return twin
+
+
+class Substitution(TorchFunctionMode):
+    """Replaces the tensors that a closure or a global variable reaches past the twin."""
+
+    def __init__(self, stand_ins: Mapping[int, Tensor]) -> None:
+        super().__init__()
+        self._stand_ins = stand_ins
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        keywords = {key: self._replaced(value) for key, value in (kwargs or {}).items()}
+        return func(*self._replaced(args), **keywords)
+
+    def _replaced(self, value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return type(value)(map(self._replaced, value))
+        return self._stand_ins.get(id(value), value)
+
+
+def view_of(module: nn.Module, marked: Callable[[nn.Module], bool], flag: str) -> nn.Module:
+    """The same tree, except that `flag` is true on the `marked` modules.
+
+    A view shares its module's attributes, and is equal to it. So it never goes stale, and what
+    `forward` writes arrives where it would without the view.
+    """
+    children = module._modules
+    if isinstance(module, ScriptModule):
+        return module
+    views = {name: x if x is None else view_of(x, marked, flag) for name, x in children.items()}
+    if not marked(module) and all(views[name] is x for name, x in children.items()):
+        return module
+    view = object.__new__(_view_class(module.__class__, flag))  # type: ignore[arg-type]
+    object.__setattr__(view, "__dict__", vars(module))
+    object.__setattr__(view, "_viewed", (module, MappingProxyType(views)))
+    return view
+
+
+@cache
+def _view_class(kind: Any, flag: str) -> Any:
+    def child(self: Any, name: str) -> Any:
+        views = self._viewed[1]
+        return views[name] if name in views else kind.__getattr__(self, name)
+
+    members = {
+        "__slots__": ["_viewed"],
+        "__class__": property(lambda _: kind),
+        "__getattr__": child,
+        "__eq__": lambda self, other: self._viewed[0] == other,
+        "__hash__": lambda self: hash(self._viewed[0]),
+        "_modules": property(lambda self: self._viewed[1]),
+        flag: property(lambda _: True),
+    }
+    return type(kind)(kind.__name__, (kind,), members)

@@ -1,0 +1,61 @@
+import logging
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from forcebench.core.cache import cached_file
+
+CALL = """
+import sys, torch
+from model_outputs import assert_same_outputs, batch_for
+from pair_network import PairNetwork
+from tiny_structures import crystal
+from forcebench import prepare
+batch = batch_for(model := PairNetwork(), crystal())
+with torch.no_grad():
+    assert_same_outputs(*(prepare(model, way)(batch) for way in ("custom_op_compile", "eager")))
+"""
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("FORCEBENCH_CACHE", str(tmp_path))
+    return tmp_path
+
+
+def entry(text):
+    return cached_file("kind/entry", lambda to: to.write_text(text))
+
+
+@pytest.mark.parametrize("damaged", ["", "fir", "firsT"])
+def test_a_damaged_entry_is_written_again(cache, damaged):
+    path = entry("first")
+    assert entry("second").read_text() == "first"
+    path.write_text(damaged)
+    assert entry("third").read_text() == "third"
+
+
+def test_a_read_only_cache_is_read_and_passed_over(cache, monkeypatch, caplog):
+    kept = entry("kept")
+    # Root may write anywhere, so modes would not do.
+    monkeypatch.setattr(os, "access", lambda path, mode: not Path(path).is_relative_to(cache))
+    assert entry("again") == kept
+    with caplog.at_level(logging.WARNING):
+        new = cached_file("kind/new", lambda to: to.write_text("new"))
+    assert new.read_text() == "new" and not new.is_relative_to(cache)
+    assert f"cannot write to {cache}" in caplog.text
+
+
+@pytest.mark.slow
+def test_a_process_survives_libraries_and_graphs_that_are_cut_short(cache):
+    toys = str(Path(__file__).parents[1] / "toys")
+    variables = os.environ | {"PYTHONPATH": toys, "TORCHINDUCTOR_CACHE_DIR": str(cache / "other")}
+    subprocess.run([sys.executable, "-c", CALL], env=variables, check=True)
+    built = [*cache.glob("kernels/*.so"), *cache.glob("graphs/*.so"), *cache.glob("graphs/*.pt")]
+    assert len({(path.parent, path.suffix) for path in built}) == 3
+    for path in built:
+        os.truncate(path, path.stat().st_size // 2)
+    subprocess.run([sys.executable, "-c", CALL], env=variables, check=True)
