@@ -51,8 +51,7 @@ class Published:
         water = {suite: cells.query("system == 'water'") for suite, cells in self.cells.items()}
         yield ratios.upstream("train", ladder_table(water["peers"]).query("task == 'train'"))
         swept = sweeps(water["scaling"]).query("axis == 'atoms' and task == 'forces'")
-        fits = scaling_table(water["scaling"])
-        yield growth.scaling("forces", "atoms", swept, fits[fits["sweep"].isin(swept["sweep"])])
+        yield growth.scaling("forces", "atoms", swept, scaling_table(water["scaling"]))
         yield targets.targets("train", water["cpu"])
         yield targets.targets("forces", water["targets"].query("task == 'forces'"))
         yield study_figures.routes(study.ours(self._study, "train"))

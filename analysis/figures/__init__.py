@@ -13,24 +13,17 @@ from . import growth, ratios, targets, verdicts
 from .style import SETTINGS, Chart
 
 
-def write_figures(table: pd.DataFrame, folder: Path, suffix: str = "svg") -> dict[str, Chart]:
-    """Draw a cell table into `folder`, and return each chart under the name of its file."""
-    return write_charts(charts(table), folder, suffix)
-
-
-def write_charts(
-    drawn: Iterable[Chart | None], folder: Path, suffix: str = "svg"
-) -> dict[str, Chart]:
-    """`drawn` must be lazy, so that each chart is made in our style."""
+def write_charts(drawn: Iterable[Chart | None], folder: Path) -> dict[str, Chart]:
+    """Each chart by the name of its file. `drawn` must be lazy, so that it is made in our style."""
     folder.mkdir(parents=True, exist_ok=True)
     written: dict[str, Chart] = {}
     with matplotlib.rc_context(SETTINGS):
         for chart in filter(None, drawn):
             stem = re.sub(r"[^a-z0-9_]+", "-", chart.name.lower())[:80].strip("-")
-            while f"{stem}.{suffix}" in written:
+            while f"{stem}.svg" in written:
                 stem += "_"
-            chart.figure.savefig(folder / f"{stem}.{suffix}", metadata={"Date": None})
-            written[f"{stem}.{suffix}"] = chart
+            chart.figure.savefig(folder / f"{stem}.svg", metadata={"Date": None})
+            written[f"{stem}.svg"] = chart
     return written
 
 
@@ -50,6 +43,4 @@ def charts(table: pd.DataFrame) -> Iterator[Chart | None]:
     if len(swept := sweeps(table)):
         fits = scaling_table(table)
         for (axis, name), cells in swept.groupby(["axis", "task"]):
-            yield growth.scaling(
-                str(name), str(axis), cells, fits[fits["sweep"].isin(cells["sweep"])]
-            )
+            yield growth.scaling(str(name), str(axis), cells, fits)

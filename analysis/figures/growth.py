@@ -4,7 +4,6 @@ import textwrap
 
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
 
 from ..scaling import FLAT_ATOMS
 from ..units import number, times
@@ -12,6 +11,7 @@ from .style import Chart, log_ticks, look, strategy_legend, titled_figure
 
 
 def scaling(task: str, axis: str, cells: pd.DataFrame, fits: pd.DataFrame) -> Chart | None:
+    fits = fits[fits["sweep"].isin(cells["sweep"])]
     exponents, flatness = fits["exponent"].dropna(), fits["time_flatness"].dropna()
     if exponents.empty:
         return None
@@ -35,8 +35,7 @@ def scaling(task: str, axis: str, cells: pd.DataFrame, fits: pd.DataFrame) -> Ch
     for axes in grid[-1]:
         axes.set_xlabel("atoms" if axis == "atoms" else "structures in the batch")
         log_ticks(axes.xaxis)
-    cross = Line2D([], [], linestyle="", marker="X", color="black", label="failed")
-    strategy_legend(figure, cells["strategy"], *[cross] * bool((cells["status"] != "ok").any()))
+    strategy_legend(figure, cells["strategy"], crosses=bool((cells["status"] != "ok").any()))
     caption = (
         "Step time on the left, with its spread, and peak memory on the right. A flat line is "
         "linear scaling. A cross along the top marks a size that did not pass."

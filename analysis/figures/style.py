@@ -62,15 +62,15 @@ def titled_figure(title: str, height: float, width: float = WIDTH) -> Figure:
 
 
 def strategy_legend(
-    figure: Figure, strategies: Iterable[str], *others: Line2D, columns: int = 4
+    figure: Figure, strategies: Iterable[str], crosses: bool = False, columns: int = 4
 ) -> None:
     handles = [
         Line2D([], [], color=look(name)[0], marker=look(name)[1], linestyle="", label=name)
         for name in in_order(strategies)
     ]
-    figure.legend(
-        handles=[*handles, *others], loc="outside lower center", ncols=columns, fontsize=8
-    )
+    if crosses:
+        handles.append(Line2D([], [], linestyle="", marker="X", color="black", label="failed"))
+    figure.legend(handles=handles, loc="outside lower center", ncols=columns, fontsize=8)
 
 
 def log_ticks(axis: Axis, suffix: str = "") -> None:

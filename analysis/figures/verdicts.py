@@ -3,9 +3,7 @@
 import math
 import textwrap
 
-import numpy as np
 import pandas as pd
-from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Rectangle
 
 from ..identity import in_order
@@ -46,8 +44,7 @@ def accuracy(table: pd.DataFrame) -> Chart | None:
     axes.set_yticks(range(len(models)), [textwrap.fill(model, 28) for model in models])
     axes.grid(axis="x")
     log_ticks(axes.xaxis)
-    cross = Line2D([], [], linestyle="", marker="X", color="black", label="failed")
-    strategy_legend(figure, strategies, *[cross] * bool((cells["status"] != "ok").any()))
+    strategy_legend(figure, strategies, crosses=bool((cells["status"] != "ok").any()))
     caption = (
         "One mark a cell, for its quantity nearest to the tolerance. An error of zero is drawn at "
         "the left edge and a NaN at the right. A cell that stopped before the gate has no mark."
@@ -101,8 +98,8 @@ def status_grid(table: pd.DataFrame) -> Chart:
         text = "\n".join(f"{n} {status}" for status, n in cells["status"].value_counts().items())
         axes.text(x, y, text, ha="center", va="center", size=7.5)
     names = [textwrap.fill(name.replace("_op_", "_op_ "), 14) for name in strategies]
-    axes.set_xticks(np.arange(len(strategies)), names, fontsize=8)
-    axes.set_yticks(np.arange(len(models)), [textwrap.fill(model, 28) for model in models])
+    axes.set_xticks(range(len(strategies)), names, fontsize=8)
+    axes.set_yticks(range(len(models)), [textwrap.fill(model, 28) for model in models])
     axes.set(xlim=(-0.5, len(strategies) - 0.5), ylim=(len(models) - 0.5, -0.5), frame_on=False)
     axes.tick_params(length=0, labeltop=True, labelbottom=False)
     handles = [Patch(color=fill, label=kind) for kind, fill in _FILLS.items()]

@@ -1,6 +1,6 @@
 from matplotlib.colors import to_hex
 
-from forcebench.analysis.figures import write_figures
+from forcebench.analysis.figures import charts, write_charts
 from forcebench.analysis.figures.style import look
 from forcebench.analysis.tables import cell_table
 
@@ -12,8 +12,8 @@ def test_titles_state_what_the_records_show(record, tmp_path):
         record("custom_op", 2, peak_bytes=2**29),
         record("compile", 0.01, status="wrong", errors={"forces": None}),
     ]
-    charts = write_figures(cell_table(records), tmp_path)
-    assert {file: chart.title for file, chart in charts.items()} == {
+    drawn = write_charts(charts(cell_table(records)), tmp_path)
+    assert {file: chart.title for file, chart in drawn.items()} == {
         "tradeoff.svg": "The largest speed-up, 4.00×, has an error of 1e-06; "
         "the largest error is 1e-06",
         "upstream-forces.svg": "forces: ours runs at 0.50× the speed of upstream's fastest: "
@@ -27,9 +27,9 @@ def test_titles_state_what_the_records_show(record, tmp_path):
         "scaling-atoms-forces.svg": "forces: time grows as atoms to the power 1.0; "
         "in the shaded range, time per atom varies by at most 1.00×",
     }
-    assert {file.name for file in tmp_path.iterdir()} == set(charts)
+    assert {file.name for file in tmp_path.iterdir()} == set(drawn)
 
-    [axes] = charts["speedup-forces.svg"].figure.axes
+    [axes] = drawn["speedup-forces.svg"].figure.axes
     [bar] = axes.patches
     assert bar.get_x() + bar.get_width() == 4
     assert to_hex(bar.get_facecolor()) == look("custom_op")[0]
@@ -37,4 +37,5 @@ def test_titles_state_what_the_records_show(record, tmp_path):
 
 
 def test_figures_without_support_are_left_out(record, tmp_path):
-    assert list(write_figures(cell_table([record()]), tmp_path)) == ["status.svg", "accuracy.svg"]
+    drawn = write_charts(charts(cell_table([record()])), tmp_path)
+    assert list(drawn) == ["status.svg", "accuracy.svg"]
