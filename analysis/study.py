@@ -8,7 +8,7 @@ import pandas as pd
 
 from .identity import in_order
 from .listings import Listing, Row, all_cells, listing_of
-from .tables import time_ratio
+from .tables import interval, time_ratio
 from .units import MISSING, error, number, times
 
 USUAL = "usual"
@@ -33,10 +33,10 @@ def described(cells: pd.DataFrame) -> pd.DataFrame:
     for (model, strategy, task, condition), row in rows.items():
         found: dict[str, float] = {}
         if usual := rows.get((model, strategy, task, USUAL)):
-            found |= _spread("slowdown", time_ratio(row, usual))
+            found |= interval("slowdown", time_ratio(row, usual))
         if model == "pme_cached":
             plain = rows["pme", strategy, task, condition]
-            found |= _spread("cache_gain", time_ratio(plain, row, "relative"))
+            found |= interval("cache_gain", time_ratio(plain, row, "relative"))
             found["uncached_seconds"] = plain["seconds"]
         ratios.append(found)
     return _by_family(cells.join(pd.DataFrame(ratios, index=cells.index)))
@@ -45,10 +45,6 @@ def described(cells: pd.DataFrame) -> pd.DataFrame:
 def _by_family(cells: pd.DataFrame) -> pd.DataFrame:
     order = cells["family"].map(lambda family: (*_FAMILIES, family).index(family))
     return cells.loc[order.sort_values(kind="stable").index]
-
-
-def _spread(name: str, values: tuple[float, float, float]) -> dict[str, float]:
-    return dict(zip([name, f"{name}_low", f"{name}_high"], values, strict=True))
 
 
 def ours(cells: pd.DataFrame, *tasks: str) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -50,10 +51,7 @@ def cell_table(records: Iterable[Record]) -> pd.DataFrame:
     ]
     table = with_labels(pd.DataFrame(rows).astype({"atoms": float, "structures": float}))
     table["atoms_per_second"] = table["atoms"] / table["seconds"]
-
-    def subject(row: Mapping[Any, Any]) -> tuple[Any, ...]:
-        return tuple(row[column] for column in EQUAL_SUBJECT)
-
+    subject = itemgetter(*EQUAL_SUBJECT)
     labelled = table.to_dict("records")
     eager = {subject(row): row for row in labelled if row["strategy"] == "eager"}
     table = table.join(pd.DataFrame([_against(eager.get(subject(row)), row) for row in labelled]))
@@ -94,6 +92,11 @@ def time_ratio(
         return ratio, math.nan, math.nan
     low, high = f"{column}_low", f"{column}_high"
     return ratio, baseline[low] / subject[high], baseline[high] / subject[low]
+
+
+def interval(name: str, values: Iterable[float]) -> dict[str, float]:
+    """A value and its two ends, as the columns `name`, `name_low` and `name_high`."""
+    return dict(zip([name, f"{name}_low", f"{name}_high"], values, strict=True))
 
 
 def _verdict(processes: list[Record]) -> dict[str, Any]:
@@ -171,7 +174,7 @@ def _times(name: str, samples: list[np.ndarray[Any, Any]]) -> dict[str, float]:
         low, high = min(medians), max(medians)
     elif medians:
         low, high = np.percentile(np.concatenate(samples), [10, 90])
-    values = {name: _median(medians), f"{name}_low": low, f"{name}_high": high}
+    values = interval(name, [_median(medians), low, high])
     # An overhead that was measured as longer than the whole call leaves nothing to compare.
     return {key: float(value) if value > 0 else math.nan for key, value in values.items()}
 
@@ -189,7 +192,7 @@ def _against(eager: Mapping[Any, Any] | None, cell: Mapping[Any, Any]) -> dict[s
     ratios["memory_ratio"] = cell["peak_bytes"] / (eager["peak_bytes"] or math.nan)
     if eager is cell:
         return ratios | {"speedup": cell["seconds"] / cell["seconds"]}
-    ratios.update(zip(names[:3], time_ratio(eager, cell), strict=True))
+    ratios |= interval("speedup", time_ratio(eager, cell))
     saved = eager["seconds"] - cell["seconds"]
     eager_setup = np.fmin(eager["setup_cold_seconds"], eager["setup_warm_seconds"])
     for cache in ("cold", "warm"):

@@ -9,7 +9,7 @@ import pandas as pd
 
 from .commands import shipped
 from .identity import EQUAL_SUBJECT, EQUAL_WORK
-from .tables import time_ratio
+from .tables import interval, time_ratio
 
 _NOT_SIZES = {"name", "_target_", "family", "peer", "checkpoint", "trust_checkpoint", "defaults"}
 
@@ -62,8 +62,7 @@ def _ratios(
         values = time_ratio(baseline, cell, "net_seconds") if baseline else (math.nan,) * 3
         if baseline is cell:
             values = (1.0, math.nan, math.nan)
-        for suffix, value in zip(("", "_low", "_high"), values, strict=True):
-            ratios[f"over_{name}{suffix}"] = value
+        ratios |= interval(f"over_{name}", values)
     ratios["upstream_eager"] = eager["model"] if eager else ""
     ratios["upstream_best"] = f"{best['model']}, {best['strategy']}" if best else ""
     ratios["upstream_best_seconds"] = best["net_seconds"] if best else math.nan
