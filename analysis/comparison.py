@@ -11,7 +11,7 @@ from forcebench.errors import InputError
 from forcebench.records import read_records
 
 from .identity import EQUAL_WORK
-from .listings import Listing, Row, listing_of
+from .listings import Listing, Row, listing_of, verbatim
 from .tables import PROCESSES_FOR_INTERVAL, cell_table, time_ratio
 from .units import number, plural, times
 
@@ -59,9 +59,7 @@ def compare(first: Path, second: Path) -> Comparison:
     if paced := sum(row["is_paced"] for row in rows):
         notes.append(f"The time ratios of {plural(paced, 'cell')} are relative to the yardstick")
     columns = {
-        **{
-            name: lambda r, name=name: r[name] for name in ("model", "strategy", "task", "workload")
-        },
+        **verbatim("model", "strategy", "task", "workload"),
         "A (ms)": lambda r: r["shown_before"],
         "B (ms)": _shown,
         "time, B/A": lambda r: times(*r["time"]),

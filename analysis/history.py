@@ -3,15 +3,15 @@
 import json
 import logging
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from .listings import Listing, Row, listing_of
-from .units import MEGABYTE, MISSING, number
+from .listings import Listing, Row, entries, listing_of
+from .units import MEGABYTE, number
 
 _BENCHMARKS = {"relative": "track_relative_time", "peak_bytes": "track_memory"}
 _log = logging.getLogger(__name__)
@@ -66,9 +66,6 @@ def _rows(stored: dict[str, Any]) -> Iterator[dict[str, Any]]:
 
 
 def listing(series: pd.DataFrame) -> Listing:
-    def column(commit: str) -> Callable[[Row], str]:
-        return lambda r: r["shown"].get(commit, MISSING)
-
     lines = [
         {**rows.iloc[0], "shown": {r["commit"]: _shown(r) for r in rows.to_dict("records")}}
         for _, rows in series.groupby("cell")
@@ -79,7 +76,7 @@ def listing(series: pd.DataFrame) -> Listing:
         pd.DataFrame(lines),
         {
             "cell": lambda r: f"{r['model']}, {r['strategy']}, {r['task']}",
-            **{commit: column(commit) for commit in series["commit"].unique()[::-1]},
+            **entries("shown", series["commit"].unique()[::-1]),
         },
     )
 

@@ -2,8 +2,10 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
 from operator import itemgetter
 from typing import Any
 
@@ -50,12 +52,12 @@ def answer(best: pd.DataFrame) -> Listing:
         "and with a warm cache.",
         best,
         {
-            **_names("model", "task"),
+            **verbatim("model", "task"),
             "fastest": lambda r: r["strategy"],
             "speed-up": lambda r: _ratio(r, "speedup"),
             "tied with": lambda r: ", ".join(r["ties"]),
             "noisy": lambda r: "yes" * r["noisy"],
-            **_names("workload"),
+            **verbatim("workload"),
             "step (ms)": lambda r: number(1e3 * r["seconds"]),
             "peak (MB)": lambda r: number(r["peak_bytes"] / MEGABYTE),
             "break-even, cold / warm": break_even,
@@ -72,7 +74,7 @@ def against_upstream(headlines: pd.DataFrame) -> Listing:
         "A speed below 1× is a loss; memory is our peak over upstream's in eager.",
         headlines,
         {
-            **_names("model", "task", "workload"),
+            **verbatim("model", "task", "workload"),
             "ours": lambda r: r["strategy"] if r["status"] == "ok" else "none passed",
             "over their fastest": lambda r: _ratio(r, "over_best"),
             "outcome": lambda r: r["outcome"],
@@ -97,18 +99,15 @@ def ladder(ladders: pd.DataFrame) -> Listing:
         lines.append({**ours.iloc[0], "steps": steps, "eager": "".join(map(_step, fastest))})
         strategies.update(steps)
 
-    def column(strategy: str) -> Callable[[Row], str]:
-        return lambda r: r["steps"].get(strategy, MISSING)
-
     return listing_of(
         "Where the gain comes from",
         "Step time in ms: upstream without work that only it does, then each of our strategies.",
         pd.DataFrame(lines),
         {
-            **_names("model", "task", "workload"),
+            **verbatim("model", "task", "workload"),
             "upstream, eager": lambda r: r["eager"],
             "upstream, fastest": lambda r: number(1e3 * r["upstream_best_seconds"]),
-            **{strategy: column(strategy) for strategy in in_order(strategies)},
+            **entries("steps", in_order(strategies)),
         },
     )
 
@@ -120,16 +119,8 @@ def by_target(cells: pd.DataFrame) -> Listing:
         {**rivals.iloc[0], "steps": {row["way"]: _step(row) for row in rivals.to_dict("records")}}
         for _, rivals in cells.groupby(["model", "atoms"])
     ]
-
-    def column(way: str) -> Callable[[Row], str]:
-        return lambda r: r["steps"].get(way, MISSING)
-
     ways = sorted(set(cells["way"]), key=lambda way: (not way.startswith("cpu"), way))
-    columns = {
-        **_names("model"),
-        "atoms": lambda r: count(r["atoms"]),
-        **{w: column(w) for w in ways},
-    }
+    columns = {**verbatim("model"), "atoms": lambda r: count(r["atoms"]), **entries("steps", ways)}
     return listing_of("Targets", "Step time in ms.", pd.DataFrame(lines), columns)
 
 
@@ -141,7 +132,7 @@ def scaling(fits: pd.DataFrame) -> Listing:
         "sizes that passed; 1× is flat.",
         fits,
         {
-            **_names("model", "task", "strategy", "system", "conditions"),
+            **verbatim("model", "task", "strategy", "system", "conditions"),
             "sizes": lambda r: f"{_span(r['smallest'], r['largest'])} {r['axis']}",
             "exponent": lambda r: number(r["exponent"]),
             "from 1,500 atoms": lambda r: number(r["exponent_large"]),
@@ -155,18 +146,14 @@ def scaling(fits: pd.DataFrame) -> Listing:
 
 def task_metrics(table: pd.DataFrame) -> list[Listing]:
     """A table for each task that reports numbers of its own, such as `md` and `train_loop`."""
-
-    def column(name: str) -> Callable[[Row], str]:
-        return lambda r: _metric(r["metrics"].get(name, math.nan))
-
     return [
         listing_of(
             f"The {task} task",
             "Medians over processes. Recompilations are counted after warm-up.",
             cells,
             {
-                **_names("model", "strategy", "workload", "status"),
-                **{name: column(name) for metrics in cells["metrics"] for name in metrics},
+                **verbatim("model", "strategy", "workload", "status"),
+                **entries("metrics", chain.from_iterable(cells["metrics"]), _metric),
                 "recompilations": lambda r: count(r["recompilations"]),
             },
         )
@@ -183,9 +170,9 @@ def failures(table: pd.DataFrame) -> Listing:
         "None of the failed cells is ranked.",
         cells.sort_values("as_declared", kind="stable"),
         {
-            **_names("model", "strategy", "task", "workload", "status"),
+            **verbatim("model", "strategy", "task", "workload", "status"),
             "declared": lambda r: "yes" if r["as_declared"] else f"no: expected {r['expected']}",
-            **_names("reason"),
+            **verbatim("reason"),
         },
     )
 
@@ -198,7 +185,7 @@ def all_cells(table: pd.DataFrame) -> Listing:
         "Overhead is work that only upstream does, and is part of its step time here.",
         table,
         {
-            **_names("model", "task", "workload", "strategy", "status"),
+            **verbatim("model", "task", "workload", "strategy", "status"),
             "step (ms)": lambda r: number(1e3 * r["seconds"]),
             "spread (ms)": lambda r: _span(1e3 * r["seconds_low"], 1e3 * r["seconds_high"], number),
             "processes": lambda r: count(r["processes"]),
@@ -215,7 +202,7 @@ def all_cells(table: pd.DataFrame) -> Listing:
             "tolerance": lambda r: error(r["tolerance"]),
             "in": lambda r: r["quantity"],
             "suite": lambda r: r.get("suite", ""),
-            **_names("command"),
+            **verbatim("command"),
         },
     )
 
@@ -227,8 +214,17 @@ def listing_of(title: str, note: str, table: pd.DataFrame, columns: Columns) -> 
     return Listing(title, note, list(filled), [list(r) for r in zip(*filled.values(), strict=True)])
 
 
-def _names(*columns: str) -> Columns:
+def verbatim(*columns: str) -> Columns:
     return {column: itemgetter(column) for column in columns}
+
+
+def entries(field: str, keys: Iterable[str], text: Callable[[Any], str] = str) -> Columns:
+    """A column for each key of the dicts in `field`."""
+
+    def entry(key: str, row: Row) -> str:
+        return text(row[field][key]) if key in row[field] else MISSING
+
+    return {key: partial(entry, key) for key in keys}
 
 
 def _ratio(row: Row, name: str) -> str:

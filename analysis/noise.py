@@ -6,7 +6,7 @@ import pandas as pd
 
 from forcebench.records import read_records
 
-from .listings import Listing, listing_of
+from .listings import Listing
 from .tables import cell_table
 
 _MEASURES = {"raw": "seconds", "relative": "relative", "memory": "peak_bytes"}
@@ -31,22 +31,11 @@ def noise_table(folder: Path) -> pd.DataFrame:
 
 
 def listing(table: pd.DataFrame) -> Listing:
-    lines = [
-        {"comparison": name, "cells": cells}
-        for name, cells in table.groupby("comparison", sort=False)
-    ]
-
     def span(ratios: "pd.Series[float]") -> str:
         return f"{ratios.min():.2f} to {ratios.max():.2f}"
 
-    return listing_of(
-        "Head over base",
-        "",
-        pd.DataFrame(lines),
-        {
-            "head": lambda r: r["comparison"].replace("-", " "),
-            "raw time": lambda r: span(r["cells"]["raw"]),
-            "relative time": lambda r: span(r["cells"]["relative"]),
-            "memory": lambda r: span(r["cells"]["memory"]),
-        },
-    )
+    rows = [
+        [str(name).replace("-", " "), *(span(cells[measure]) for measure in _MEASURES)]
+        for name, cells in table.groupby("comparison", sort=False)
+    ]
+    return Listing("Head over base", "", ["head", "raw time", "relative time", "memory"], rows)

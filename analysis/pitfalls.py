@@ -6,7 +6,7 @@ import textwrap
 
 import pandas as pd
 
-from .listings import Listing, Row, listing_of
+from .listings import Listing, Row, listing_of, verbatim
 from .units import error
 
 _TWO = "name in ['tensornet_small', 'deepmd_small', 'upstream_tensornet', 'upstream_deepmd']"
@@ -50,8 +50,7 @@ def section(cells: pd.DataFrame, name: str) -> Listing:
         "strategy": lambda r: _with_keys(
             r["strategy_config"], tuple(json.loads(r["strategy_config"]))
         ),
-        "task": lambda r: r["task"],
-        "status": lambda r: r["status"],
+        **verbatim("task", "status"),
         "error, or message": _outcome,
     }
     return listing_of(

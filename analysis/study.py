@@ -1,15 +1,14 @@
 """The tables of docs/study.md, from the `study` suite's cells."""
 
 import json
-from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 
 from .identity import in_order
-from .listings import Listing, Row, all_cells, listing_of
+from .listings import Columns, Listing, Row, all_cells, entries, listing_of, verbatim
 from .tables import interval, time_ratio
-from .units import MISSING, error, number, times
+from .units import error, number, times
 
 USUAL = "usual"
 _FAMILIES = ["mace", "tensornet", "schnet", "deepmd", "pme"]
@@ -67,7 +66,8 @@ def varied(cells: pd.DataFrame) -> pd.DataFrame:
 
 def conditions(cells: pd.DataFrame) -> Listing:
     more = {"eager's time over usual": lambda r: _gain(r, "slowdown") * (r["condition"] != USUAL)}
-    return _by_strategy(varied(cells), ["model", "condition"], more)
+    labels = {"condition": {"one_thread": "one thread", "stock": "stock heap"}}
+    return _by_strategy(varied(cells).replace(labels), ["model", "condition"], more)
 
 
 def costs(cells: pd.DataFrame) -> Listing:
@@ -87,8 +87,7 @@ def deepmd_kit(cells: pd.DataFrame) -> Listing:
 
 def pme_cache(cells: pd.DataFrame) -> Listing:
     columns = {
-        "task": lambda r: r["task"],
-        "strategy": lambda r: r["strategy"],
+        **verbatim("task", "strategy"),
         "uncached (ms)": lambda r: number(1e3 * r["uncached_seconds"]),
         "gain from the cache": lambda r: _gain(r, "cache_gain"),
         "error": lambda r: error(r["error"]),
@@ -105,34 +104,20 @@ def over_cpu(cells: pd.DataFrame) -> pd.DataFrame:
     return cells.assign(over_cpu=cells["cpu_seconds"] / cells["seconds"])
 
 
-def _by_strategy(
-    cells: pd.DataFrame, names: list[str], more: dict[str, Callable[[Row], str]]
-) -> Listing:
+def _by_strategy(cells: pd.DataFrame, names: list[str], more: Columns) -> Listing:
     """A line for each subject: eager's time, then every other strategy's speed over it."""
     lines = []
     for _, rivals in cells.groupby(names, sort=False):
         rows = {row["strategy"]: row for row in rivals.to_dict("records")}
-        lines.append(
-            rows["eager"] | {"gains": {k: _gain(row, "speedup") for k, row in rows.items()}}
-        )
-
-    def column(strategy: str) -> Callable[[Row], str]:
-        return lambda r: r["gains"].get(strategy, MISSING)
-
-    def label(name: str) -> Callable[[Row], str]:
-        return lambda r: r[name].replace("one_thread", "one thread").replace("stock", "stock heap")
-
-    return listing_of(
-        "Speed over eager",
-        "",
-        pd.DataFrame(lines),
-        {
-            **{name: label(name) for name in names},
-            "eager (ms)": lambda r: number(1e3 * r["seconds"]),
-            **more,
-            **{one: column(one) for one in in_order(set(cells["strategy"]) - {"eager"})},
-        },
-    )
+        lines.append(rows["eager"] | {"rivals": rows})
+    others = in_order(set(cells["strategy"]) - {"eager"})
+    columns = {
+        **verbatim(*names),
+        "eager (ms)": lambda r: number(1e3 * r["seconds"]),
+        **more,
+        **entries("rivals", others, lambda row: _gain(row, "speedup")),
+    }
+    return listing_of("Speed over eager", "", pd.DataFrame(lines), columns)
 
 
 def _gain(row: Row, name: str) -> str:
