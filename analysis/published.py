@@ -22,7 +22,7 @@ _SUITES = ("peers", "scaling", "cpu", "targets", "pitfalls", "study")
 
 
 class Published:
-    """A page can name each method that returns a Listing, and each key of `pitfalls.SECTIONS`."""
+    """A page names a table by its method, or its key in `study.TABLES` or `pitfalls.SECTIONS`."""
 
     def __init__(self, results: Path) -> None:
         self.cells = {suite: cell_table(read_records(results / suite)) for suite in _SUITES}
@@ -32,6 +32,8 @@ class Published:
     def table(self, name: str) -> Listing:
         if name in pitfalls.SECTIONS:
             return pitfalls.section(self.cells["pitfalls"], name)
+        if name in study.TABLES:
+            return study.TABLES[name](self._study)
         make: Callable[[], Listing] = getattr(self, name)
         return make()
 
@@ -57,27 +59,6 @@ class Published:
         yield study_figures.routes(study.ours(self._study, "train"))
         yield study_figures.conditions(study.varied(self._study))
 
-    def training_routes(self) -> Listing:
-        return study.routes(self._study, "train")
-
-    def force_routes(self) -> Listing:
-        return study.routes(self._study, "forces")
-
-    def other_tasks(self) -> Listing:
-        return study.routes(self._study, "stress", "hvp")
-
-    def costs(self) -> Listing:
-        return study.costs(self._study)
-
-    def deepmd_kit(self) -> Listing:
-        return study.deepmd_kit(self._study)
-
-    def pme_cache_gain(self) -> Listing:
-        return study.pme_cache(self._study)
-
-    def conditions(self) -> Listing:
-        return study.conditions(self._study)
-
     def noise(self) -> Listing:
         return noise.listing(self._noise)
 
@@ -87,19 +68,14 @@ class Published:
         )
 
     def static_md(self) -> Listing:
-        cells = self.cells["targets"].query("task == 'md'")
-        return listings.task_metrics(cells)[0].only(
+        return self._loop("targets", "md").only(
             "workload", "status", "ns_per_day", "fewest_edges", "most_edges", "recompilations"
         )
 
     @cached_property
-    def _ladders(self) -> pd.DataFrame:
-        return ladder_table(self.cells["peers"])
-
-    @cached_property
     def _headlines(self) -> pd.DataFrame:
-        repeated = self._ladders["processes"] >= PROCESSES_FOR_INTERVAL
-        return headlines(self._ladders[repeated])
+        ladders = ladder_table(self.cells["peers"])
+        return headlines(ladders[ladders["processes"] >= PROCESSES_FOR_INTERVAL])
 
     def _cells(self, suite: str, query: str) -> Listing:
         return listings.all_cells(self.cells[suite].query(query))
@@ -155,11 +131,11 @@ class Published:
         )
 
     def md(self) -> Listing:
-        return self._loop("md").without("strategy", "workload")
+        return self._loop("scaling", "md").without("strategy", "workload")
 
     def train_loop(self) -> Listing:
-        return self._loop("train_loop").without("strategy", "workload", "first_loss", "last_loss")
+        listing = self._loop("scaling", "train_loop")
+        return listing.without("strategy", "workload", "first_loss", "last_loss")
 
-    def _loop(self, task: str) -> Listing:
-        cells = self.cells["scaling"]
-        return listings.task_metrics(cells[cells["task"] == task])[0]
+    def _loop(self, suite: str, task: str) -> Listing:
+        return listings.task_metrics(self.cells[suite].query("task == @task"))[0]

@@ -1,6 +1,7 @@
 """The tables of docs/study.md, from the `study` suite's cells."""
 
 import json
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
@@ -124,3 +125,14 @@ def _gain(row: Row, name: str) -> str:
     if row["status"] != "ok":
         return row["status"]
     return times(row[name], row[f"{name}_low"], row[f"{name}_high"])
+
+
+TABLES: dict[str, Callable[[pd.DataFrame], Listing]] = {
+    "training_routes": lambda cells: routes(cells, "train"),
+    "force_routes": lambda cells: routes(cells, "forces"),
+    "other_tasks": lambda cells: routes(cells, "stress", "hvp"),
+    "costs": costs,
+    "deepmd_kit": deepmd_kit,
+    "pme_cache_gain": pme_cache,
+    "conditions": conditions,
+}
