@@ -2,11 +2,11 @@
 
 import os
 import subprocess
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 from forcebench.errors import InputError, Unavailable
 from forcebench.records import Record
@@ -27,7 +27,9 @@ def bisect(arguments: Sequence[str], reason: str | None, slower_than_ms: float |
     (job,) = parse_jobs(arguments)
     if slower_than_ms is not None and not slower_than_ms > 0:
         raise InputError(f"--slower-than takes milliseconds above 0, not {slower_than_ms:g}")
-    with TemporaryDirectory(prefix="forcebench-") as folder, _empty_cache(Path(folder)):
+    with TemporaryDirectory(prefix="forcebench-") as folder, patch.dict(os.environ):
+        # A tree that is built in place can change its code and keep its version.
+        os.environ["FORCEBENCH_CACHE"] = str(Path(folder, "cache"))
         cells = plan([{"out": folder} | job | {"resume": False}])
         if len(cells) > 1:
             raise InputError(f"bisect tests one cell, and these arguments name {len(cells)}")
@@ -40,18 +42,6 @@ def bisect(arguments: Sequence[str], reason: str | None, slower_than_ms: float |
             status, why = _judged(result.records(), reason, slower_than_ms)
     print(f"{_WORDS[status]}: {why}")
     return status
-
-
-@contextmanager
-def _empty_cache(folder: Path) -> Iterator[None]:
-    """A tree that is built in place can change its code and keep its version."""
-    before = os.environ.get("FORCEBENCH_CACHE")
-    os.environ["FORCEBENCH_CACHE"] = str(folder / "cache")
-    try:
-        yield
-    finally:
-        del os.environ["FORCEBENCH_CACHE"]
-        os.environ.update({"FORCEBENCH_CACHE": before} if before else {})
 
 
 def _import_fault(cell: Cell, scratch: Path) -> str | None:

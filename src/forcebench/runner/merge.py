@@ -51,9 +51,8 @@ def merge(into: Path, sources: Sequence[Path], machine: str | None = None) -> st
             target.with_suffix(".log").write_bytes(log.read_bytes())
     counts = Counter(record["environment"]["machine"] for record, _ in incoming.values())
     added = ", ".join(f"{count} record(s) of {label}" for label, count in sorted(counts.items()))
-    return f"Added {added or 'nothing'} to {into}" + f"; {repeated} were there already" * bool(
-        repeated
-    )
+    skipped = f"; {repeated} were there already" if repeated else ""
+    return f"Added {added or 'nothing'} to {into}{skipped}"
 
 
 def _files(sources: Sequence[Path]) -> list[Path]:
@@ -81,10 +80,8 @@ def _unproved(record: Record) -> str | None:
 
 def _disagreement(record: Record, known: dict[str, dict[str, object]]) -> str | None:
     """Notes the hardware behind the record's label. Ratios trust that one label is one machine."""
-    label, hardware = (
-        record["environment"].get("machine"),
-        record["environment"].get("hardware") or {},
-    )
+    label = record["environment"].get("machine")
+    hardware = record["environment"].get("hardware") or {}
     facts = known.setdefault(label, {})
     for key in hardware.keys() & _HARDWARE:
         if facts.setdefault(key, hardware[key]) != hardware[key]:

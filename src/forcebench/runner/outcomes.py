@@ -58,16 +58,13 @@ class Declaration:
     def required(self) -> Outcome:
         return next((outcome for outcome in self._holding() if not outcome.optional), Outcome())
 
-    @property
-    def allowed(self) -> tuple[Outcome, ...]:
-        return tuple(outcome for outcome in self._holding() if outcome.optional)
-
     def _holding(self) -> list[Outcome]:
         return [one for one in self.outcomes if one.holds_on(self.torch, self.torch_build)]
 
     def expected(self, status: str, reason: str | None) -> str:
         """A record's `expected` field, which equals `status` only if all is as declared."""
-        if any(outcome.covers(status, reason) for outcome in (self.required, *self.allowed)):
+        allowed = (outcome for outcome in self._holding() if outcome.optional)
+        if any(outcome.covers(status, reason) for outcome in (self.required, *allowed)):
             return status
         # The declared status for another reason is a failure that nothing declares.
         return "ok" if status == self.required.status else self.required.status

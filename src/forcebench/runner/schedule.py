@@ -2,8 +2,8 @@
 
 import os
 import secrets
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -80,16 +80,11 @@ def _run_process(
         display.finish(label, result.records()[-1], reused=bool(reused))
 
 
-@contextmanager
-def _machine_to_ourselves(display: ProgressDisplay) -> Iterator[None]:
+def _machine_to_ourselves(display: ProgressDisplay) -> AbstractContextManager[object]:
     """Two workers at once would spoil each other's times, whichever launcher started them."""
     lock = FileLock(Path(gettempdir()) / f"forcebench-{os.getuid()}.lock")
     try:
-        lock.acquire(timeout=0)
+        return lock.acquire(timeout=0)
     except Timeout:
         display.wait()
-        lock.acquire(poll_interval=0.5)
-    try:
-        yield
-    finally:
-        lock.release()
+        return lock.acquire(poll_interval=0.5)
