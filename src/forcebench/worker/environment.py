@@ -1,15 +1,16 @@
 """The software that a cell ran on, and the identity of its cached references."""
 
 import hashlib
-import json
 import platform
 import sys
-from importlib import metadata, util
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from forcebench.core.cache import digest
+from forcebench.core.installation import source_of
 from forcebench.targets import Target
 
 
@@ -39,19 +40,11 @@ def reference_identity(
     """None for a model from outside the package: there is no telling what its code depends on."""
     if not config["model"]["_target_"].startswith("forcebench.models."):
         return None
-    settings = [
+    sources = [
         [config[key] for key in ("model", "task", "target", "dtype", "seed", "threads")],
         sorted(f"{each.name} {each.version}" for each in metadata.distributions()),
         [sys.version, torch.__version__, torch.version.git_version, target.hardware()],
+        source_of("", "models"),  # in a checkout the models lie outside the package's folder
+        checkpoint and hashlib.sha256(Path(checkpoint).read_bytes()).hexdigest(),
     ]
-    digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
-    for file in [*_source_files(), *([Path(checkpoint)] if checkpoint else [])]:
-        digest.update(hashlib.sha256(file.read_bytes()).digest())
-    return digest.hexdigest()
-
-
-def _source_files() -> list[Path]:
-    # In a checkout the models lie outside the package's folder.
-    specs = filter(None, map(util.find_spec, ("forcebench", "forcebench.models")))
-    folders = [Path(each) for spec in specs for each in spec.submodule_search_locations or ()]
-    return [file for folder in folders for file in sorted(folder.rglob("*.py"))]
+    return digest(sources)
