@@ -12,7 +12,7 @@ from forcebench.strategies import Strategy
 from forcebench.tasks import Task
 
 if TYPE_CHECKING:
-    from forcebench.targets.deployed import Exported
+    from forcebench.targets.exported import Exported
 
 
 @dataclass(frozen=True)
