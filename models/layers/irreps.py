@@ -13,9 +13,8 @@ class IrrepLinear(nn.Module):
         super().__init__()
         self.sizes = list(sizes)
         self.scale = scale
-        self.weight = nn.Parameter(torch.randn(len(sizes), channels, channels))
-        with torch.no_grad():
-            self.weight.div_(scale * channels**0.5)
+        weight = torch.randn(len(sizes), channels, channels)
+        self.weight = nn.Parameter(weight / (scale * channels**0.5))
 
     def forward(self, x: Tensor) -> Tensor:
         weights = (self.weight * self.scale).unbind()
