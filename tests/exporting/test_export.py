@@ -136,10 +136,26 @@ def test_an_aoti_package_loads_with_torch_alone(tmp_path):
 
     written = export(Spring(), crystal(), tmp_path / "graph.pt2")
     atoms = crystal() * 3
-    _, forces = torch._inductor.aoti_load_package(str(written.path))(
-        *written.inputs(atoms).values()
-    )
+    run, inputs = torch._inductor.aoti_load_package(str(written.path)), written.inputs(atoms)
+    _, forces = run(*inputs.values())
     np.testing.assert_allclose(forces, evaluate(Spring(), atoms)["forces"], atol=1e-3)
+    for other in (
+        {"positions": inputs["positions"].double()},
+        {"pairs": inputs["pairs"].int()},
+        {"positions": inputs["positions"].T.contiguous().T},
+        {"shifts": inputs["shifts"][1:]},
+    ):
+        with pytest.raises(RuntimeError):
+            run(*(inputs | other).values())
+
+
+def test_a_source_file_takes_any_strides_and_only_its_dtype(tmp_path):
+    written = export(tiny_model("schnet"), crystal(), tmp_path / "graph.py")
+    run, inputs = runpy.run_path(str(written.path))["Forces"](), written.inputs(crystal())
+    strided = {name: inputs[name].T.contiguous().T for name in ("positions", "pairs", "shifts")}
+    torch.testing.assert_close(run(**inputs | strided), run(**inputs))
+    with pytest.raises(TypeError, match=r"must be torch\.float64"):
+        run(**inputs | {"cell": inputs["cell"].float()})
 
 
 def test_the_command_says_what_the_file_takes(tmp_path, capsys):

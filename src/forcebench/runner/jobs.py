@@ -6,6 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
+from forcebench.core.cache import file_hash
 from forcebench.core.machine import gpu_label
 from forcebench.errors import Unavailable
 from forcebench.runner.cells import Cell
@@ -16,7 +17,7 @@ from forcebench.runner.interpreters import (
     installed_torch,
     worker_environment,
 )
-from forcebench.runner.provenance import code_hash, digest, file_hash, machine_label, revision
+from forcebench.runner.provenance import code_hash, digest, machine_label, revision
 from forcebench.runner.suites import BOOKKEEPING
 from forcebench.systems import Workload, build_workload
 

@@ -1,10 +1,9 @@
 """Which code ran. The benchmarks import these names from every commit that they measure."""
 
-import hashlib
 import subprocess
-from pathlib import Path
 
 from forcebench.core.cache import digest as digest
+from forcebench.core.cache import file_hash
 from forcebench.core.installation import MAPPED_PACKAGES, checkout
 from forcebench.core.installation import package_folder as package_folder
 from forcebench.core.machine import machine_label as machine_label
@@ -41,8 +40,3 @@ def code_hash() -> str:
             and not any(part == "__pycache__" or part.startswith(".") for part in name.parts)
         }
     )
-
-
-def file_hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -8,8 +8,8 @@ from forcebench.errors import InputError
 from forcebench.records import Record, read_record, write_json
 from forcebench.runner.jobs import Job
 
-# By a hang-up, an interrupt or a scheduler, which says nothing about the cell.
-_STOPPED_FROM_OUTSIDE = re.compile(r"killed by signal (1|2|12|15) ")
+# By a hang-up, an interrupt, a scheduler or the file system, which says nothing about the cell.
+_STOPPED_FROM_OUTSIDE = re.compile(r"killed by signal (1|2|12|15) |\[Errno \d+\]")
 
 
 class Store:
