@@ -63,6 +63,18 @@ def test_a_model_sets_itself_up_on_its_first_batch(strategy):
     assert fast.compilations == (strategy == "compile")
 
 
+def test_sizes_that_each_call_notes_down_need_one_graph():
+    class Noting(PairNetwork):
+        def pair(self, distances, batch):
+            self.sizes = [distances.shape[0]]
+            return self.net(distances) / self.sizes[0]
+
+    fast, eager = prepare(Noting(), "compile"), prepare(Noting(), "eager")
+    for atoms in (crystal(), molecule(), crystal() * 2):
+        assert_same_outputs(*(results(way, batch_for(fast, atoms)) for way in (fast, eager)))
+        assert fast.compilations == 1
+
+
 @pytest.mark.parametrize("strategy", ["compile", "custom_op"])
 def test_a_hook_may_pass_a_tensor_to_its_own_model(strategy):
     class Tapped(PairNetwork):
@@ -94,6 +106,14 @@ def test_weights_that_a_hook_derives_train(wrap):
         fast(batch_for(model, crystal()))["forces"].square().sum().backward()
         optimiser.step()
     assert fast.compilations == 1
+
+
+@pytest.mark.parametrize("lookup", [dict.__getitem__, lambda gains, key: gains.get(key, 1.0)])
+def test_a_hook_that_would_not_know_the_twin_is_refused(lookup):
+    gains = {(model := PairNetwork()).net: 2.0}
+    model.net.register_forward_hook(lambda module, _, output: lookup(gains, module) * output)
+    with pytest.raises(Unsupported, match="by identity"):
+        prepare(model, "compile")(batch_for(model, crystal()))
 
 
 def test_a_weight_that_escapes_the_twin_is_refused():

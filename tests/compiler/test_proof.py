@@ -13,7 +13,7 @@ from model_outputs import assert_same_outputs, batch_for
 from tiny_structures import crystal, molecule
 from torch import nn
 
-from forcebench import Calculator, check, prepare
+from forcebench import Batch, Calculator, check, prepare
 from forcebench.compiler import proof
 from forcebench.errors import Unsupported, WrongDerivative
 
@@ -77,14 +77,15 @@ def test_neither_dropout_nor_a_layer_of_zeros_hides_a_wrong_derivative():
 
 def test_a_large_batch_is_proved_on_a_part(monkeypatch):
     monkeypatch.setattr(proof, "MOST_EDGES", 100)
-    seen = []
+    seen, vectors = [], Batch.vectors
 
-    def watched(x):
-        if type(x) is torch.Tensor:
-            seen.append(len(x))
-        return faulty_models.tanh_that_a_trace_gets_wrong(x)
+    def watched(batch):
+        if type(batch.shifts) is torch.Tensor:
+            seen.append(len(batch.shifts))
+        return vectors(batch)
 
-    model = Spring(watched)
+    monkeypatch.setattr(Batch, "vectors", watched)
+    model = Spring(faulty_models.tanh_that_a_trace_gets_wrong)
     with pytest.raises(WrongDerivative):
         prepare(model, "compile")(batch_for(model, crystal() * 4))
     assert 100 <= min(seen) <= max(seen) < 150

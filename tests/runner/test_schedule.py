@@ -106,3 +106,10 @@ def test_a_checkpoint_is_converted_once_and_its_content_decides_reuse(worker, mo
     worker.run(*SWEEP)
     hashes = [record["environment"]["checkpoint"] for record in read_records(worker.out)]
     assert hashes == [hashlib.sha256(b"second").hexdigest()] * 2
+
+
+def test_a_failure_of_the_file_system_is_not_reused(worker):
+    worker.does("result.update(status='error', reason='PermissionError: [Errno 13] denied')")
+    assert worker.run() == 1
+    worker.does("pass")
+    assert worker.run() == 0

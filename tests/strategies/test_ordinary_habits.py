@@ -80,8 +80,7 @@ def test_forward_mode_is_refused(strategy):
         prepare(model, strategy)(batch.moved(dual))
 
 
-@pytest.mark.parametrize("pairs", [6, 9])
-def test_a_kernel_refuses_rows_that_its_indices_do_not_match(pairs):
-    x, filters, index = torch.ones(5, 1, 3), torch.ones(pairs, 1, 3), torch.arange(7) % 5
-    with pytest.raises(InputError, match=rf"shape \(7, 1, 3\), but .* shape \({pairs}, 1, 3\)"):
-        with_kernels(FilterConvolution())(x, filters, torch.ones(pairs), index, index)
+def test_a_kernel_refuses_rows_that_its_indices_do_not_match():
+    x, filters, index = torch.ones(5, 1, 3), torch.ones(9, 1, 3), torch.arange(7) % 5
+    with pytest.raises(InputError, match=r"shape \(7, 1, 3\), but .* shape \(9, 1, 3\)"):
+        with_kernels(FilterConvolution())(x, filters, torch.ones(9), index, index)

@@ -41,7 +41,7 @@ def twin_of(model: nn.Module, stand_ins: Mapping[int, Tensor]) -> nn.Module:
             vars(made)["_twin_of"] = original(value)
         elif type(value) in (dict, OrderedDict):
             twins[id(value)] = made = type(value)()
-            made.update({key: twin(x) for key, x in value.items()})
+            made.update({twin(key): twin(x) for key, x in value.items()})
         elif type(value) is list:
             twins[id(value)] = made = []
             made.extend(map(twin, value))

@@ -1,6 +1,7 @@
 """What a call does besides giving its results. A graph would do it once, or never."""
 
 import logging
+from collections.abc import Callable
 from itertools import chain
 from typing import Any
 
@@ -9,27 +10,38 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from forcebench._torch.dispatch import tree_leaves
+from forcebench._torch.tracing import version_of
 from forcebench.compiler.inputs import Inputs, random_state_kept
 from forcebench.compiler.proof import small_part
 from forcebench.compiler.reads import Reads
 from forcebench.core.batch import Batch
 from forcebench.errors import Unsupported
+from forcebench.verify.comparison import relative_errors
+from forcebench.verify.tolerances import tolerance
+from forcebench.verify.verdict import doubt_about
+
+_BY_IDENTITY = (
+    "the model acts otherwise on the twin of its modules that is traced. Look for a hook that "
+    "tells modules apart by identity, and for random numbers that are not torch's"
+)
 
 _log = logging.getLogger("forcebench")
 
 
-def settled(model: nn.Module, batch: Batch, kernels: bool) -> Inputs | None:
+def settled(model: nn.Module, batch: Batch, kernels: bool, set_up: set[str]) -> Inputs | None:
     """None if the model has yet to set itself up, in a call of its own.
 
+    `set_up` gathers what such calls have written; what is written again belongs to each call.
     Raises `Unsupported` for what no graph can do.
     """
     if any(map(nn.parameter.is_lazy, chain(model.parameters(), model.buffers()))):
         return None
-    scratch, set_up = _written(small_part(Inputs.gather(model, batch, kernels), batch))
-    if set_up:
+    scratch, once = _written(small_part(Inputs.gather(model, batch, kernels), batch))
+    if not set_up.issuperset(once):
+        set_up.update(once)
         return None
-    if scratch:
-        _log.warning("a compiled call does not update these attributes: %s", ", ".join(scratch))
+    if scratch or once:
+        _log.warning("a compiled call does not update %s", ", ".join([*scratch, *once][:8]))
     return Inputs.under(Reads(model, scratch), batch, kernels)
 
 
@@ -39,7 +51,8 @@ class _Arguments(TorchFunctionMode):
         self.seen: set[int] = set()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self.seen.update(map(id, tree_leaves((args, kwargs))))
+        if func.__name__ != "__get__":  # such as its dtype
+            self.seen.update(map(id, tree_leaves((args, kwargs))))
         return func(*args, **(kwargs or {}))
 
 
@@ -50,24 +63,31 @@ def _written(inputs: Inputs) -> tuple[list[str], list[str]]:
     buffers = {name for name, _ in inputs.model.named_buffers(remove_duplicate=False)}
 
     @torch.enable_grad()
-    def call() -> None:
-        moved = batch.moved(batch.positions.detach().requires_grad_(), batch.cell.clone())
-        result = inputs.run(twin, tensors, moved)
-        _refuse_gradients_past_the_twin(
-            inputs, result if isinstance(result, Tensor) else result["energy"]
-        )
+    def call(model: nn.Module) -> Tensor:
+        moved = batch.moved(batch.positions.detach().clone().requires_grad_(), batch.cell.clone())
+        with random_state_kept(inputs.device):
+            result = inputs.run(model, tensors, moved)
+        return result if isinstance(result, Tensor) else result["energy"]
 
     def changes(earlier: Reads, later: Reads) -> list[str]:
         return [path for path in earlier.changes(later) if path not in buffers]
 
-    with random_state_kept(inputs.device):
-        before = Reads(twin)
-        call()
-        if not (first := changes(before, once := Reads(twin))):
-            return [], []
-        outside = Reads(inputs.model)
-        with _Arguments() as arguments:
-            call()
+    before, versions = Reads(twin), list(map(version_of, tensors))
+    try:
+        energy = call(twin)
+    except LookupError:
+        call(inputs.model)
+        raise Unsupported(_BY_IDENTITY) from None
+    _refuse_gradients_past_the_twin(inputs, energy)
+    once = Reads(twin)
+    if not before.changes(once) and versions == list(map(version_of, tensors)):
+        # Such a call writes nothing, so the model itself may make it.
+        _require_the_same(energy.detach(), lambda: call(inputs.model).detach())
+    if not (first := changes(before, once)):
+        return [], []
+    outside = Reads(inputs.model)
+    with _Arguments() as arguments:
+        call(twin)
     scratch = changes(once, Reads(twin))
     kept = [
         path
@@ -81,6 +101,19 @@ def _written(inputs: Inputs) -> tuple[list[str], list[str]]:
             '"eager"'
         )
     return scratch, [path for path in first if path not in scratch]
+
+
+def _require_the_same(found: Tensor, original: Callable[[], Tensor]) -> None:
+    expected = {"total": original().cpu().double()}
+    if doubt_about(expected, []):
+        return  # nor will the proof accept this batch
+
+    def error(energy: Tensor) -> float:
+        return relative_errors({"total": energy}, expected, found.dtype)["total"]
+
+    least = tolerance("energy", found.dtype)
+    if error(found) > least and error(found) > tolerance("energy", found.dtype, error(original())):
+        raise Unsupported(_BY_IDENTITY)
 
 
 def _refuse_gradients_past_the_twin(inputs: Inputs, energy: Tensor) -> None:

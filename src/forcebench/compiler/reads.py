@@ -72,11 +72,14 @@ class Reads:
 
     def changes(self, later: "Reads") -> list[str]:
         """The paths at which the two differ."""
-        changed = [
-            path
-            for path in self.values | later.values
-            if not _same(self.values.get(path, ...), later.values.get(path, ...))
-        ]
+
+        def differs(old: object, new: object) -> bool:
+            # What a container holds has paths of its own.
+            rebuilt = type(old) is type(new) and isinstance(old, dict | list | tuple)
+            return not (rebuilt or _same(old, new))
+
+        paths = self.values | later.values
+        changed = [p for p in paths if differs(self.values.get(p, ...), later.values.get(p, ...))]
         shared = [path for path in self._mutable if path in later._mutable]
         return changed + [p for p in shared if self._mutable[p][1] != later._mutable[p][1]]
 
@@ -118,10 +121,7 @@ class Reads:
     def _within(self, path: str, thing: Any) -> Iterator[tuple[str, Any]]:
         if isinstance(thing, dict | list | deque | tuple):
             keys = list(thing) if isinstance(thing, dict) else range(len(thing))
-            if isinstance(thing, tuple):  # cannot change, but what it holds can
-                keys = [key for key in keys if not isinstance(thing[key], _PLAIN)]
-            else:
-                self._sized.append(thing)
+            self._sized.append(thing)
             yield from self._watched(path, thing, keys)
         elif isinstance(thing, set | np.ndarray):
             self._mutable[path] = thing, _contents(thing)

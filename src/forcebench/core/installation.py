@@ -19,7 +19,12 @@ def package_folder(subpackage: str = "") -> Path:
 
 def source_of(*subpackages: str) -> list[str]:
     """For the key of what their code generates."""
-    paths = (path for name in subpackages for path in sorted(package_folder(name).rglob("*.py")))
+    # Through links, which is how another interpreter gets the package.
+    walks = (os.walk(package_folder(name), followlinks=True) for name in subpackages)
+    folders = [(Path(folder), files) for walk in walks for folder, _, files in walk]
+    paths = sorted(
+        folder / file for folder, files in folders for file in files if file[-3:] == ".py"
+    )
     return [path.read_text(encoding="utf-8") for path in paths]
 
 

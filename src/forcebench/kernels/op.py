@@ -64,7 +64,7 @@ def _check(
         raise InputError(f"a kernel's tensors must share a device, not {sorted(map(str, devices))}")
     for slot, (x, operand) in enumerate(zip(inputs, program.inputs, strict=True)):
         one_row_each = program.addressed_by[slot] == {OWN_ROW.tensor}
-        shape = _shape(operand, items if one_row_each else x.shape[0], channels)
+        shape = _shape(operand, min(items, len(x)) if one_row_each else len(x), channels)
         if x.shape != shape or x.dtype != dtype:
             raise InputError(
                 f"kernel input {slot} must be {dtype} of shape {shape}, "

@@ -33,6 +33,7 @@ class Replayed(Strategy):
     def __init__(self, inner: Strategy) -> None:
         super().__init__(inner.model, inner.stress)
         self._inner = inner
+        self._set_up: set[str] = set()
         self._captures = Guarded[_Capture](MOST_CAPTURES)
 
     @property
@@ -47,7 +48,7 @@ class Replayed(Strategy):
             if not (found := self._captures.find(batch, kernels, _Capture.fits)):
                 with random_state_kept(batch.positions.device), _buffers_kept(self.model):
                     self._inner(batch)  # compiles and proves, on the model's own tensors
-                if (fresh := settled(self.model, batch, kernels)) is None:
+                if (fresh := settled(self.model, batch, kernels, self._set_up)) is None:
                     return self._inner(batch)
                 found = _Capture(self._inner, fresh), fresh
                 self._captures.add(*found)

@@ -46,6 +46,7 @@ class Compile(Eager):
         super().__init__(model, stress)
         self._candidates = Guarded[_Candidate](_MOST_KEPT)
         self._graphs: dict[str, CompiledGraph] = {}
+        self._set_up: set[str] = set()
         self._calls = 0
         self._builds: deque[int] = deque(maxlen=MOST_GRAPHS)  # at which calls
 
@@ -64,10 +65,16 @@ class Compile(Eager):
             )
         self._calls += 1
         found = self._candidates.find(batch, self.kernels, _Candidate.fits)
-        if not (found and found[0].proved):
-            with _ONE_AT_A_TIME:
-                found = self._proved(batch)
-        return found[0].graph(found[1]) if found else super().__call__(batch)
+        if found and found[0].proved:
+            return found[0].graph(found[1])
+        with _ONE_AT_A_TIME:
+            if (found := self._candidate(batch)) is None:
+                outputs = super().__call__(batch)
+                if found := self._candidate(batch):  # so that all set-up is in this call
+                    self._prove(*found, batch)
+                return outputs
+            self._prove(*found, batch)
+        return found[0].graph(found[1]) if found[0].proved else super().__call__(batch)
 
     def on(self, inputs: Inputs) -> Outputs:
         found = self._candidates.find(inputs.batch(inputs.tensors), self.kernels, _Candidate.fits)
@@ -75,26 +82,27 @@ class Compile(Eager):
             raise Unsupported("CUDA graphs need a batch on which the compiled graph can be proved")
         return found[0].graph(replace(inputs, tensors=list(map(dense, inputs.tensors))))
 
-    def _proved(self, batch: Batch) -> tuple[_Candidate, Inputs] | None:
-        """None if only the model itself can answer this call."""
-        if not (found := self._candidates.find(batch, self.kernels, _Candidate.fits)):
-            compiler()  # Inductor's own message for a missing compiler does not say what to install
-            if (inputs := settled(self.model, batch, self.kernels)) is None:
-                return None
-            self._count_a_build(inputs)
-            found = _Candidate(CompiledGraph.build(inputs, self.stress, self._graphs)), inputs
-            self._candidates.add(*found)
-        candidate, inputs = found
-        if not candidate.proved:
-            part = small_part(inputs, batch)
-            with stage("proving the graph against eager autograd"):
-                verdict = prove(
-                    candidate.graph, part if candidate.fits(part) else inputs, self.stress
-                )
-            if not (verdict.ok or candidate.doubted):
-                _log.warning("eager autograd answers until the graph is proved: %s", verdict.doubt)
-            candidate.proved, candidate.doubted = verdict.ok, True
-        return found if candidate.proved else None
+    def _candidate(self, batch: Batch) -> tuple[_Candidate, Inputs] | None:
+        """None if the model has yet to set itself up."""
+        if found := self._candidates.find(batch, self.kernels, _Candidate.fits):
+            return found
+        compiler()  # Inductor's own message for a missing compiler does not say what to install
+        if (inputs := settled(self.model, batch, self.kernels, self._set_up)) is None:
+            return None
+        self._count_a_build(inputs)
+        candidate = _Candidate(CompiledGraph.build(inputs, self.stress, self._graphs))
+        self._candidates.add(candidate, inputs)
+        return candidate, inputs
+
+    def _prove(self, candidate: _Candidate, inputs: Inputs, batch: Batch) -> None:
+        if candidate.proved:
+            return
+        part = small_part(inputs, batch)
+        with stage("proving the graph against eager autograd"):
+            verdict = prove(candidate.graph, part if candidate.fits(part) else inputs, self.stress)
+        if not (verdict.ok or candidate.doubted):
+            _log.warning("eager autograd answers until the graph is proved: %s", verdict.doubt)
+        candidate.proved, candidate.doubted = verdict.ok, not verdict.ok
 
     def _count_a_build(self, inputs: Inputs) -> None:
         if len(self._builds) == MOST_GRAPHS and self._calls - self._builds[0] < _RECENT_CALLS:
