@@ -46,10 +46,10 @@ class Replayed(Strategy):
         kernels = self._inner.kernels
         with torch.cuda.device_of(batch.positions):
             if not (found := self._captures.find(batch, kernels, _Capture.fits)):
-                with random_state_kept(batch.positions.device), _buffers_kept(self.model):
-                    self._inner(batch)  # compiles and proves, on the model's own tensors
                 if (fresh := settled(self.model, batch, kernels, self._set_up)) is None:
                     return self._inner(batch)
+                with random_state_kept(batch.positions.device), _buffers_kept(self.model):
+                    self._inner(batch)  # compiles and proves, on the model's own tensors
                 found = _Capture(self._inner, fresh), fresh
                 self._captures.add(*found)
             capture, inputs = found
