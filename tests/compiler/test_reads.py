@@ -15,6 +15,7 @@ from torch import nn
 from forcebench import Batch, Calculator, prepare
 from forcebench.compiler.reads import Reads
 from forcebench.errors import Unsupported
+from forcebench.models.mace.couplings import o3
 
 pytestmark = pytest.mark.usefixtures("without_inductor")
 SETTINGS = {"gain": 1.0}
@@ -106,6 +107,24 @@ def test_a_name_that_is_computed_counts_as_read():
     reads = Reads(model := ByName())
     model.gain_1 = 2.0
     assert reads.tensors() is None
+
+
+def test_a_model_from_e3nn_s_modules_is_compiled_once():
+    class Equivariant(PairNetwork):
+        def __init__(self):
+            super().__init__()
+            self.harmonics = o3().SphericalHarmonics([0, 1], normalize=True)
+            self.product = o3().FullyConnectedTensorProduct("0e+1o", "0e+1o", "0e").double()
+
+        def pair(self, distances, batch):
+            harmonics = self.harmonics(batch.vectors())
+            return self.product(harmonics, harmonics * self.net(distances))
+
+    fast = prepare(model := Equivariant(), "compile")
+    for atoms in (crystal(), crystal() * 2):
+        assert_as_eager(fast, model, batch_for(model, atoms))
+        model.product.weight.data.mul_(1.5)
+    assert fast.compilations == 1
 
 
 def test_a_hook_for_all_modules_is_noticed():

@@ -119,7 +119,10 @@ class Reads:
         return self._watched(path, namespace, keys)
 
     def _within(self, path: str, thing: Any) -> Iterator[tuple[str, Any]]:
-        if isinstance(thing, dict | list | deque | tuple):
+        if isinstance(thing, tuple):  # e3nn's irreps have a length and items of their own kind
+            items = tuple(tuple.__iter__(thing))
+            yield from self._watched(path, items, range(len(items)))
+        elif isinstance(thing, dict | list | deque):
             keys = list(thing) if isinstance(thing, dict) else range(len(thing))
             self._sized.append(thing)
             yield from self._watched(path, thing, keys)
