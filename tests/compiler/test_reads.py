@@ -1,8 +1,14 @@
 """Whatever a model reads may change between two calls, and the graph follows."""
 
-from dataclasses import dataclass
+import os
+import weakref
+from array import array
+from collections import ChainMap, OrderedDict, UserDict
+from contextvars import ContextVar
+from dataclasses import astuple, dataclass
 from functools import partial
-from types import SimpleNamespace
+from operator import attrgetter
+from types import MappingProxyType, SimpleNamespace
 
 import numpy as np
 import pytest
@@ -89,6 +95,162 @@ def test_a_change_to_what_is_read_is_noticed(change, monkeypatch):
     CHANGES[change](model, monkeypatch)
     assert model(batch) != before
     assert reads.tensors() is None
+
+
+class Operand:
+    def __init__(self):
+        self.factor = 1.0
+
+    def __float__(self):
+        return self.factor
+
+
+class BuiltInTheCall:
+    def __init__(self):
+        self.factor = GAIN
+
+
+class Settings(dict):
+    factor = 1.0
+
+
+class InheritsSlots(Slotted):
+    __slots__ = ()
+
+
+def with_default(gain=1.0):
+    return gain
+
+
+def imports_inside(_):
+    from tiny_settings import GAIN
+
+    return GAIN
+
+
+def holds(value):
+    return SimpleNamespace(gain=value)
+
+
+def set_item(key):
+    return lambda held, patch: held.__setitem__(key, 2.0)
+
+
+def set_attribute(name, value=2.0):
+    return lambda held, patch: patch.setattr(held, name, value, raising=False)
+
+
+TARGET = Operand()
+# How a number is kept, how it is read, and how it becomes 2.
+WAYS = {
+    "UserDict": (lambda: UserDict(a=1.0), lambda x: x["a"], set_item("a")),
+    "ChainMap": (lambda: ChainMap({}, {"a": 1.0}), lambda x: x["a"], set_item("a")),
+    "array": (lambda: array("d", [1.0]), lambda x: x[0], set_item(0)),
+    "read-only view": (
+        lambda: MappingProxyType(SETTINGS),
+        lambda x: x["gain"],
+        lambda _, patch: patch.setitem(SETTINGS, "gain", 2.0),
+    ),
+    "order": (
+        lambda: OrderedDict(a=1.0, b=2.0),
+        lambda x: next(iter(x.values())),
+        lambda x, _: x.move_to_end("a"),
+    ),
+    "order of modules": (
+        lambda: nn.ModuleDict({"a": nn.Softplus(1.0), "b": nn.Softplus(2.0)}),
+        lambda x: next(iter(x.values())).beta,
+        lambda x, _: x.add_module("a", x.pop("a")),
+    ),
+    "a dict's attribute": (Settings, lambda x: x.factor, set_attribute("factor")),
+    "inherited slot": (InheritsSlots, lambda x: x.gain, set_attribute("gain")),
+    "special method": (Operand, float, set_attribute("factor")),
+    "constructor": (
+        lambda: None,
+        lambda _: BuiltInTheCall().factor,
+        lambda _, patch: patch.setitem(globals(), "GAIN", 2.0),
+    ),
+    "weak reference": (
+        lambda: weakref.ref(TARGET),
+        lambda x: x().factor,
+        lambda x, patch: patch.setattr(x(), "factor", 2.0),
+    ),
+    "context": (lambda: ContextVar("gain"), lambda x: x.get(1.0), lambda x, _: x.set(2.0)),
+    "bound builtin": (lambda: {}.get, lambda x: x(0, 1.0), lambda x, _: x.__self__.update({0: 2})),
+    "default": (lambda: with_default, lambda x: x(), set_attribute("__defaults__", (2.0,))),
+    "reloaded code": (
+        lambda: lambda: 1.0,
+        lambda x: x(),
+        set_attribute("__code__", (lambda: 2.0).__code__),
+    ),
+    "a function's attribute": (
+        lambda: with_default,
+        lambda x: getattr(x, "gain", 1.0),
+        set_attribute("gain"),
+    ),
+    "all fields": (Slotted, lambda x: astuple(x)[0], set_attribute("gain")),
+    "getter": (lambda: holds(1.0), attrgetter("gain"), set_attribute("gain")),
+    "container by a computed name": (
+        lambda: holds([1.0]),
+        lambda x, name="GAIN": getattr(x, name.lower())[0],
+        lambda x, _: x.gain.insert(0, 2.0),
+    ),
+    "import inside": (
+        lambda: None,
+        imports_inside,
+        lambda _, patch: patch.setattr("tiny_settings.GAIN", 2.0),
+    ),
+    "environment": (
+        lambda: None,
+        lambda _: float(os.getenv("PAIR_GAIN", "1")),
+        lambda _, patch: patch.setenv("PAIR_GAIN", "2"),
+    ),
+}
+
+
+class Holding(PairNetwork):
+    def __init__(self, held, read):
+        super().__init__()
+        self.held, self.read = held, read
+
+    def pair(self, distances, batch):
+        return self.net(distances) * self.read(self.held)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_number_is_followed_however_it_is_kept(way, monkeypatch, tmp_path):
+    (tmp_path / "tiny_settings.py").write_text("GAIN = 1.0")
+    monkeypatch.syspath_prepend(tmp_path)
+    make, read, change = WAYS[way]
+    model = Holding(make(), read)
+    assert read(model.held) == 1
+    reads = Reads(model)
+    assert reads.tensors()
+    change(model.held, monkeypatch)
+    assert read(model.held) == 2
+    assert reads.tensors() is None
+
+
+def test_an_installed_model_s_global_is_followed(monkeypatch):
+    monkeypatch.setattr("forcebench.compiler.reads._INSTALLED", ("",))
+    reads = Reads(Everywhere())
+    monkeypatch.setitem(globals(), "GAIN", 2.0)
+    assert reads.tensors() is None
+
+
+def test_a_name_that_is_spelled_out_makes_no_other_count():
+    model = Holding(holds(1.0), lambda x: getattr(x, "gain", None))
+    model.held.steps = model.steps = 0
+    reads = Reads(model)
+    model.held.steps = model.steps = 1
+    assert reads.tensors()
+
+
+def test_an_attribute_of_a_tensor_is_refused_once_it_is_there():
+    model = Holding(nn.Parameter(torch.ones(())), lambda x: getattr(x, "gain", 1.0))
+    assert_as_eager(fast := prepare(model, "compile"), model)
+    model.held.gain = 2.0
+    with pytest.raises(Unsupported, match="gain, an attribute of a tensor"):
+        fast(batch_for(model, crystal()))
 
 
 def test_what_is_not_read_or_stays_equal_is_no_change():

@@ -60,6 +60,10 @@ class Inputs:
             own = {x.name for x in fields(batch)} - {x.name for x in fields(Batch)}
             if extra := sorted(own & reads.names):
                 raise Unsupported(f"a graph takes only the fields of Batch, and not {extra[0]}")
+        if extra := sorted(reads.names.intersection(chain(*map(vars, owned)))):
+            raise Unsupported(
+                f"a graph does not see {extra[0]}, an attribute of a tensor: keep it on the module"
+            )
         state = dict(zip(map(id, owned), owned, strict=True))
         ties = tuple(map(dict(zip(state, count())).__getitem__, map(id, owned)))
         topology = {

@@ -4,14 +4,21 @@ A trace freezes the Python values among these, so its graph holds only while the
 become the graph's inputs.
 """
 
+import os
 import sys
 import sysconfig
+import types
+import weakref
+from array import array
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from functools import cached_property, partial
-from operator import getitem, is_
-from types import CodeType, FunctionType, MethodType, ModuleType
+from contextvars import ContextVar
+from functools import cached_property, partial, partialmethod
+from importlib.util import resolve_name
+from itertools import chain
+from logging import Logger
+from operator import attrgetter, getitem, is_, methodcaller
 from typing import Any
 
 import numpy as np
@@ -19,17 +26,25 @@ import torch
 from torch import Tensor, nn
 
 from forcebench._torch.modules import GLOBAL_HOOKS, TABLES, scripted_attributes
+from forcebench.compiler.bytecode import mentions
 
-_ENTRIES = {"forward", "training", "__call__", "__getattr__", "__getitem__", "__iter__", "__len__"}
+_ENTRIES = {"forward", "training", "__wrapped__"}
+# Every other special method can run without being named, as `__mul__` and `__bool__` do.
+_CONSTRUCTORS = {"__new__", "__init__", "__post_init__"}
+_NOT_IN_A_CALL = {
+    f"__{name}__"
+    for name in ("repr", "str", "dir", "del", "copy", "deepcopy", "getstate", "setstate", "reduce")
+} | {"__reduce_ex__", "__init_subclass__", "__setattr__", "__delattr__", "__prepare_scriptable__"}
 # Their results reach a trace as inputs, or as a kernel's key.
 _OUTSIDE_THE_TRACE = {"topology", "describe", "_program"}
-_BY_COMPUTED_NAME = {"getattr", "hasattr", "vars", "__dict__"}
+_FRAMEWORKS = {"forcebench", "torch", "numpy"}
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), np.generic, torch.dtype, torch.device)
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 # Where a callable keeps what it calls.
 _PARTS = {
-    MethodType: ("__func__", "__self__"),
+    types.MethodType: ("__func__", "__self__"),
     partial: ("func", "args", "keywords"),
+    partialmethod: ("func", "args", "keywords"),
     property: ("fget",),
     cached_property: ("func",),
     staticmethod: ("__func__",),
@@ -42,9 +57,10 @@ class Reads:
 
     def __init__(self, model: nn.Module, ignored: Collection[str] = ()) -> None:
         self.model, self.ignored = model, ignored
-        self.names, known = set(_ENTRIES), 0
-        while len(self.names) > known:  # a name may lead to code with further names
-            known = len(self.names)
+        self.names, self._computes_names, known = set(_ENTRIES), False, None
+        self._packages = {_package(kind) for x in model.modules() for kind in type(x).__mro__}
+        # A name may lead to code with further names.
+        while known != (known := (len(self.names), self._computes_names)):
             self._walk()
         tensors = {path: isinstance(value, Tensor) for path, value in self.values.items()}
         self.tensor_paths = [path for path, is_tensor in tensors.items() if is_tensor]
@@ -52,7 +68,8 @@ class Reads:
         self._others = _columns([self._places[path] for path in tensors if not tensors[path]])
         self._then = [self.values[path] for path in tensors if not tensors[path]]
         self._lengths = list(map(len, self._sized))
-        self._types = list(map(type, self._modules))
+        self._keys = list(chain(*self._ordered))
+        self._types = list(map(type, self._objects))
 
     def tensors(self) -> list[Tensor] | None:
         """Today's tensor at each of `tensor_paths`, or None if anything else has changed."""
@@ -64,7 +81,8 @@ class Reads:
         holds = (
             (all(map(is_, now, self._then)) or all(map(_same, now, self._then)))
             and list(map(len, self._sized)) == self._lengths
-            and list(map(type, self._modules)) == self._types
+            and all(map(is_, chain(*self._ordered), self._keys))
+            and list(map(type, self._objects)) == self._types
             and all(_contents(value) == then for value, then in self._mutable.values())
             and all(issubclass(kind, Tensor) for kind in set(map(type, tensors)))
         )
@@ -87,7 +105,8 @@ class Reads:
         self.values: dict[str, Any] = {}
         self._places: dict[str, tuple[Any, Any]] = {}
         self._sized: list[Any] = []
-        self._modules: list[nn.Module] = []
+        self._ordered: list[Any] = []
+        self._objects: list[Any] = []
         self._mutable: dict[str, tuple[Any, Any]] = {}
         seen: dict[int, Any] = {}
         # Registered modules first, so that their tensors get the paths that `state_dict` has.
@@ -97,6 +116,8 @@ class Reads:
             if not isinstance(thing, (*_PLAIN, Tensor)) and id(thing) not in seen:
                 seen[id(thing)] = thing
                 queue.extend(self._within(path, thing))
+        if not self.names.isdisjoint(("environ", "getenv")):
+            self._mutable["os.environ"] = os.environ, _contents(os.environ)
 
     def _watched(self, path: str, holder: Any, keys: Any) -> Iterator[tuple[str, Any]]:
         for key in keys:
@@ -106,51 +127,75 @@ class Reads:
             while inner in self.values:  # as a class and its base have
                 inner += "'"
             self.values[inner], self._places[inner] = holder[key], (holder, key)
-            yield inner, self.values[inner]
+            yield inner, (value := self.values[inner])
+            if isinstance(value, type) and not issubclass(value, nn.Module):  # may be built there
+                yield from ((inner, getattr(value, name, None)) for name in sorted(_CONSTRUCTORS))
+
+    def _is_named(self, name: str) -> bool:
+        return name in self.names or (self._computes_names and not name.startswith("__"))
 
     def _named(self, path: str, namespace: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-        computed = self.names & _BY_COMPUTED_NAME
-        keys = [
-            key
-            for key, value in list(namespace.items())
-            if key in self.names
-            or (computed and isinstance(value, (*_PLAIN, Tensor)) and not key.startswith("__"))
-        ]
-        return self._watched(path, namespace, keys)
+        return self._watched(path, namespace, list(filter(self._is_named, list(namespace))))
+
+    def _items(self, path: str, table: Any) -> Iterator[tuple[str, Any]]:
+        self._sized.append(table)
+        if len(keys := list(table.keys())) > 1 and isinstance(table, Mapping):
+            self._ordered.append(table)
+        return self._watched(path, table, keys)
 
     def _within(self, path: str, thing: Any) -> Iterator[tuple[str, Any]]:
-        if isinstance(thing, tuple):  # e3nn's irreps have a length and items of their own kind
-            items = tuple(tuple.__iter__(thing))
-            yield from self._watched(path, items, range(len(items)))
-        elif isinstance(thing, dict | list | deque):
-            keys = list(thing) if isinstance(thing, dict) else range(len(thing))
-            self._sized.append(thing)
-            yield from self._watched(path, thing, keys)
-        elif isinstance(thing, set | np.ndarray):
-            self._mutable[path] = thing, _contents(thing)
-        elif isinstance(thing, FunctionType):
+        if isinstance(thing, types.FunctionType):
             yield from self._within_function(thing)
         elif type(thing) in _PARTS:
             yield from ((f"{path}.{part}", getattr(thing, part)) for part in _PARTS[type(thing)])
-        elif isinstance(thing, ModuleType):
-            if _is_users(getattr(thing, "__file__", None), thing.__name__):
+        elif isinstance(thing, types.BuiltinMethodType | types.MethodWrapperType):
+            yield from self._watched(path, _Attributes(thing), ["__self__"])
+        elif isinstance(thing, attrgetter | methodcaller):
+            self._computes_names = True
+        elif isinstance(thing, weakref.ref | ContextVar):
+            yield from self._watched(path, _Reference(thing), ["value"])
+        elif isinstance(thing, types.ModuleType):
+            if self._is_the_models(getattr(thing, "__file__", None), thing.__name__):
                 yield from self._named(thing.__name__, vars(thing))
         elif isinstance(thing, type):
             yield from self._within_class(thing)
         elif isinstance(thing, nn.Module) or _package(type(thing)) != "forcebench":
-            yield from self._within_object(path, thing)
+            yield from self._within_container(path, thing)
+            if _package(type(thing)) != "builtins" and not isinstance(thing, Logger):
+                yield from self._within_object(path, thing)
+
+    def _within_container(self, path: str, thing: Any) -> Iterator[tuple[str, Any]]:
+        if isinstance(thing, tuple):  # e3nn's irreps have a length and items of their own kind
+            items = tuple(tuple.__iter__(thing))
+            yield from self._watched(path, items, range(len(items)))
+        elif isinstance(thing, dict | types.MappingProxyType):
+            yield from self._items(path, thing)
+        elif isinstance(thing, list | deque):
+            self._sized.append(thing)
+            yield from self._watched(path, thing, range(len(thing)))
+        elif isinstance(thing, set | np.ndarray | array | bytearray | memoryview):
+            self._mutable[path] = thing, _contents(thing)
+        elif isinstance(thing, Collection) and hasattr(thing, "__dict__"):
+            # The standard library's code is not followed: UserDict and ChainMap keep items here.
+            yield from self._watched(path, vars(thing), sorted({"data", "maps"} & {*vars(thing)}))
 
     def _within_object(self, path: str, thing: Any) -> Iterator[tuple[str, Any]]:
         if isinstance(attributes := getattr(thing, "__dict__", None), dict):
             self._sized.append(attributes)
-            yield from self._named(path, attributes)
-        hidden = [name for name in getattr(type(thing), "__slots__", ()) if name in self.names]
+            names = [x for x in list(attributes) if self._is_named(x) and x not in TABLES]
+            yield from self._watched(path, attributes, names)
+        self._objects.append(thing)
+        hidden = [
+            name
+            for kind in type(thing).__mro__
+            if "__slots__" in vars(kind)
+            for name, member in vars(kind).items()
+            if isinstance(member, types.MemberDescriptorType) and self._is_named(name)
+        ]
         if isinstance(thing, nn.Module):
-            self._modules.append(thing)
             for name in TABLES:
-                self._sized.append(table := getattr(thing, name))
-                own = f"{path}.{name}" if name.endswith("hooks") else path
-                yield from self._watched(own, table, list(table.keys()))
+                table = getattr(thing, name)
+                yield from self._items(f"{path}.{name}" if name.endswith("hooks") else path, table)
                 self.values[f"{path}/{name}"] = table
                 self._places[f"{path}/{name}"] = vars(thing), name
             if isinstance(thing, torch.jit.ScriptModule):
@@ -164,33 +209,51 @@ class Reads:
         yield from (("", base) for base in kind.__bases__)
         if kind is nn.Module or _package(kind) in (*sys.stdlib_module_names, "numpy"):
             return
-        members = vars(kind)
-        names = [name for name in members if name in self.names - _OUTSIDE_THE_TRACE]
+        members, ours = vars(kind), _package(kind) in _FRAMEWORKS
+        wanted = self.names.__contains__ if ours else self._is_named
+        names = [
+            name
+            for name, member in members.items()
+            if (wanted(name) or (name.startswith("__") and isinstance(member, types.FunctionType)))
+            and name not in _OUTSIDE_THE_TRACE | _CONSTRUCTORS | _NOT_IN_A_CALL
+        ]
         if issubclass(kind, torch.autograd.Function):
             names += [name for name in ("setup_context", "backward") if name in members]
-        if _package(kind) in ("torch", "forcebench"):
+        if ours:
             yield from ((kind.__name__, members[name]) for name in names)
         else:
             self._sized.append(members)
             yield from self._watched(kind.__name__, members, names)
 
-    def _within_function(self, function: FunctionType) -> Iterator[tuple[str, Any]]:
-        names, path = set(_names_in(function.__code__)), function.__name__
-        if not _is_users(function.__code__.co_filename, function.__module__ or ""):
+    def _within_function(self, function: types.FunctionType) -> Iterator[tuple[str, Any]]:
+        code, path = mentions(function.__code__), function.__name__
+        self.names |= code.names
+        if not self._is_the_models(function.__code__.co_filename, function.__module__ or ""):
             # A library's own variables are caches and counters. Its decorators hide further code.
-            self.names |= names - _BY_COMPUTED_NAME
             yield path, getattr(function, "__wrapped__", None)
             return
-        self.names |= names
-        yield from self._watched(
-            "", function.__globals__, sorted(names & function.__globals__.keys())
-        )
-        yield from ((path, x) for x in (function.__defaults__, function.__kwdefaults__))
-        for name, cell in zip(
-            function.__code__.co_freevars, function.__closure__ or (), strict=True
-        ):
+        self._computes_names |= code.computes_names
+        scope = function.__globals__
+        yield from self._watched("", scope, sorted(code.names & scope.keys()))
+        for name in code.imports:
+            with suppress(ImportError):  # the function will say so, if it gets there
+                yield "", sys.modules.get(resolve_name(name, scope.get("__package__")))
+                yield "", sys.modules.get(name.partition(".")[0])
+        self._sized.append(vars(function))
+        yield from self._named(path, vars(function))
+        parts = ("__code__", "__defaults__", "__kwdefaults__")
+        yield from self._watched(path, _Attributes(function), parts)
+        cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+        for name, cell in cells:
             with suppress(ValueError):  # a variable that has no value yet
                 yield from self._watched(f"{path}.{name}", _Attributes(cell), ["cell_contents"])
+
+    def _is_the_models(self, file: str | None, module: str) -> bool:
+        """The user's own code, and the installed packages that the model's modules come from."""
+        package = module.partition(".")[0]
+        if file is None or file.startswith((*_INSTALLED, "<frozen")):
+            return package in self._packages - _FRAMEWORKS - sys.stdlib_module_names
+        return package not in _FRAMEWORKS
 
 
 class _Attributes:
@@ -201,22 +264,18 @@ class _Attributes:
         return getattr(self._owner, name)
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names_in(constant)
-        elif isinstance(constant, str):  # for getattr
-            yield constant
+class _Reference:
+    def __init__(self, reference: weakref.ref[Any] | ContextVar[Any]) -> None:
+        self._get = reference.get if isinstance(reference, ContextVar) else reference
+
+    def __getitem__(self, _: str) -> Any:
+        with suppress(LookupError):  # not set
+            return self._get()
+        return ...
 
 
 def _package(kind: type) -> str:
     return str(kind.__module__).partition(".")[0]
-
-
-def _is_users(file: str | None, module: str) -> bool:
-    installed = file is None or file.startswith((*_INSTALLED, "<frozen"))
-    return not installed and module.partition(".")[0] not in ("forcebench", "torch")
 
 
 def _same(first: object, second: object) -> bool:
@@ -225,7 +284,9 @@ def _same(first: object, second: object) -> bool:
 
 
 def _contents(value: Any) -> object:
-    return frozenset(value) if isinstance(value, set) else (value.shape, value.tobytes())
+    if isinstance(value, set | type(os.environ)):
+        return value.copy()
+    return np.shape(value), np.asarray(value).tobytes()
 
 
 def _columns(places: list[tuple[Any, Any]]) -> tuple[list[Any], list[Any]]:
