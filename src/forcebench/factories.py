@@ -29,6 +29,15 @@ def locate(factory: str) -> tuple[Path, str]:
 
 
 def build(factory: str, elements: Sequence[int]) -> "nn.Module":
+    from torch import nn
+
+    if not isinstance(model := made_by(factory, elements), nn.Module):
+        name = locate(factory)[1]
+        raise InputError(f"{name}() must return a torch.nn.Module, not {type(model).__name__}")
+    return model
+
+
+def made_by(factory: str, elements: Sequence[int]) -> Any:
     """Calls the factory, with `elements` if it has an argument of that name."""
     from torch import nn
 
@@ -43,12 +52,9 @@ def build(factory: str, elements: Sequence[int]) -> "nn.Module":
     except TypeError as error:
         raise InputError(f"{name} may need only the argument `elements`, but: {error}") from None
     try:
-        model = make(**arguments)
+        return make(**arguments)
     except Exception as error:
         raise _failure(f"{name}() fails", path, error) from error
-    if not isinstance(model, nn.Module):
-        raise InputError(f"{name}() must return a torch.nn.Module, not {type(model).__name__}")
-    return model
 
 
 def in_default_dtype(factory: str, elements: Sequence[int]) -> "nn.Module":

@@ -1,23 +1,35 @@
 """`check`: are this model's derivatives right, and if not, why not?"""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
+from ase.calculators.calculator import BaseCalculator
 from torch import nn
 
-from forcebench.checking.model import ModelCheck
+from forcebench.checking.adapters import AtomsModel, CalculatorModel, is_calculator
+from forcebench.checking.continuity import check_continuity
+from forcebench.checking.derivatives import DerivativeCheck
+from forcebench.checking.equivalence import check_equivalence
 from forcebench.checking.report import Report
-from forcebench.checking.strategy import StrategyCheck
-from forcebench.checking.structures import ProbeStructures
+from forcebench.checking.session import Session
+from forcebench.checking.strategy import check_strategy
+from forcebench.checking.structures import DEFAULT_ELEMENTS, ProbeStructures
+from forcebench.checking.subject import Subject
+from forcebench.checking.suspects import name_of
+from forcebench.checking.trial import try_out
 from forcebench.core.declared import cutoff_of, declared_elements
 from forcebench.core.frames import Structures, frames_of
 from forcebench.errors import InputError
 from forcebench.strategies import load_strategy
-from forcebench.verify.copies import Copies
+from forcebench.verify.reference import default_dtype
+from forcebench.verify.tolerances import FLOAT32_DIFFERENCES
 
-DEFAULT_ELEMENTS = (1, 8)  # water
+__all__ = ["DEFAULT_ELEMENTS", "AtomsModel", "check"]
 
 
 def check(
-    model: nn.Module,
+    model: nn.Module | BaseCalculator,
     strategy: str = "eager",
     *,
     structures: Structures | None = None,
@@ -26,28 +38,64 @@ def check(
 ) -> Report:
     """Check forces, stress, Hessian-vector products and parameter gradients, on copies of `model`.
 
-    The model is judged in float64 by finite differences of its energy. It is then run under
-    `strategy`, in `dtype` (default: its own), and judged against itself in float64.
+    The model is judged by finite differences of its energy: in float64, or in float32 if it casts
+    to that. It is then run under `strategy`, in `dtype` (default: its own), and judged against
+    itself. Of an ASE calculator, the energy, forces and stress are checked.
 
     `structures` are checked beside the built-in ones, and give those their elements. Without any,
     the elements are `model.elements`, or else hydrogen and oxygen.
     """
+    report = Report(type(model).__name__, strategy, "")
+    if is_calculator(model):
+        if dtype is not None:
+            raise InputError("a calculator is checked as it is, so it takes no dtype")
+        model, dtype = CalculatorModel(model), torch.float64
     if not isinstance(model, nn.Module):
-        raise InputError(f"model must be a torch.nn.Module, not {type(model).__name__}")
+        raise InputError(
+            f"model must be a torch.nn.Module or an ASE calculator, not {type(model).__name__}"
+        )
     load_strategy(strategy)
-    copies = Copies(model)
-    dtype = dtype or copies.dtype
-    if dtype not in (torch.float32, torch.float64):
-        raise InputError(f"dtype must be torch.float32 or torch.float64, not {dtype}")
+    if isinstance(model, AtomsModel) and strategy != "eager":
+        raise InputError(
+            f"{strategy} needs a model that takes a Batch, and {report.model} does not"
+        )
     given = frames_of(structures or [])
-    elements = sorted({int(number) for frame in given for number in frame.numbers})
-    elements = elements or declared_elements(model) or list(DEFAULT_ELEMENTS)
-    probes = ProbeStructures(cutoff_of(model), elements, given, seed)
-
-    report = Report(type(model).__name__, strategy, str(dtype).removeprefix("torch."))
-    with torch.random.fork_rng(devices=[]), torch.enable_grad():
-        torch.manual_seed(seed)
-        reference = ModelCheck(copies, probes, report)
-        if reference.run():
-            StrategyCheck(reference, strategy, dtype).run()
+    probes = ProbeStructures(cutoff_of(model), declared_elements(model), given, seed)
+    with _undisturbed(seed):
+        subject = Subject(model, probes, report)
+        dtype = dtype or subject.copies.dtype
+        if dtype not in (torch.float32, torch.float64):
+            raise InputError(f"dtype must be torch.float32 or torch.float64, not {dtype}")
+        try_out(subject, dtype)
+        report.dtype = name_of(subject.precision if subject.is_calculator else dtype)
+        _run(subject, dtype)
     return report
+
+
+@contextmanager
+def _undisturbed(seed: int) -> Iterator[None]:
+    """The caller's modes do not reach the check, nor the check the caller's random numbers."""
+    with (
+        torch.random.fork_rng(devices=[]),
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.autocast("cpu", enabled=False),
+    ):
+        torch.manual_seed(seed)
+        yield
+
+
+def _run(subject: Subject, dtype: torch.dtype) -> None:
+    with default_dtype(subject.dtype):
+        if not DerivativeCheck(subject).run():
+            return
+        check_equivalence(subject)
+        check_continuity(subject)
+    if subject.precision == torch.float32:
+        subject.report.notes.append(
+            "The model cannot be had in float64, so it was judged at its own precision. A "
+            f"derivative that is off by less than {FLOAT32_DIFFERENCES:.1%} cannot be told from a "
+            "right one, nor can rounding that every call shares."
+        )
+    with default_dtype(dtype):
+        check_strategy(Session(subject, subject.report.strategy, dtype))

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
-from forcebench.core.batch import Batch
+from forcebench.core.batch import TENSOR_FIELDS, Batch
 from forcebench.core.declared import trainable
 from forcebench.core.derivatives import Outputs
 from forcebench.errors import Unavailable, Unsupported
@@ -41,7 +42,7 @@ def losses(outputs: Outputs) -> Quantities:
 
     The gradient of the force loss in the positions is the Hessian times `noise(positions)`.
     """
-    terms = {name: (value * noise(value)).sum() for name, value in outputs.items()}
+    terms = {name: (value.double() * noise(value)).sum() for name, value in outputs.items()}
     others = terms["energy"] + terms.get("stress", 0.0)
     return {FORCE_LOSS: -terms["forces"], WHOLE_LOSS: others - terms["forces"]}
 
@@ -52,8 +53,17 @@ def outputs_of(fast: nn.Module, batch: Batch) -> Outputs:
         return {name: outputs[name] for name in ("energy", "forces", "stress") if name in outputs}
 
 
-def evaluate(module: Callable[[], nn.Module], batch: Batch) -> Quantities:
-    """`module` gives the prepared module for each call: the same one, or a new copy."""
+def copied(batch: Batch) -> Batch:
+    return replace(batch, **{name: getattr(batch, name).detach().clone() for name in TENSOR_FIELDS})
+
+
+def evaluate(
+    module: Callable[[], nn.Module], batch: Batch, hvp: bool, between: Callable[[], object]
+) -> Quantities:
+    """`module` gives the prepared module for each call: the same one, or a new copy.
+
+    `between` runs after each call, before its outputs are read.
+    """
     found: Quantities = {}
     for loss in (FORCE_LOSS, WHOLE_LOSS):
         fast = module()
@@ -61,13 +71,17 @@ def evaluate(module: Callable[[], nn.Module], batch: Batch) -> Quantities:
         fast.zero_grad()
         positions = batch.positions.detach().requires_grad_()
         outputs = outputs_of(fast, batch.moved(positions))
+        between()
         if loss == FORCE_LOSS:
             found |= {name: value.detach().clone() for name, value in outputs.items()}
         with computing(FORCE_LOSS if parameters else "hvp"):
             if (value := losses(outputs)[loss]).requires_grad:
                 value.backward()
         found |= {f"{loss}/{name}": _gradient(each) for name, each in parameters.items()}
-        found.setdefault("hvp", _gradient(positions))
+        if hvp:
+            found.setdefault("hvp", _gradient(positions))
+        if not parameters:
+            break
     return found
 
 

@@ -7,13 +7,25 @@ from math import nan
 from forcebench.checking.evaluation import Raised
 from forcebench.checking.report import Finding, Report
 from forcebench.checking.suspects import described
+from forcebench.core.batch import Batch
 from forcebench.errors import Unsupported
-from forcebench.verify.comparison import by_quantity
+from forcebench.verify.comparison import Quantities, by_quantity
+from forcebench.verify.rounding import summation_error
+from forcebench.verify.verdict import Outcome, outcome_of
 
 # A compiler may need a second graph before it takes a size to vary.
 MOST_GRAPHS_FOR_SIZES = 3
 
+UNRESOLVED = (
+    "rounding or kinks hide the answer. In float32 a large total does that: take the reference "
+    "energies out, try smaller structures, or let the model run in float64."
+)
+_SUM = (
+    "A float32 sum of many large atomic energies loses digits: add the reference energies, "
+    "and sum over atoms, in float64."
+)
 _CURES = {
+    "nference tensor": "The model runs a part under inference_mode(), which autograd cannot use.",
     "second time": "A tensor with a graph outlives its call, as in a cache: store only values "
     "that depend on neither positions, cell nor weights.",
     "double backward": 'torch.compile gives one derivative: use prepare(model, "compile").',
@@ -31,18 +43,44 @@ def record(
     probe: str,
     errors: dict[str, float],
     limit: Callable[[str], float],
-    cause: Callable[[str], str],
+    cause: Callable[[str, float], str],
+    doubts: dict[str, str] | None = None,
+) -> bool:
+    """Whether all is right. `errors` and `doubts` are by "quantity" or "quantity/parameter".
+
+    `cause` is asked only about failures.
+    """
+    doubts, start = doubts or {}, len(report.findings)
+    for decided in (True, False):
+        chosen = {key: error for key, error in errors.items() if (key not in doubts) == decided}
+        for quantity, error in by_quantity(chosen).items():
+            most = limit(quantity)
+            keys = [
+                key
+                for key, each in chosen.items()
+                if key.partition("/")[0] == quantity
+                and outcome_of(each, most, doubts.get(key)) is not Outcome.RIGHT
+            ]
+            parameters = tuple(key.partition("/")[2] for key in keys if "/" in key)
+            why = (cause(quantity, error) if decided else doubts[keys[0]]) if keys else ""
+            report.findings.append(Finding(quantity, probe, error, most, why, parameters, decided))
+    return all(finding.ok for finding in report.findings[start:])
+
+
+def record_sum(
+    report: Report, probe: str, found: Quantities, expected: Quantities, batch: Batch
 ) -> None:
-    """`errors` are by "quantity" or "quantity/parameter". `cause` is asked only about failures."""
-    for quantity, error in by_quantity(errors).items():
-        most = limit(quantity)
-        parameters = tuple(
-            key.partition("/")[2]
-            for key, each in errors.items()
-            if key.startswith(f"{quantity}/") and not each <= most
-        )
-        why = "" if error <= most else cause(quantity)
-        report.findings.append(Finding(quantity, probe, error, most, why, parameters))
+    error, limit = summation_error(found, expected, batch.structure.bincount())
+    cause = f"the total is off by {error:.1e} eV per atom. {_SUM}"
+    record(report, f"sum over the {probe}", {"energy": error}, lambda _: limit, lambda *_: cause)
+
+
+def warn_of_sum(report: Report, found: Quantities, expected: Quantities, batch: Batch) -> None:
+    """No verdict, since the model may never meet a cell of this size."""
+    error, limit = summation_error(found, expected, batch.structure.bincount())
+    if outcome_of(error, limit) is Outcome.WRONG:
+        atoms = len(batch.numbers)
+        report.notes.append(f"On {atoms} atoms the total is off by {error:.1e} eV per atom. {_SUM}")
 
 
 @contextmanager

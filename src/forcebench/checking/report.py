@@ -11,11 +11,17 @@ DERIVATIVES = ("forces", "stress", "force_loss_gradients", "hvp")
 _ORDER = ("energy", *DERIVATIVES, "parameter_gradients")
 _NAMED_PARAMETERS = 8
 _WIDTH = 100
+# From best to worst.
+_VERDICTS = {Outcome.RIGHT: "ok", Outcome.CANNOT_TELL: "CANNOT TELL", Outcome.WRONG: "WRONG"}
+_rank = list(_VERDICTS).index
 
 
 @dataclass(frozen=True)
 class Finding:
-    """One quantity under one probe. `error` is NaN where there was no number to compare."""
+    """One quantity under one probe. `error` is NaN where there was no number to compare.
+
+    Where it is not `decided`, `cause` says why the probe could not tell.
+    """
 
     quantity: str
     probe: str
@@ -23,10 +29,15 @@ class Finding:
     limit: float
     cause: str = ""
     parameters: tuple[str, ...] = ()
+    decided: bool = True
+
+    @property
+    def outcome(self) -> Outcome:
+        return outcome_of(self.error, self.limit, None if self.decided else "undecided")
 
     @property
     def ok(self) -> bool:
-        return outcome_of(self.error, self.limit) is Outcome.RIGHT
+        return self.outcome is Outcome.RIGHT
 
 
 @dataclass
@@ -36,24 +47,35 @@ class Report:
     dtype: str
     findings: list[Finding] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)  # quantity or probe: why
+    notes: list[str] = field(default_factory=list)
 
     @property
     def failures(self) -> list[Finding]:
+        """Those that are wrong, and those that cannot tell."""
         return [finding for finding in self.findings if not finding.ok]
 
     @property
+    def wrong(self) -> list[str]:
+        return self._quantities([one for one in self.findings if one.outcome is Outcome.WRONG])
+
+    @property
+    def outcome(self) -> Outcome:
+        outcomes = (finding.outcome for finding in self.findings)
+        return max(outcomes, key=_rank, default=Outcome.CANNOT_TELL)
+
+    @property
     def ok(self) -> bool:
-        return bool(self.findings) and not self.failures
+        return self.outcome is Outcome.RIGHT
 
     def __bool__(self) -> bool:
         return self.ok
 
     def __str__(self) -> str:
-        failed = self._quantities(self.failures)
+        failed = ", ".join(self.wrong or self._quantities(self.failures)) or "nothing was checked"
         probes = len({finding.probe for finding in self.findings})
-        outcome = f"ok on {probes} probes" if self.ok else f"WRONG: {', '.join(failed)}"
+        outcome = f"ok on {probes} probes" if self.ok else f"{_VERDICTS[self.outcome]}: {failed}"
         lines = [f"{self.model}, {self.strategy}, {self.dtype}: {outcome}", "", *self._table()]
-        for paragraph in [*self._causes(), *self._omissions()]:
+        for paragraph in [*self._causes(), *self.notes, *self._omissions()]:
             lines += ["", textwrap.fill(paragraph, _WIDTH, break_long_words=False)]
         return "\n".join(lines)
 
@@ -69,10 +91,10 @@ class Report:
         for quantity in self._quantities(self.findings):
             worst = max(
                 (finding for finding in self.findings if finding.quantity == quantity),
-                key=lambda one: (not one.ok, not isnan(one.error), one.error / (one.limit or 1)),
+                key=lambda x: (_rank(x.outcome), not isnan(x.error), x.error / (x.limit or 1)),
             )
             error = "NaN" if isnan(worst.error) else f"{worst.error:.1e}"
-            verdict = "ok" if worst.ok else "WRONG"
+            verdict = _VERDICTS[worst.outcome]
             rows.append((quantity, verdict, error, f"{worst.limit:.1e}", worst.probe))
         checked = {row[0] for row in rows}
         rows += [(q, "not checked", "", "", "") for q in DERIVATIVES if q not in checked]
@@ -85,6 +107,7 @@ class Report:
             findings = [finding for finding in self.failures if finding.cause == cause]
             probes = "; ".join(dict.fromkeys(finding.probe for finding in findings))
             text = f"{', '.join(self._quantities(findings))} ({probes}): {cause}"
+            text = text if findings[0].decided else f"Cannot tell {text}"
             names = list(dict.fromkeys(name for one in findings for name in one.parameters))
             if names:
                 more = len(names) - _NAMED_PARAMETERS

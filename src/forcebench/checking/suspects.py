@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from forcebench._torch.dispatch import tree_leaves
 from forcebench.core.lines import own_line
+from forcebench.verify.rounding import can_explain
 
 _CUTS = {
     Tensor.detach: "detach()",
@@ -32,11 +33,16 @@ def described(error: BaseException) -> str:
     return f"{type(error).__name__}{f' at {line}' if line else ''}: {message}."
 
 
-class Suspects(TorchFunctionMode):
-    """Watches a float64 model. `cuts` leave autograd, and `roundings` leave float64."""
+def name_of(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
 
-    def __init__(self, run: Callable[[], object]) -> None:
+
+class Suspects(TorchFunctionMode):
+    """Watches a model. `cuts` leave autograd, and `roundings` go below `precision`."""
+
+    def __init__(self, run: Callable[[], object], precision: torch.dtype) -> None:
         super().__init__()
+        self._precision = self.lowest = precision
         self._cuts: dict[str, str] = {}
         self._roundings: dict[str, str] = {}
         with suppress(Exception), self:  # what it saw before an error still counts
@@ -50,6 +56,12 @@ class Suspects(TorchFunctionMode):
     def roundings(self) -> str:
         return _listed(" It rounds to", self._roundings)
 
+    def blame(self, cause: str, error: float) -> str:
+        """`cause`, unless a rounding that was seen is enough to explain the error."""
+        if self._roundings and can_explain(self.lowest, error):
+            cause = f"low precision: the model is not good to {name_of(self._precision)}."
+        return cause + self.roundings
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
@@ -59,8 +71,11 @@ class Suspects(TorchFunctionMode):
                 _note(self._cuts, _CUTS[func])
             elif real and not torch.is_grad_enabled():
                 _note(self._cuts, "no_grad or a custom function")
-        if real and result.dtype.itemsize < 8 and any(t.dtype == torch.float64 for t in tensors):
-            _note(self._roundings, str(result.dtype).removeprefix("torch."))
+        if real and result.dtype.itemsize < self._precision.itemsize:
+            wider = (t.is_floating_point() and t.itemsize > result.itemsize for t in tensors)
+            if any(wider):
+                _note(self._roundings, name_of(result.dtype))
+                self.lowest = min(self.lowest, result.dtype, key=lambda dtype: dtype.itemsize)
         return result
 
 

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 import torch
 
 from forcebench.checking import DEFAULT_ELEMENTS, check
+from forcebench.checking.adapters import is_calculator
 from forcebench.core.frames import Frame
 from forcebench.errors import InputError, Unavailable, Unsupported
-from forcebench.factories import build, locate
+from forcebench.factories import locate, made_by
 from forcebench.runner.catalog import unknown
 from forcebench.runner.cells import plan
 from forcebench.runner.overrides import parse_jobs
@@ -20,7 +21,7 @@ _MOST_STRUCTURES = 4
 
 
 def check_command(options: Namespace) -> int:
-    locate(options.factory)
+    _, name = locate(options.factory)
     (settings,) = parse_jobs(options.overrides)
     for key in settings:
         if key not in _KEYS and not key.startswith("system."):
@@ -33,9 +34,15 @@ def check_command(options: Namespace) -> int:
         every = -(-len(workload.base) // _MOST_STRUCTURES)
         frames, elements = workload.frames[::every], workload.elements
     torch.manual_seed(config["seed"])
+    model = made_by(options.factory, elements)
+    if not (isinstance(model, torch.nn.Module) or is_calculator(model)):
+        raise InputError(
+            f"{name}() must return a torch.nn.Module or an ASE calculator, "
+            f"not {type(model).__name__}"
+        )
     try:
         report = check(
-            build(options.factory, elements),
+            model,
             config["strategy"]["name"],
             structures=frames,
             dtype=getattr(torch, config["dtype"]) if "dtype" in settings else None,

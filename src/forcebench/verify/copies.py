@@ -30,8 +30,12 @@ class Copies:
         dtypes = (tensor.dtype for tensor in tensors if tensor.is_floating_point())
         self.dtype = next(dtypes, torch.get_default_dtype())
 
+    def as_given(self) -> nn.Module:
+        """With every tensor in its own dtype, since a model may mix them on purpose."""
+        return copy.deepcopy(self._original, dict(self._ops))
+
     def new(self, dtype: torch.dtype = torch.float64) -> nn.Module:
-        model = copy.deepcopy(self._original, dict(self._ops)).to(dtype)
+        model = self.as_given().to(dtype)
         # `to` passes over tensors that are plain attributes.
         for module in model.modules():
             for name, value in vars(module).items():

@@ -1,7 +1,7 @@
 """Directional finite differences, which check each derivative against the level below it."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
 from math import isnan
 
 import torch
@@ -11,6 +11,7 @@ from forcebench.core.batch import Batch
 from forcebench.core.derivatives import Outputs, strained
 from forcebench.verify import tolerances
 from forcebench.verify.comparison import FORCE_LOSS, WHOLE_LOSS, Quantities, largest
+from forcebench.verify.extrapolation import Integrals, Predictions, extrapolated_errors
 from forcebench.verify.weights import Weights, random_direction, stepped
 
 Move = Callable[[Batch], Batch]
@@ -18,10 +19,11 @@ Move = Callable[[Batch], Batch]
 
 @dataclass(frozen=True)
 class Slopes:
-    """How far each derivative in `claimed` is from its slope, in float64.
+    """How far each derivative in `claimed` is from its slope.
 
     `evaluate` runs the model on `batch` after a move, with some of its weights replaced.
-    `typical` holds the same derivatives of an ordinary structure.
+    `typical` holds the same derivatives of an ordinary structure. In float32, `unresolved`
+    holds the quantities whose latest error is too uncertain to decide.
     """
 
     evaluate: Callable[[Move, Weights], Outputs]
@@ -29,6 +31,13 @@ class Slopes:
     claimed: Quantities
     typical: Quantities | None = None
     seed: int = 0
+    precision: torch.dtype = torch.float64
+    unresolved: set[str] = field(default_factory=set)
+
+    @property
+    def _share(self) -> float:
+        exact = self.precision == torch.float64
+        return tolerances.TYPICAL_SHARE if exact else tolerances.FLOAT32_TYPICAL_SHARE
 
     def along_positions(self, direction: Tensor) -> dict[str, float]:
         def integrals(step: float) -> Quantities:
@@ -37,9 +46,9 @@ class Slopes:
 
         predictions = {"forces": self._summed({"forces": direction.cpu()}, ["forces"])}
         if (product := self.claimed.get("hvp")) is not None:
-            least = tolerances.TYPICAL_SHARE * largest(self.typical["hvp"]) if self.typical else 0
+            least = self._share * largest(self.typical["hvp"]) if self.typical else 0
             predictions["hvp"] = product, max(largest(product), least)
-        return _best_errors(integrals, predictions)
+        return self._errors(integrals, predictions)
 
     def along_strain(self) -> dict[str, float]:
         cell, generator = self.batch.cell, torch.Generator().manual_seed(self.seed)
@@ -54,14 +63,14 @@ class Slopes:
             return {"stress": outputs["energy"].sum()}
 
         predicted = self._summed({"stress": volume * strain}, ["forces"])
-        return _best_errors(integrals, {"stress": predicted})
+        return self._errors(integrals, {"stress": predicted})
 
     def along_weights(
-        self, weights: Weights, losses: Callable[[Outputs], Quantities], only: str | None = None
+        self, weights: Weights, losses: Callable[[Outputs], Quantities], only: Collection[str] = ()
     ) -> dict[str, float]:
-        """In all of `weights` at once, or `only` in one."""
+        """In all of `weights` at once, or `only` in some."""
         direction = random_direction(weights, self.seed)
-        varied = {only: weights[only]} if only else weights
+        varied = {name: weights[name] for name in only or weights}
 
         def integrals(step: float) -> Quantities:
             return losses(self.evaluate(lambda at: at, stepped(varied, direction, step)))
@@ -71,7 +80,15 @@ class Slopes:
             chosen = {f"{loss}/{name}": along[f"{loss}/{name}"] for name in varied}
             return self._summed(chosen, along, along)
 
-        return _best_errors(integrals, {loss: predicted(loss) for loss in (WHOLE_LOSS, FORCE_LOSS)})
+        return self._errors(integrals, {loss: predicted(loss) for loss in (WHOLE_LOSS, FORCE_LOSS)})
+
+    def _errors(self, integrals: Integrals, predictions: Predictions) -> dict[str, float]:
+        if self.precision == torch.float64:
+            return _best_errors(integrals, predictions)
+        errors, unresolved = extrapolated_errors(integrals, predictions)
+        self.unresolved.difference_update(errors)
+        self.unresolved.update(unresolved)
+        return errors
 
     def _summed(
         self, along: Quantities, scaled_by: Iterable[str], factors: Quantities | None = None
@@ -83,12 +100,10 @@ class Slopes:
         usual = torch.stack(
             [(self.typical[k] * (factors or {}).get(k, 1)).norm() for k in scaled_by]
         )
-        return terms.sum(), max(terms.norm().item(), tolerances.TYPICAL_SHARE * usual.norm().item())
+        return terms.sum(), max(terms.norm().item(), self._share * usual.norm().item())
 
 
-def _best_errors(
-    integrals: Callable[[float], Quantities], predictions: dict[str, tuple[Tensor, float]]
-) -> dict[str, float]:
+def _best_errors(integrals: Integrals, predictions: Predictions) -> dict[str, float]:
     best = dict.fromkeys(predictions, float("nan"))
     for step in tolerances.FINITE_DIFFERENCE_STEPS:
         ahead, behind = integrals(step), integrals(-step)

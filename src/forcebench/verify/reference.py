@@ -28,7 +28,11 @@ def against_float64(
     """The error of each entry, and the limit of each quantity. `eager` runs the plain model."""
     with default_dtype(torch.float64):
         expected = eager(torch.float64)
+    errors = relative_errors(found, expected, dtype, typical=typical)
+    least = {name: tolerance(name, dtype) for name in by_quantity(errors)}
+    # The yardstick only raises limits, so its call is spared where the lowest are met.
+    if dtype == torch.float64 or all(e <= least[name] for name, e in by_quantity(errors).items()):
+        return errors, least
     with default_dtype(dtype):
-        rounded = expected if dtype == torch.float64 else eager(dtype)
-    errors, own = (relative_errors(x, expected, dtype, typical=typical) for x in (found, rounded))
+        own = relative_errors(eager(dtype), expected, dtype, typical=typical)
     return errors, {name: tolerance(name, dtype, error) for name, error in by_quantity(own).items()}

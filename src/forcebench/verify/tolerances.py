@@ -23,6 +23,20 @@ FINITE_DIFFERENCE_STEPS = (1e-5, 1e-6, 1e-4, 1e-7, 1e-3)
 # scale. Without it, a slope that is truly zero would be called wrong.
 FINITE_DIFFERENCE_RESOLUTION = 1e-7
 
+# A model that cannot be had in float64 is differenced in float32, to the fourth order. The steps
+# are tried in turn, each with its double.
+FLOAT32_DIFFERENCES = FLOAT32_CAP
+FLOAT32_DIFFERENCE_STEPS = tuple(2.0**-n for n in (8, 9, 7, 10, 6, 11, 5, 12, 4))
+# Such differences resolve less, so this takes the place of TYPICAL_SHARE for them.
+FLOAT32_TYPICAL_SHARE = 0.05
+# An error is a fault only if it passes the limit by this many times its own uncertainty.
+BEYOND_DOUBT = 3.0
+
+# Over steps this short, the third difference of a smooth function is nothing but its rounding.
+ROUGHNESS_STEP = 1e-5
+# Float64 leaves about 1e-15 there, and a single cast to float32 about 1e-7.
+ROUGHNESS_OF_FLOAT64 = 1e-10
+
 # Some tensors' gradients are truly zero, and get rounding noise from the rest. Each is measured
 # against at least this share of the whole gradient's largest entry.
 GRADIENT_SCALE_FLOOR = {torch.float32: 1e-3, torch.float64: 1e-5}
@@ -38,6 +52,18 @@ TYPICAL_SHARE = 1e-3
 
 # Relative to the largest force. A truncated Ewald sum jumps by about 1e-5, and that is no fault.
 CUTOFF_JUMP = {"energy": 1e-4, "forces": 1e-3}
+# How far to either side a jump is looked for, in Å: well above the rounding of a position.
+JUMP_OFFSET = {torch.float32: 2.0**-15, torch.float64: 1e-7}
+# A search for jumps ends at a stretch this short, in Å, over which no force does 1e-4 of its work.
+JUMP_WIDTH = 2e-5
+
+# One crystal in two cells. A sum over images that is cut short may differ as much as it may jump.
+SAME_CRYSTAL = CUTOFF_JUMP["forces"]
+
+# What a sum over atoms may lose, in eV per atom: a tenth of a good model's error against its data.
+SUMMATION = 1e-4
+# No total can be better than its last digits, so this many times its precision is never a fault.
+LAST_DIGITS = 4
 
 # Where the reference has the subject's own precision, it holds this many last digits of rounding.
 ROUNDING = 100
@@ -47,6 +73,10 @@ ROUNDING = 100
 AT_REST = 0.1
 # A reference derivative below this, in eV and Å, can fail nothing.
 NEGLIGIBLE = 1e-12
+
+
+def slope_limit(precision: torch.dtype) -> float:
+    return FINITE_DIFFERENCES if precision == torch.float64 else FLOAT32_DIFFERENCES
 
 
 def tolerance(quantity: str, dtype: torch.dtype, eager_error: float = 0, copies: int = 1) -> float:

@@ -7,7 +7,7 @@ from math import isfinite, isnan
 from typing import Any
 
 from forcebench.verify.comparison import Quantities, by_quantity, magnitudes, worst
-from forcebench.verify.tolerances import NEGLIGIBLE
+from forcebench.verify.tolerances import BEYOND_DOUBT, NEGLIGIBLE
 
 
 class Wrong(RuntimeError):
@@ -28,6 +28,13 @@ def outcome_of(error: float, limit: float, doubt: str | None = None) -> Outcome:
     if doubt:
         return Outcome.CANNOT_TELL
     return Outcome.RIGHT if error <= limit else Outcome.WRONG  # as is NaN
+
+
+def is_resolved(error: float, limit: float, uncertainty: float) -> bool:
+    """Whether an error that is only known to within `uncertainty` can still decide."""
+    if error <= limit:
+        return uncertainty <= limit
+    return not error <= limit + BEYOND_DOUBT * uncertainty
 
 
 def doubt_about(expected: Quantities, needed: Iterable[str]) -> str | None:

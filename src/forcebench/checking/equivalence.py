@@ -1,0 +1,123 @@
+"""One structure, written down in two ways, gives one result."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from forcebench.checking.derivatives import GIVEN
+from forcebench.checking.judging import probing, record_sum
+from forcebench.checking.structures import reordered, supercell, unwrapped
+from forcebench.checking.subject import Subject
+from forcebench.core.frames import Frame
+from forcebench.verify import tolerances
+
+BATCH_SIZES = (2, 3, 4, 5, 6, 7, 8, 16, 32)
+LARGE_CELL = "large cell"
+_IF_NOT_LOCAL = " If the model is meant to see beyond its cutoff, give it `long_range = True`."
+
+
+def check_equivalence(subject: Subject) -> None:
+    checks = {"unwrapped positions": _unwrapped, "atoms in another order": _reordered}
+    if not subject.is_calculator:
+        checks["batches of other sizes"] = _batched
+    if subject.is_local and "skewed cell" in subject.sound:
+        checks |= {"another cell for one crystal": _other_cell, "slab": _slab}
+        if not subject.is_calculator:  # which may cost the cube of the size
+            checks[LARGE_CELL] = _large
+    if GIVEN in subject.sound and subject.precision == torch.float32:
+        checks[GIVEN] = _summed
+    for probe, check in checks.items():
+        with probing(subject.report, probe):
+            check(subject, probe)
+
+
+def batches(subject: Subject, sizes: tuple[int, ...] = BATCH_SIZES) -> list[list[Frame]]:
+    probes = subject.probes
+    make = probes.crystal if "skewed cell" in subject.sound else probes.molecule
+    frames = [make(2 + variant % 3, variant) for variant in range(4)]
+    return [[frames[place % 4] for place in range(size)] for size in sizes]
+
+
+def _unwrapped(subject: Subject, probe: str) -> None:
+    crystal = subject.probes.crystal()
+    cause = (
+        "moving atoms by whole cells changes the result. An edge is sender + shift @ cell - "
+        "receiver, with lattice vectors as rows: use batch.vectors()."
+    )
+    subject.equal(probe, subject.outputs([unwrapped(crystal)]), subject.outputs([crystal]), cause)
+
+
+def _reordered(subject: Subject, probe: str) -> None:
+    cause = (
+        "the result depends on the order of the atoms. Look for neighbours dropped past a fixed "
+        "number, for padding that is summed into one atom, and for a cache that all copies share."
+    )
+    for frame in (subject.probes.molecule(), subject.probes.crowded()):
+        with probing(subject.report, probe):
+            order = np.roll(np.arange(len(frame.numbers))[::-1], 1)
+            found, expected = subject.outputs([reordered(frame, order)]), subject.outputs([frame])
+            subject.equal(probe, found, expected | {"forces": expected["forces"][order]}, cause)
+
+
+def _batched(subject: Subject, probe: str) -> None:
+    several = batches(subject)
+    kinds = ("batch of molecules", "slab", "lone atom", "skewed cell")
+    several.append([subject.sound[kind][0] for kind in kinds if kind in subject.sound])
+    each = dict.fromkeys(frame for frames in several for frame in frames)
+    alone = {frame: subject.outputs([frame]) for frame in each}
+    for frames in filter(None, several):
+        found = subject.outputs(frames)
+        expected = {name: torch.cat([alone[frame][name] for frame in frames]) for name in found}
+        cause = (
+            f"a structure gives another result in a batch of {len(frames)} than alone. Look "
+            "for a sum, mean, cell or periodicity that is shared by the batch, and for a guessed "
+            "axis."
+        )
+        if not subject.equal(probe, found, expected, cause):
+            return
+
+
+def _same_forces(subject: Subject, probe: str, small: Frame, other: Frame, cause: str) -> None:
+    """Not the energy, which may have a term in the cell alone."""
+    forces = subject.outputs([small])["forces"].repeat(len(other.numbers) // len(small.numbers), 1)
+    found = {"forces": subject.outputs([other])["forces"]}
+    subject.equal(probe, found, {"forces": forces}, cause + _IF_NOT_LOCAL, tolerances.SAME_CRYSTAL)
+
+
+def _other_cell(subject: Subject, probe: str) -> None:
+    small = subject.probes.short_cell()
+    doubled = supercell(small, (2, 2, 1))
+    sheared = replace(doubled, cell=np.array([[0, 1, 0], [1, 0, 0], [2, -1, 1]]) @ doubled.cell)
+    cause = (
+        "a sheared supercell has other forces than its short cell. Look for an atom's own images "
+        "or a pair's further images being left out, and for a volume that keeps its sign."
+    )
+    _same_forces(subject, probe, small, sheared, cause)
+
+
+def _slab(subject: Subject, probe: str) -> None:
+    if probe in subject.sound:
+        (slab,) = subject.sound[probe]
+        stretch = np.where(slab.pbc, 1, 8)[:, None]
+        spaced = replace(slab, cell=slab.cell * stretch, pbc=np.full(3, True))
+        cause = "a slab has other forces than the same slab between vacuum: `pbc` is not heeded."
+        _same_forces(subject, probe, spaced, slab, cause)
+
+
+def _large(subject: Subject, probe: str) -> None:
+    cause = (
+        "a large supercell has other forces than its cell. Look for a fixed most of atoms or "
+        "pairs, a narrow integer type, and a path or last chunk that only large inputs reach."
+    )
+    _same_forces(subject, probe, subject.probes.sparse(), subject.probes.large(), cause)
+
+
+def _summed(subject: Subject, probe: str) -> None:
+    """Without float64, what a sum loses shows as its dependence on the order of the terms."""
+    frames = subject.sound[probe]
+    expected = subject.expected(batch := subject.batch(frames), subject.dtype, full=False)
+    for sign in (1, -1):
+        orders = [np.argsort(sign * frame.numbers, kind="stable") for frame in frames]
+        found = subject.outputs(list(map(reordered, frames, orders)))
+        record_sum(subject.report, probe, found, expected, batch)

@@ -1,0 +1,104 @@
+"""One prepared copy of the model, used for call after call, against new copies."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+
+from forcebench.checking.evaluation import copied, outputs_of
+from forcebench.checking.judging import record
+from forcebench.checking.report import Finding
+from forcebench.checking.subject import Subject
+from forcebench.core.batch import TENSOR_FIELDS, Batch
+from forcebench.core.frames import Frame
+from forcebench.preparing import prepare
+from forcebench.verify.comparison import Quantities, by_quantity, relative_errors
+from forcebench.verify.reference import against_float64
+from forcebench.verify.tolerances import tolerance
+from forcebench.verify.weights import Weights
+
+REPEATED = "repeated calls"
+
+
+class Session:
+    def __init__(self, subject: Subject, strategy: str, dtype: torch.dtype) -> None:
+        self.subject, self.report, self.dtype = subject, subject.report, dtype
+        self.model = subject.model(dtype)
+        self.fast = prepare(self.model, strategy, stress=subject.stress)
+        self.forces_only = prepare(self.model, strategy)
+        self.frames = next(iter(subject.sound.values()))
+        self.differs = (
+            f"{strategy} in {self.report.dtype} differs from a new copy of the model. "
+            "Look for state that is kept between calls, for Python code that a trace freezes, "
+            "and for sums that cancel or grow large."
+        )
+
+    def batch(self, frames: list[Frame] | None = None) -> Batch:
+        return self.subject.batch(frames or self.frames, self.dtype)
+
+    def outputs(self, batch: Batch) -> Quantities:
+        with torch.no_grad():
+            return outputs_of(self.forces_only, batch)
+
+    def forces(
+        self, probe: str, batch: Batch, cause: str, weights: Weights | None = None
+    ) -> Quantities:
+        """A call as dynamics makes it. `weights` are those in which the model has changed."""
+        before = copied(batch)
+        self.judge(probe, found := self.outputs(batch), before, cause, weights)
+        return found
+
+    def training(
+        self,
+        probe: str,
+        batch: Batch,
+        cause: str,
+        weights: Weights | None = None,
+        between: Callable[[], object] = str,
+    ) -> Quantities:
+        """A call as training makes it."""
+        before = copied(batch)
+        found = self.subject.derivatives(lambda: self.fast, batch, between)
+        self.judge(probe, found, before, cause, weights)
+        changed = [
+            name
+            for name in TENSOR_FIELDS
+            if not torch.equal(getattr(batch, name), getattr(before, name))
+        ]
+        if changed:
+            why = f"the call changed batch.{changed[0]} in place."
+            self.report.findings.append(Finding("inputs", probe, len(changed), 0.0, why))
+        return found
+
+    def judge(
+        self, probe: str, found: Quantities, batch: Batch, cause: str, weights: Weights | None
+    ) -> None:
+        subject, full = self.subject, not found.keys() <= {"energy", "forces", "stress"}
+
+        def eager(dtype: torch.dtype) -> Quantities:
+            known = subject.expected(batch, dtype, full, weights)
+            return known if full else {name: known[name] for name in {"forces", *found}}
+
+        errors_from = partial(relative_errors, found, typical=subject.typical)
+        if "forces" not in found:  # they give the energy its scale
+            found = found | {"forces": eager(self.dtype)["forces"]}
+        if subject.precision == torch.float64:
+            errors, limits = against_float64(found, eager, self.dtype, subject.typical)
+        else:
+            errors = relative_errors(
+                found, eager(self.dtype), torch.float32, typical=subject.typical
+            )
+            limits = {name: subject.limit(name) for name in by_quantity(errors)}
+
+        def explained(quantity: str, error: float) -> str:
+            if self.dtype == torch.float32 != subject.precision:
+                from_new = by_quantity(errors_from(eager(self.dtype), self.dtype))[quantity]
+                if from_new <= tolerance(quantity, self.dtype):
+                    return (
+                        "low precision: the first call of a new copy in float32 is as far from "
+                        "float64. Look for autocast, and for sums that cancel or grow large."
+                    ) + subject.suspects(self.dtype).roundings
+            # What is wrong without any provocation is wrong for that reason here too.
+            return next((one.cause for one in self.report.failures if one.probe == REPEATED), cause)
+
+        record(self.report, probe, errors, limits.__getitem__, explained)

@@ -1,0 +1,123 @@
+"""The first calls: whether the model runs at all, and at what precision it can be judged."""
+
+from contextlib import suppress
+
+import torch
+from torch import Tensor
+
+from forcebench._torch.tracing import dynamo_graphs
+from forcebench.checking.evaluation import Raised, noise, outputs_of
+from forcebench.checking.judging import MOST_GRAPHS_FOR_SIZES, recompiles
+from forcebench.checking.subject import Subject
+from forcebench.checking.suspects import described, name_of
+from forcebench.core.batch import Batch
+from forcebench.core.declared import trainable
+from forcebench.core.derivatives import checked_energy, strained
+from forcebench.errors import InputError, Unsupported
+from forcebench.verify.comparison import FORCE_LOSS, Quantities
+from forcebench.verify.reference import default_dtype
+from forcebench.verify.rounding import is_rougher_than_float64, roughness
+from forcebench.verify.weights import copy_of, random_direction, stepped
+
+
+def try_out(subject: Subject, dtype: torch.dtype) -> None:
+    """Sets the subject's precision. A model that gives no energy is bad input, and not wrong."""
+    ways = [(torch.float64, torch.float64)]
+    if dtype in (subject.copies.dtype, torch.float32):
+        ways.append((dtype, torch.float32))
+    failures: list[Exception] = []
+    for frames in subject.probes.for_derivatives(subject.is_local).values():
+        subject.ordinary = frames
+        for subject.dtype, subject.precision in ways:
+            batch = subject.batch(frames)
+            try:
+                result = _called(subject, batch)
+            except InputError:
+                raise
+            except Exception as error:
+                failures.append(error.__cause__ or error if subject.is_calculator else error)
+                continue
+            _read(subject, result, batch)
+            _count_own_graphs(subject)
+            _measure(subject, dtype)
+            return
+    raise InputError(
+        f"the model does not run in {name_of(dtype)} on atomic numbers "
+        f"{list(subject.probes.elements)}: {described(failures[len(ways) - 1])}"
+    ) from failures[len(ways) - 1]
+
+
+def _called(subject: Subject, batch: Batch) -> object:
+    positions, cell = (x.requires_grad_().clone() for x in (batch.positions, batch.cell))
+    with default_dtype(subject.dtype):
+        return subject.model()(batch.moved(positions, cell))
+
+
+def _read(subject: Subject, result: object, batch: Batch) -> None:
+    if isinstance(result, dict) and {"energy", "forces"} <= result.keys():
+        for name, like in (("forces", batch.positions), ("stress", batch.cell)):
+            found = result.get(name, like)
+            if not isinstance(found, Tensor) or found.shape != like.shape:
+                given = tuple(found.shape) if isinstance(found, Tensor) else type(found).__name__
+                raise InputError(
+                    f"the model's {name} must be a tensor of shape {tuple(like.shape)}, not {given}"
+                )
+        subject.stress, result = "stress" in result, result["energy"]
+    if not isinstance(result, Tensor):
+        raise InputError("the model must return energies, or a dict of energy and forces")
+    checked_energy(result, batch)
+    skipped = subject.report.skipped
+    if not subject.stress:
+        skipped["stress"] = "the model differentiates itself and gives none"
+    if subject.is_calculator:
+        skipped |= dict.fromkeys((FORCE_LOSS, "hvp"), "a calculator gives no second derivative")
+        return
+    if not trainable(subject.model()):
+        skipped[FORCE_LOSS] = "the model has no parameter to train"
+    if not subject.takes_batches:
+        skipped["hvp"] = "the model takes its positions as plain numbers"
+
+
+def _count_own_graphs(subject: Subject) -> None:
+    """First of all, because at its limit `torch.compile` falls back to eager for good."""
+    with suppress(Exception):  # the probes say what is wrong
+        for size in range(2, MOST_GRAPHS_FOR_SIZES + 3):
+            before = dynamo_graphs()
+            subject.outputs(subject.ordinary[:1] * size)
+            if dynamo_graphs() == before:
+                return
+        subject.report.findings.append(
+            recompiles("batches of other sizes", MOST_GRAPHS_FOR_SIZES + 1)
+        )
+
+
+def _measure(subject: Subject, dtype: torch.dtype) -> None:
+    """A cast to float32 may raise nothing in float64. It is no fault in a float32 model."""
+    rough = _roughness(subject)
+    may_round = dtype == torch.float32 or subject.is_calculator
+    if subject.precision == torch.float64 and may_round:
+        if rough is not None and not is_rougher_than_float64(rough):
+            return
+        # A cast to fewer digits still is a fault, which float64 shows best.
+        if rough is not None and subject.suspects().lowest.itemsize < torch.float32.itemsize:
+            return
+        subject.dtype, subject.precision = dtype, torch.float32
+        if (rough := _roughness(subject)) is None:
+            subject.dtype = subject.precision = torch.float64
+    subject.roughness = rough or {}
+
+
+def _roughness(subject: Subject) -> dict[str, float] | None:
+    """As positions, cell and weights all move. None if the model raises."""
+    batch, model = subject.batch(subject.ordinary), subject.model()
+    weights = copy_of(model, list(trainable(model)))
+    direction = random_direction(weights, 0)
+
+    def along(step: float) -> Quantities:
+        positions = batch.positions + step * noise(batch.positions)
+        moved = strained(batch, positions, step * noise(batch.cell) / 4)
+        return outputs_of(subject.new(weights=stepped(weights, direction, step)), moved)
+
+    with suppress(Raised, Unsupported), default_dtype(subject.dtype), torch.no_grad():
+        return roughness(along)
+    return None
