@@ -90,7 +90,7 @@ def _drawn_apart(subject: Subject, probe: str) -> None:
         return outputs["energy"], -on_far_dimer @ torch.tensor(PAIR_AXIS)
 
     # A model that finds its own neighbours may see further than it says.
-    span = 0.7 * probes.bond, probes.cutoff * (1.01 if subject.takes_batches else 1.6)
+    span = 0.5 * probes.bond, probes.cutoff * (1.01 if subject.takes_batches else 1.6)
     jump = search_for_jump(along, span, subject.typical["forces"], subject.precision)
     if jump is None:
         raise Unsupported("the energy has too many kinks to rule out a jump between them")

@@ -1,16 +1,21 @@
 """One structure, written down in two ways, gives one result."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import torch
 
 from forcebench.checking.derivatives import GIVEN
+from forcebench.checking.evaluation import Raised
 from forcebench.checking.judging import probing, record_sum
-from forcebench.checking.structures import reordered, supercell, unwrapped
+from forcebench.checking.structures import PAIR_AXIS, reordered, supercell, unwrapped
 from forcebench.checking.subject import Subject
 from forcebench.core.frames import Frame
+from forcebench.errors import Unsupported
 from forcebench.verify import tolerances
+from forcebench.verify.comparison import relative_errors
+from forcebench.verify.verdict import Outcome, outcome_of
 
 BATCH_SIZES = (2, 3, 4, 5, 6, 7, 8, 16, 32)
 LARGE_CELL = "large cell"
@@ -30,6 +35,8 @@ def check_equivalence(subject: Subject) -> None:
     for probe, check in checks.items():
         with probing(subject.report, probe):
             check(subject, probe)
+    if subject.is_local and subject.report.ok and "batch of molecules" in subject.sound:
+        _note_placements(subject)
 
 
 def batches(subject: Subject, sizes: tuple[int, ...] = BATCH_SIZES) -> list[list[Frame]]:
@@ -55,14 +62,14 @@ def _reordered(subject: Subject, probe: str) -> None:
     )
     for frame in (subject.probes.molecule(), subject.probes.crowded()):
         with probing(subject.report, probe):
-            order = np.roll(np.arange(len(frame.numbers))[::-1], 1)
+            order = np.roll(np.arange(len(frame.numbers))[::-1], 2)
             found, expected = subject.outputs([reordered(frame, order)]), subject.outputs([frame])
             subject.equal(probe, found, expected | {"forces": expected["forces"][order]}, cause)
 
 
 def _batched(subject: Subject, probe: str) -> None:
     several = batches(subject)
-    kinds = ("batch of molecules", "slab", "lone atom", "skewed cell")
+    kinds = ("batch of molecules", "slab", "skewed cell", "close pair", "lone atom")
     several.append([subject.sound[kind][0] for kind in kinds if kind in subject.sound])
     each = dict.fromkeys(frame for frames in several for frame in frames)
     alone = {frame: subject.outputs([frame]) for frame in each}
@@ -71,8 +78,8 @@ def _batched(subject: Subject, probe: str) -> None:
         expected = {name: torch.cat([alone[frame][name] for frame in frames]) for name in found}
         cause = (
             f"a structure gives another result in a batch of {len(frames)} than alone. Look "
-            "for a sum, mean, cell or periodicity that is shared by the batch, and for a guessed "
-            "axis."
+            "for a sum, mean, cell, periodicity or list of elements that is shared by the batch, "
+            "and for a guessed axis."
         )
         if not subject.equal(probe, found, expected, cause):
             return
@@ -111,6 +118,25 @@ def _large(subject: Subject, probe: str) -> None:
         "pairs, a narrow integer type, and a path or last chunk that only large inputs reach."
     )
     _same_forces(subject, probe, subject.probes.sparse(), subject.probes.large(), cause)
+
+
+def _note_placements(subject: Subject) -> None:
+    """No verdict, since a sound model may feel a field, learn its symmetry or need a cell."""
+    frame = subject.probes.molecule()
+    expected, same = subject.outputs([frame]), np.eye(3)
+    turn = torch.tensor(np.cross(same, PAIR_AXIS)).matrix_exp().numpy()
+    for what, other, rotation in (
+        ("moved as a whole", replace(frame, positions=frame.positions + PAIR_AXIS), same),
+        ("rotated", replace(frame, positions=frame.positions @ turn), turn),
+        ("given no cell", replace(frame, cell=np.zeros((3, 3))), same),
+    ):
+        with suppress(Raised, Unsupported):
+            forces = subject.outputs([other])["forces"].double() @ torch.tensor(rotation).T
+            error = relative_errors({"forces": forces}, expected, subject.precision)["forces"]
+            if outcome_of(error, tolerances.FLOAT32_CAP) is Outcome.WRONG:
+                subject.report.notes.append(
+                    f"A molecule's forces change by {error:.0e} of the largest when it is {what}."
+                )
 
 
 def _summed(subject: Subject, probe: str) -> None:

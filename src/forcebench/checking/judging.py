@@ -8,6 +8,7 @@ from forcebench.checking.evaluation import Raised
 from forcebench.checking.report import Finding, Report
 from forcebench.checking.suspects import described
 from forcebench.core.batch import Batch
+from forcebench.core.progress import stage
 from forcebench.errors import Unsupported
 from forcebench.verify.comparison import Quantities, by_quantity
 from forcebench.verify.rounding import summation_error
@@ -87,7 +88,8 @@ def warn_of_sum(report: Report, found: Quantities, expected: Quantities, batch: 
 def probing(report: Report, probe: str, hint: Callable[[], str] = str) -> Iterator[None]:
     """An exception of the model's fails the probe, unless it says that this is unsupported."""
     try:
-        yield
+        with stage(f"checking {probe}"):
+            yield
     except Unsupported as refusal:
         report.skipped[probe] = str(refusal)
     except Raised as raised:

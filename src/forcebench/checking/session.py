@@ -5,12 +5,13 @@ from functools import partial
 
 import torch
 
-from forcebench.checking.evaluation import copied, outputs_of
+from forcebench.checking.evaluation import Raised, copied, outputs_of
 from forcebench.checking.judging import record
 from forcebench.checking.report import Finding
 from forcebench.checking.subject import Subject
 from forcebench.core.batch import TENSOR_FIELDS, Batch
 from forcebench.core.frames import Frame
+from forcebench.errors import Unsupported
 from forcebench.preparing import prepare
 from forcebench.verify.comparison import Quantities, by_quantity, relative_errors
 from forcebench.verify.reference import against_float64
@@ -37,8 +38,14 @@ class Session:
         return self.subject.batch(frames or self.frames, self.dtype)
 
     def outputs(self, batch: Batch) -> Quantities:
-        with torch.no_grad():
-            return outputs_of(self.forces_only, batch)
+        try:
+            with torch.no_grad():
+                return outputs_of(self.forces_only, batch)
+        except Unsupported as refusal:
+            if not self.subject.is_calculator:
+                raise
+            self.subject.expected(batch, self.dtype, full=False)  # a new copy may decline too
+            raise Raised("forces") from refusal.__cause__
 
     def forces(
         self, probe: str, batch: Batch, cause: str, weights: Weights | None = None

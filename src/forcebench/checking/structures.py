@@ -38,6 +38,7 @@ class ProbeStructures:
             "bonds along the axes": [self._in_vacuum(axes)],
             "atom without neighbours": [self._in_vacuum(apart)],
             "lone atom": [self._in_vacuum([[0, 0, 0]])],
+            "close pair": [self._close_pair()],
             "short left-handed cell": [self.short_cell()],
         }
         if with_slab:
@@ -96,6 +97,11 @@ class ProbeStructures:
         inner = (self.cutoff + offset) * PAIR_AXIS
         positions = np.array([0 * PAIR_AXIS, inner, near, inner + far])
         return replace(self._in_vacuum(positions), positions=positions + self.cutoff)
+
+    def _close_pair(self) -> Frame:
+        """Where a core or a clamp takes over. It lacks every element but the last."""
+        frame = self._in_vacuum(self.bond * np.array([[0, 0, 0], [0.2, 0.3, 0.4], [0.9, -0.5, 0]]))
+        return replace(frame, numbers=np.full(3, self.elements[-1]))
 
     def _on_grid(self, sites: NDArray[np.int64], side: int, unit: float) -> Frame:
         unit = round(unit / _GRID) * _GRID

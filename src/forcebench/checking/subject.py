@@ -41,6 +41,8 @@ class Subject:
         self.ordinary: list[Frame] = []  # the first probe that the model can run
         self.first: Quantities = {}  # the derivatives that set the scale of each quantity
         self.sound: dict[str, list[Frame]] = {}  # the probes that gave finite numbers
+        self._batches: dict[tuple[Frame, ...], Batch] = {}
+        self._displacing = [probes.crystal(1)]
         self._known: dict[object, Quantities] = {}
         self._suspects: dict[torch.dtype, Suspects] = {}
 
@@ -64,7 +66,9 @@ class Subject:
         return self.new()
 
     def batch(self, frames: list[Frame], dtype: torch.dtype | None = None) -> Batch:
-        return Batch.from_atoms(frames, self.probes.cutoff, dtype or self.dtype)
+        if (key := tuple(frames)) not in self._batches:
+            self._batches[key] = Batch.from_atoms(frames, self.probes.cutoff, torch.float64)
+        return copied(self._batches[key]).to(dtype or self.dtype)
 
     def outputs(self, frames: list[Frame], fast: nn.Module | None = None) -> Quantities:
         with default_dtype(self.dtype), torch.no_grad():
@@ -82,7 +86,7 @@ class Subject:
         new, inputs = partial(self.new, dtype, weights), copied(batch).to(dtype)
         # State outside the model is shared by its copies. A call of another size displaces it.
         with suppress(Exception):
-            self.outputs([self.probes.crystal(1)], self.used)
+            self.outputs(self._displacing, self.used)
         with default_dtype(dtype), torch.set_grad_enabled(full):
             found = self.derivatives(new, inputs) if full else outputs_of(new(), inputs)
         return self._known.setdefault((key, full), found)
