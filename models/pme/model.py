@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from forcebench.core.batch import Batch, Topology
-from forcebench.core.limits import require_few_edges
+from forcebench.core.limits import require_few_molecular_pairs, require_small_mesh
 from forcebench.errors import InputError, Unsupported
 
 from ..layers.pairs import pair_topology
@@ -60,6 +60,7 @@ class PME(Potential):
         if periodic.any():
             # One mesh size serves the batch. Only the lengths of these tensors carry information.
             longest = batch.cell.detach()[periodic].norm(dim=2).amax(0).tolist()
+            require_small_mesh(longest, self.mesh_spacing, len(periodic), "the batch")
             for axis, length in zip("xyz", longest, strict=True):
                 size = mesh_size(length, self.mesh_spacing)
                 topology[f"mesh_{axis}"] = torch.arange(size, device=periodic.device)
@@ -162,9 +163,7 @@ def _with_whole_molecules(pairs: Topology, batch: Batch, periodic: Tensor) -> To
     structure = batch.structure[order]
     places = torch.arange(len(order), device=order.device)
     later = (structure.bincount().cumsum(0)[structure] - places - 1) * ~periodic[structure]
-    require_few_edges(
-        2 * int(later.sum()), "with every pair in a molecule, as PME needs, the batch"
-    )
+    require_few_molecular_pairs(int(later.sum()), "the batch")
     first = torch.repeat_interleave(later)
     second = first + 1 + torch.arange(len(first), device=order.device)
     second -= (later.cumsum(0) - later)[first]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from forcebench.core.frames import Structures, frames_of
-from forcebench.core.neighbours import neighbour_list
+from forcebench.core.neighbours import neighbour_lists
 from forcebench.errors import InputError
 
 TENSOR_FIELDS = ("numbers", "structure", "positions", "cell", "pbc", "edges", "shifts")
@@ -40,9 +40,7 @@ class Batch:
         sizes = [len(frame.numbers) for frame in frames]
         if not sizes or 0 in sizes:
             raise InputError("a batch needs at least one structure, and each at least one atom")
-        if not 0 < cutoff < np.inf:
-            raise InputError(f"cutoff must be a positive number of Å, not {cutoff}")
-        lists = [neighbour_list(frame, cutoff) for frame in frames]
+        lists = neighbour_lists(frames, cutoff)
         starts = np.cumsum([0, *sizes[:-1]])
         edges = [pairs + start for (pairs, _), start in zip(lists, starts, strict=True)]
         dtype = dtype or torch.get_default_dtype()

@@ -7,6 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from forcebench.errors import InputError
+
 
 class AtomsLike(Protocol):
     """What `ase.Atoms` and `Frame` have in common."""
@@ -36,6 +38,13 @@ class Frame:
             np.array(atoms.cell, dtype=np.float64),
             np.array(atoms.pbc, dtype=np.bool_),
         )
+
+    def require_sound(self) -> None:
+        if not (np.isfinite(self.positions).all() and np.isfinite(self.cell).all()):
+            raise InputError("the positions or the cell hold NaN or infinity")
+        periodic = self.cell[self.pbc]
+        if len(periodic) and np.linalg.svd(periodic, compute_uv=False).min() <= 1e-6:
+            raise InputError(f"the periodic cell is singular: {self.cell.tolist()}")
 
 
 Structures = AtomsLike | Sequence[AtomsLike]

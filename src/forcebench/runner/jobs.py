@@ -19,12 +19,14 @@ from forcebench.runner.interpreters import (
 from forcebench.runner.provenance import code_hash, digest, file_hash, machine_label, revision
 from forcebench.runner.suites import BOOKKEEPING
 from forcebench.systems import Workload, build_workload
+from forcebench.systems.sizes import require_within_limits
 
 
 class SavedWorkload(NamedTuple):
     path: Path
     hash: str
     atoms: int
+    label_keys: dict[str, str]
 
 
 @dataclass(eq=False)
@@ -49,12 +51,12 @@ class Job:
 
 
 class Workloads:
-    """Builds each system once, and holds it against each model's reach."""
+    """Builds each system once, and holds it to the limits under each model and task."""
 
     def __init__(self, scratch: Path) -> None:
         self._scratch = scratch
         self._built: dict[str, tuple[Workload, SavedWorkload]] = {}
-        self._checked: set[tuple[str, float]] = set()
+        self._checked: set[str] = set()
 
     def of(self, config: dict[str, Any]) -> SavedWorkload:
         key = digest([config["system"], config["seed"]])
@@ -62,11 +64,12 @@ class Workloads:
             workload = build_workload(config["system"], config["seed"])
             path = self._scratch / f"{key}.npz"
             workload.save(path)
-            self._built[key] = workload, SavedWorkload(path, workload.hash, workload.atoms)
+            saved = SavedWorkload(path, workload.hash, workload.atoms, dict(workload.label_keys))
+            self._built[key] = workload, saved
         workload, saved = self._built[key]
-        if (cutoff := config["model"].get("cutoff")) and (key, cutoff) not in self._checked:
-            workload.require_within(cutoff)
-            self._checked.add((key, cutoff))
+        if (use := digest([key, config["model"], config["task"]])) not in self._checked:
+            require_within_limits(workload, config["model"], config["task"])
+            self._checked.add(use)
         return saved
 
 
@@ -104,7 +107,8 @@ class JobFactory:
         inputs = {"workload": workload.hash, "checkpoint": checkpoint and file_hash(checkpoint)}
         hardware = self._hardware + (gpu_label() if config["target"]["name"] == "cuda" else "")
         machine = config["machine"] or hardware
-        job = Job(cell, workload, {"machine": machine, **self._source, **inputs})
+        labels = {"labels": workload.label_keys or None}
+        job = Job(cell, workload, {"machine": machine, **self._source, **inputs, **labels})
         try:
             job.python = find_python(config)
             job.environment = worker_environment(job.python, config, self._scratch)

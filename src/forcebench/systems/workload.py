@@ -1,8 +1,9 @@
 """A cell's structures as plain arrays, which pass from the runner to the worker in one file."""
 
 import hashlib
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+import json
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
 from pathlib import Path
@@ -11,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from forcebench.core import limits
 from forcebench.core.frames import AtomsLike, Frame
-from forcebench.core.limits import estimated_edges, require_few_atoms, require_few_edges
 from forcebench.core.settings import require_count
 from forcebench.errors import InputError
 
@@ -29,6 +30,9 @@ class Workload:
     energies: Floats | None = None
     forces: Floats | None = None
     places: tuple[str, ...] = ()  # where in a file each of `base` stands, for messages
+    # In eV/Å³, (structures, 3, 3). No task fits to them, so they are no part of `hash`.
+    stresses: Floats | None = None
+    label_keys: Mapping[str, str] = field(default_factory=dict)  # each label's name in its file
 
     @classmethod
     def from_atoms(
@@ -47,8 +51,12 @@ class Workload:
                     f"along cell vector {axis + 1}"
                 )
         atoms = prod(repeat) * sum(len(frame.numbers) for frame in base)
-        require_few_atoms(atoms, f"with system.repeat={list(repeat)}, the system")
+        limits.require_few_atoms(atoms, f"with system.repeat={list(repeat)}, the system")
         return cls(base, np.array(atomic_masses), tuple(repeat))
+
+    @property
+    def name(self) -> str:
+        return self.places[0].rpartition(", ")[0] if self.places else "the system"
 
     @property
     def copies(self) -> int:
@@ -80,11 +88,6 @@ class Workload:
         atoms = self.by_structure(np.arange(self.atoms // self.copies))
         return np.concatenate([np.tile(indices, self.copies) for indices in atoms])
 
-    def require_within(self, cutoff: float) -> None:
-        edges = self.copies * estimated_edges(self.base, cutoff)
-        name = self.places[0].rpartition(", ")[0] if self.places else "the system"
-        require_few_edges(edges, f"at a cutoff of {cutoff:g} Å, {name}")
-
     def require_elements(self, known: Collection[int]) -> None:
         for index, frame in enumerate(self.base):
             if (lacking := ~np.isin(frame.numbers, list(known))).any():
@@ -100,7 +103,7 @@ class Workload:
 
     def with_base(self, base: Sequence[Frame]) -> "Workload":
         """Other structures, which the labels no longer describe."""
-        return replace(self, base=tuple(base), energies=None, forces=None, places=())
+        return Workload(tuple(base), self.masses, self.repeat)
 
     def expanded(self) -> "Workload":
         """The same structures and labels, with no memory of a smaller base."""
@@ -110,8 +113,10 @@ class Workload:
         return replace(whole, energies=self.energies * self.copies, forces=self.forces[self.origin])
 
     def save(self, path: str | Path) -> None:
+        arrays = self._arrays() | ({} if self.stresses is None else {"stresses": self.stresses})
+        names = np.array(json.dumps([self.places, dict(self.label_keys)]).encode())
         with Path(path).open("wb") as file:
-            np.savez(file, allow_pickle=False, places=np.array(self.places, str), **self._arrays())
+            np.savez(file, allow_pickle=False, names=names, **arrays)
 
     @classmethod
     def load(cls, path: str | Path) -> "Workload":
@@ -121,7 +126,9 @@ class Workload:
             base = tuple(map(Frame, numbers, positions, saved["cell"], saved["pbc"]))
             repeat = tuple(saved["repeat"].tolist())
             labels = saved.get("energies"), saved.get("forces")
-            return cls(base, saved["masses"], repeat, *labels, tuple(saved["places"].tolist()))
+            places, keys = json.loads(saved["names"].item())
+            stresses = saved.get("stresses")
+            return cls(base, saved["masses"], repeat, *labels, tuple(places), stresses, keys)
 
     def _arrays(self) -> dict[str, NDArray[Any]]:
         arrays = {

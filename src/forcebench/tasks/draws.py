@@ -5,12 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from forcebench.gate.probe import Probe
+from forcebench.systems.sizes import require_drawable
 from forcebench.systems.workload import Workload
 
 _RATTLE = 0.04  # Å
 
 
 def drawn_batches(whole: Probe, count: int, size: int) -> list[Probe]:
+    require_drawable(whole.workload, count, size)
     rng = np.random.default_rng(whole.seed)
     return [whole.on(_drawn(whole.workload, size, rng)) for _ in range(count)]
 
@@ -26,8 +28,7 @@ def _drawn(workload: Workload, size: int, rng: np.random.Generator) -> Workload:
         )
     forces = workload.by_structure(workload.forces)
     return replace(
-        workload,
-        base=tuple(frames),
+        workload.with_base(frames),
         energies=workload.energies[chosen],
         forces=np.concatenate([forces[index] for index in chosen]),
     )

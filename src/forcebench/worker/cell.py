@@ -22,6 +22,7 @@ from forcebench.gate import Gate
 from forcebench.gate.probe import Probe
 from forcebench.gate.reference import Reference
 from forcebench.strategies import Strategy, load_strategy
+from forcebench.systems.sizes import require_within_limits
 from forcebench.systems.workload import Workload
 from forcebench.targets import Target
 from forcebench.tasks import Loop, Task
@@ -87,7 +88,7 @@ class _Cell:
 
         build = partial(build_model, config, self.job.get("checkpoint"), workload.elements)
         model = build().to(self.target.device)
-        workload.require_within(cutoff_of(model))
+        require_within_limits(workload, {"cutoff": cutoff_of(model)}, config["task"])
         if known := declared_elements(model):
             workload.require_elements(known)
         identity = environment.reference_identity(config, self.job.get("checkpoint"), self.target)
