@@ -18,15 +18,15 @@ jobs:
       matrix:
         suite: [quick, pitfalls]
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
       - run: pip install --upgrade torch .
       - run: forcebench run "suite=$SUITE" out=newest
         env:
           SUITE: ${{ matrix.suite }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: always()
         with:
           name: ${{ matrix.suite }}
