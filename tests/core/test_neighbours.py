@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tiny_structures import crystal, molecule, public_file, rotation
 
+from forcebench.core import neighbours
 from forcebench.core.frames import Frame
 from forcebench.core.neighbours import neighbour_list
 from forcebench.errors import InputError
@@ -93,6 +94,35 @@ def test_atoms_many_cells_away(search):
     rows = np.array(listed(search, far, 3.0))
     rows[:, 2:] += offsets[rows[:, 1]] - offsets[rows[:, 0]]
     assert sorted(rows.tolist()) == sorted(listed(search, atoms, 3.0))
+
+
+def droplet(side, pbc=True):
+    """Across the corner of a box of 2000 Å, in a vapour that leaves no wide gap along any axis."""
+    liquid = np.indices([side] * 3).reshape(3, -1).T * 2.2 - side
+    vapour = np.random.default_rng(0).uniform(50, 1950, (side**3, 3))
+    return Atoms([8] * 2 * side**3, [*liquid, *vapour], cell=[2000] * 3, pbc=pbc)
+
+
+@pytest.mark.parametrize("pbc", [True, False, (True, False, True)])
+def test_a_droplet_in_a_large_box(search, pbc):
+    assert_equals_ase(search, droplet(4, pbc), 5.0)
+
+
+@pytest.mark.parametrize("pbc", [True, False])
+def test_the_pairs_that_are_tried_grow_like_a_droplet_s_edges(search, pbc, monkeypatch):
+    tried, candidates = [], neighbours._candidates
+
+    def counted(*arguments):
+        for pairs in candidates(*arguments):
+            tried.append(len(pairs[0]))
+            yield pairs
+
+    monkeypatch.setattr(neighbours, "_candidates", counted)
+    for side in (8, 20):
+        tried.clear()
+        edges = len(listed(search, droplet(side, pbc), 5.0))
+        # Half of 27 cubes against a whole ball is 3.2 times.
+        assert edges / 2 <= sum(tried) < 4 * edges
 
 
 def test_a_strongly_sheared_cell(search):

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from itertools import pairwise
@@ -58,7 +59,16 @@ def test_cells_that_are_compared_share_a_job():
     assert len(shares) > 20
 
 
-def test_slurm_is_asked_for_whole_nodes(worker, monkeypatch, capsys):
+@pytest.mark.parametrize(
+    ("setting", "lines"),
+    [
+        (None, ["--exclusive"]),
+        (".exclusive=false", []),
+        (".exclusive=user", ["--exclusive=user"]),
+        ("={exclusive:false,requeue:false,contiguous:true}", ["--contiguous"]),
+    ],
+)
+def test_slurm_is_asked_for_whole_nodes_unless_told(setting, lines, worker, monkeypatch, capsys):
     (worker.folder / "bin").mkdir()
     for name, body in {
         "srun": "",
@@ -68,8 +78,10 @@ def test_slurm_is_asked_for_whole_nodes(worker, monkeypatch, capsys):
         (worker.folder / "bin" / name).chmod(0o755)
     monkeypatch.setenv("PATH", str(worker.folder / "bin"), prepend=":")
     arguments = ["threads=7", "target=cuda", "hydra.launcher.timeout_min=90"]
+    arguments += [f"+hydra.launcher.additional_parameters{setting}"] if setting else []
     assert worker.run("hydra/launcher=submitit_slurm", *arguments) == 2
     assert "no partition" in capsys.readouterr().err
     script = (worker.folder / "script.sh").read_text()
-    for option in ("--exclusive", "--cpus-per-task=7", "--gpus-per-node=1", "--time=90"):
+    for option in ("--cpus-per-task=7", "--gpus-per-node=1", "--time=90"):
         assert f"#SBATCH {option}\n" in script
+    assert re.findall(r"--(?:exclusive|requeue|contiguous).*", script) == lines

@@ -4,20 +4,30 @@ import os
 import platform
 import re
 import subprocess
+import sys
 from functools import cache
 from pathlib import Path
+
+_ASK_TORCH = "import torch; print(torch.cuda.get_device_name(0))"
 
 
 @cache
 def gpu_label() -> str:
     """The first visible GPU as the end of a machine label, such as `-nvidia-a100-pcie-40gb`."""
-    first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
-    query = ["nvidia-smi", f"--id={first}", "--query-gpu=name", "--format=csv,noheader"]
-    try:
-        name = subprocess.run(query, capture_output=True, text=True, check=True, timeout=60).stdout
-    except (OSError, subprocess.SubprocessError):
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return ""
-    return "".join(f"-{word}" for word in re.findall(r"[a-z0-9]+", name.lower()))
+    names = _printed(["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"])
+    if len(names) > 1:  # CUDA puts the fastest card first, and nvidia-smi goes by the bus
+        names = _printed([sys.executable, "-c", _ASK_TORCH])
+    return "".join(f"-{word}" for word in re.findall(r"[a-z0-9]+", " ".join(names).lower()))
+
+
+def _printed(command: list[str]) -> set[str]:
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, check=True, timeout=60)
+    except (OSError, subprocess.SubprocessError):
+        return set()
+    return set(done.stdout.strip().splitlines())
 
 
 def machine_label() -> str:

@@ -11,11 +11,12 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, cast
 from unittest.mock import patch
 
 import hydra
 from filelock import FileLock, Timeout
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
@@ -30,6 +31,7 @@ from forcebench.runner.schedule import Measured, run_cells
 
 _FORTNIGHT = 14 * 24 * 60  # minutes
 _GPUS = "CUDA_VISIBLE_DEVICES"
+_SBATCH = "hydra.launcher.additional_parameters"
 
 
 def parts(cells: Sequence[Cell]) -> list[list[Cell]]:
@@ -67,7 +69,7 @@ def launch(
         sweep = [f"hydra.sweep.dir='{stamped}'", f"+part=range({len(shares)})"]
         failure = _call_hydra(
             hydra.main(f"pkg://{CONFIGS}", "config", version_base="1.3")(main),
-            ["--multirun", *sweep, *_defaults(cells, arguments), *arguments],
+            ["--multirun", *sweep, *_as_sbatch_takes([*_defaults(cells, arguments), *arguments])],
         )
         files = [returned / str(part) for part in range(len(shares))]
         results = [
@@ -92,7 +94,7 @@ def _defaults(cells: Sequence[Cell], arguments: Sequence[str]) -> list[str]:
         wanted = {"hydra.launcher.timeout_min": _FORTNIGHT}  # its jobs wait for each other
     elif "hydra/launcher=submitit_slurm" in arguments:
         wanted = {
-            "++hydra.launcher.additional_parameters.exclusive": "true",
+            f"++{_SBATCH}.exclusive": "true",
             "hydra.launcher.cpus_per_task": max(cell.config["threads"] for cell in cells),
             "hydra.launcher.name": "forcebench",
         }
@@ -100,6 +102,30 @@ def _defaults(cells: Sequence[Cell], arguments: Sequence[str]) -> list[str]:
     if wanted and not asks_for_gpus and any(cell.axes["target"] == "cuda" for cell in cells):
         wanted["hydra.launcher.gpus_per_node"] = 1
     return [f"{key}={value}" for key, value in wanted.items()]
+
+
+def _as_sbatch_takes(arguments: Sequence[str]) -> list[str]:
+    """Without the options that are switched off: submitit would write `--exclusive=False`."""
+    kept = []
+    options: dict[str, Any] = {}
+    for argument in arguments:
+        if not argument.lstrip("+~").startswith(_SBATCH):
+            kept.append(argument)
+            continue
+        try:
+            override = OverridesParser.create().parse_override(argument)
+        except HydraException as error:
+            raise InputError(f"cannot read {argument!r}: {str(error).splitlines()[0]}") from None
+        name = override.key_or_group.removeprefix(_SBATCH).lstrip(".")
+        value = None if override.is_delete() else override.value()
+        if not name and not isinstance(value, dict):
+            raise InputError(f"{_SBATCH} must be like {{exclusive:false}}, not {value}")
+        options |= {name: value} if name else cast(dict[str, Any], value)
+    for name, value in options.items():
+        if value is not None and value is not False:
+            text = "true" if value is True else "'{}'".format(str(value).replace("'", "\\'"))
+            kept.append(f"++{_SBATCH}.{name}={text}")
+    return kept
 
 
 def _job(cells: list[Cell], returned: Path) -> None:
