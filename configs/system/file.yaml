@@ -9,3 +9,7 @@ type_map: null
 cell: null
 pbc: null
 format: null
+# The labels' names, where the file's own leave a doubt.
+energy_key: null
+forces_key: null
+stress_key: null

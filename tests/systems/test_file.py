@@ -24,12 +24,6 @@ def test_all_frames_and_their_labels_reach_the_worker(tmp_path):
     np.testing.assert_array_equal(system.forces[:, 0], [0.1, -0.1, 0])
 
 
-def test_labels_need_every_frame(tmp_path):
-    (tmp_path / "some.xyz").write_text(LABELLED + "1\n\nH 0 0 0\n")
-    system = workload("file", path=tmp_path / "some.xyz")
-    assert (len(system.base), system.energies, system.forces) == (3, None, None)
-
-
 @pytest.mark.parametrize(
     ("text", "message"),
     [

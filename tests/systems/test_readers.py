@@ -7,6 +7,7 @@ import ase.io
 import numpy as np
 import pytest
 from ase import Atoms
+from saved_files import read
 from tiny_structures import public_file
 from toy_potential import job, workload
 
@@ -23,6 +24,7 @@ FORMATS = {
     "a.xyz": {},
     "a.cif": {},
     "a.pdb": {},
+    "a.gro": {},
     "POSCAR": {},
     "XDATCAR": {},
     "a.lmp": {"format": "lammps-data", "masses": True},
@@ -34,11 +36,6 @@ DUMP += "ITEM: ATOMS id type x y z\n2 2 1 0 0\n1 1 0 0 0\n"
 def clean_text(folder, name):
     ase.io.write(folder / name, SILICA, **FORMATS[name])
     return (folder / name).read_text()
-
-
-def read(folder, name, content, **keys):
-    (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return workload("file", path=folder / name, **keys)
 
 
 def recased(text, case):
@@ -53,11 +50,12 @@ SAVED = {
     "pasted": lambda name, text: (name, text.replace(" ", "\xa0")),
     "tabs": lambda name, text: (
         name,
-        text if "pdb" in name else re.sub(r"(?<=\d) +(?=\d)", "\t", text),
+        text if name in ("a.pdb", "a.gro") else re.sub(r"(?<=\d) +(?=\d)", "\t", text),
     ),
     "upper symbols": lambda name, text: (name, recased(text, str.upper)),
     "lower symbols": lambda name, text: (name, recased(text, str.lower)),
     "other case": lambda name, text: (name.swapcase(), text),
+    "fortran": lambda name, text: (name, re.sub(r"(?<=\.\d{3})0000\b", "D+00", text)),
     "gzip": lambda name, text: (f"{name}.GZ", gzip.compress(text.encode())),
     "accents": lambda name, text: (f"mes données @1 {name}", text),
 }
@@ -66,7 +64,9 @@ SAVED = {
 @pytest.mark.parametrize("way", SAVED)
 @pytest.mark.parametrize("name", FORMATS)
 def test_every_way_of_saving_gives_the_same_structure(name, way, tmp_path):
-    (frame,) = read(tmp_path, *SAVED[way](name, clean_text(tmp_path, name))).base
+    # In a .gro file SI may be sulphur, until the elements are listed.
+    keys = {"type_map": ["Si", "Co", "O"]} if name == "a.gro" and "symbols" in way else {}
+    (frame,) = read(tmp_path, *SAVED[way](name, clean_text(tmp_path, name)), **keys).base
     assert (frame.numbers.tolist(), frame.pbc.all()) == ([14, 27, 8], True)
     np.testing.assert_allclose(frame.positions, POSITIONS, atol=1e-9)
     np.testing.assert_allclose(frame.cell, CELL, atol=1e-9)

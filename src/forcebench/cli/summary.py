@@ -12,6 +12,7 @@ from rich.text import Text
 from forcebench.errors import InputError
 from forcebench.runner.progress import milliseconds, status_text
 from forcebench.runner.schedule import Measured
+from forcebench.systems.workload import described
 
 Row = Mapping[Any, Any]
 
@@ -33,6 +34,7 @@ def conclude(results: Sequence[Measured], console: Console) -> int:
             console.print(
                 "\nOther work ran while the noisy cells were timed; resume=false measures again"
             )
+        _print_targets(records, console)
         _print_failures(results, console)
         _print_winners(table.to_dict("records"), winners(table).to_dict("records"), console)
     for result in results:
@@ -66,6 +68,19 @@ def _table(rows: Sequence[Row]) -> Table:
 
 def _shown(value: float, form: Callable[[float], str]) -> str:
     return "-" if math.isnan(value) else form(value)
+
+
+def _print_targets(records: Sequence[Row], console: Console) -> None:
+    lines = []
+    for record in records:
+        if record["cell"]["task"] == "train_loop":
+            system = record["config"]["system"]
+            keys = dict(record["environment"].get("labels") or {})
+            keys.pop("stress", None)
+            targets = described(keys) + ("" if keys else ", so its targets were made up")
+            lines.append(f"train_loop on {system.get('path', system['name'])} had {targets}")
+    if lines:
+        console.print("", *dict.fromkeys(lines), sep="\n")
 
 
 def _print_failures(results: Sequence[Measured], console: Console) -> None:

@@ -16,6 +16,7 @@ from forcebench.runner.validation import (
     architecture_keys,
     check_combination,
     checked_option,
+    drop_unset_keys,
     set_value,
 )
 
@@ -57,6 +58,7 @@ def build_cell(entry: Entry) -> Cell:
             set_value(config, key, value)
     config = _interpolated(config)
     check_combination(config, settings)
+    drop_unset_keys(config)
     targets = (config[group].get("_target_", "forcebench.") for group in GROUPS)
     if "factory" in config["model"] or not all(name.startswith("forcebench.") for name in targets):
         config["resume"] = False  # there is no telling which code and files outside code reads

@@ -39,6 +39,8 @@ _MAY_BE_ZERO = (
     "task.skin",
     "task.temperature",
 )
+# Newer than the first records. Left out while null, so that a cell stays the cell that it was.
+_ONLY_IF_SET = ("system.energy_key", "system.forces_key", "system.stress_key")
 # A value has the type of its default. These stand in for the defaults that are null.
 _LIKE_NULL = {
     "memory_limit": 1.0,
@@ -47,6 +49,7 @@ _LIKE_NULL = {
     "target.neighbours": 1,
     "system.structures": 1,
     "system.format": "",
+    **dict.fromkeys(_ONLY_IF_SET, ""),
     **dict.fromkeys(["strategy.mode", "strategy.backend"], ""),
     **dict.fromkeys(["strategy.dynamic", "strategy.fullgraph"], False),
     **dict.fromkeys(PATH_KEYS, ""),
@@ -82,6 +85,12 @@ def set_value(config: dict[str, Any], key: str, value: object) -> None:
         holder[field] = value
     else:
         holder[field] = _checked(key, value, _LIKE_NULL.get(key, default))
+
+
+def drop_unset_keys(config: dict[str, Any]) -> None:
+    for group, _, field in (key.partition(".") for key in _ONLY_IF_SET):
+        if config[group].get(field) is None:
+            config[group].pop(field, None)
 
 
 def checked_option(group: str, name: Any) -> dict[str, Any]:

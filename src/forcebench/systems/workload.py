@@ -88,12 +88,14 @@ class Workload:
         atoms = self.by_structure(np.arange(self.atoms // self.copies))
         return np.concatenate([np.tile(indices, self.copies) for indices in atoms])
 
+    def place(self, index: int) -> str:
+        return self.places[index] if self.places else f"structure {index}"
+
     def require_elements(self, known: Collection[int]) -> None:
         for index, frame in enumerate(self.base):
             if (lacking := ~np.isin(frame.numbers, list(known))).any():
-                place = self.places[index] if self.places else f"structure {index}"
                 raise InputError(
-                    f"{place}: atom {lacking.argmax()} has the atomic number "
+                    f"{self.place(index)}: atom {lacking.argmax()} has the atomic number "
                     f"{frame.numbers[lacking.argmax()]}, but the model knows only {list(known)}"
                 )
 
@@ -143,6 +145,11 @@ class Workload:
         if self.energies is not None and self.forces is not None:
             arrays |= {"energies": self.energies, "forces": self.forces}
         return arrays
+
+
+def described(label_keys: Mapping[str, str]) -> str:
+    named = [f"{kind} from {key}" for kind, key in label_keys.items()]
+    return f"labels: {', '.join(named)}" if named else "no labels"
 
 
 def supercell(frame: Frame, repeat: Sequence[int]) -> Frame:

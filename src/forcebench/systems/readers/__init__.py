@@ -3,17 +3,26 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from functools import partial
 from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
-import ase.io
-from ase.io.formats import UnknownFileTypeError, filetype
+from ase.io.formats import UnknownFileTypeError, filetype, ioformats
 
 from forcebench.errors import InputError
-from forcebench.systems.readers import cif, deepmd, lammps, pdb, poscar, xyz
+from forcebench.systems.readers import (
+    cif,
+    deepmd,
+    deepmd_folders,
+    gromacs,
+    lammps_data,
+    lammps_dump,
+    other_formats,
+    outcar,
+    pdb,
+    poscar,
+    xyz,
+)
 from forcebench.systems.readers.source import IndexedFrame, Source
 
 _READERS: dict[str, Callable[[Source], Iterator[IndexedFrame]]] = {
@@ -21,17 +30,23 @@ _READERS: dict[str, Callable[[Source], Iterator[IndexedFrame]]] = {
     "xyz": xyz.frames,
     "cif": cif.frames,
     "proteindatabank": pdb.frames,
+    "gromacs": gromacs.gro_frames,
+    "gromos": gromacs.g96_frames,
     "vasp": poscar.frames,
     "vasp-xdatcar": poscar.trajectory_frames,
-    "lammps-data": lammps.data_frames,
-    "lammps-dump-text": lammps.dump_frames,
+    "vasp-out": outcar.frames,
+    "lammps-data": lammps_data.frames,
+    "lammps-dump-text": lammps_dump.frames,
     "deepmd": deepmd.frames,
 }
 _SUFFIXES = {
     **dict.fromkeys([".xyz", ".extxyz", ".exyz"], "extxyz"),
     **dict.fromkeys([".pdb", ".ent"], "proteindatabank"),
     **dict.fromkeys([".vasp", ".poscar"], "vasp"),
+    **dict.fromkeys(deepmd_folders.HDF5_SUFFIXES, "deepmd"),
     ".cif": "cif",
+    ".gro": "gromacs",
+    ".g96": "gromos",
     ".lmp": "lammps-data",
 }
 _HEAD = 40  # lines
@@ -45,32 +60,16 @@ def frames(source: Source, format: str | None = None) -> Iterator[IndexedFrame]:
     format = format or _format_of(source)
     if format in _READERS:
         return _READERS[format](source)
-    if format not in ase.io.formats.ioformats:
+    if format not in ioformats:
         raise InputError(f"system.format={format} is neither deepmd nor one of ASE's formats")
-    return _by_ase(source, format)
-
-
-def _by_ase(source: Source, format: str) -> Iterator[IndexedFrame]:
-    with TemporaryDirectory() as folder:
-        path = source.path
-        if path.is_file() and not ase.io.formats.ioformats[format].isbinary and source.is_wrapped():
-            path = Path(folder) / source.inner_name
-            with path.open("w", encoding="utf-8") as clean:
-                clean.writelines(source.lines())
-        for atoms in ase.io.iread(str(path), ":", format, do_not_split_by_at_sign=True):
-            yield IndexedFrame(partial(_same, atoms), atoms=len(atoms))
-
-
-def _same(atoms: ase.Atoms) -> ase.Atoms:
-    return atoms
+    return other_formats.frames(source, format)
 
 
 def _format_of(source: Source) -> str:
     path = source.path
-    if path.is_dir() and deepmd.systems_in(path):
+    # ASE's bundles are folders too.
+    if path.is_dir() and not ((path / "metadata.json").exists() and (path / "frames").exists()):
         return "deepmd"
-    if path.is_dir() and not (path / "metadata.json").exists():  # which ASE's bundles have
-        raise InputError("a folder must hold DeePMD's type.raw, or folders that do")
     if path.is_file():
         inner = Path(source.inner_name)
         lines: Any = source.lines()
@@ -84,13 +83,13 @@ def _format_of(source: Source) -> str:
             return "vasp-xdatcar"
         if inner.suffix.lower() in _SUFFIXES:
             return _SUFFIXES[inner.suffix.lower()]
-        if (
-            re.search("poscar|contcar", inner.stem, re.I)
-            and inner.suffix[1:] not in ase.io.formats.ioformats
-        ):
-            return "vasp"
+        if head.lstrip().startswith("vasp."):
+            return "vasp-out"
+        for pattern, format in (("outcar", "vasp-out"), ("poscar|contcar", "vasp")):
+            if re.search(pattern, inner.stem, re.I) and inner.suffix[1:] not in ioformats:
+                return format
     try:
-        if (format := filetype(str(path))) in ase.io.formats.ioformats:
+        if (format := filetype(str(path))) in ioformats:
             return format
     except UnknownFileTypeError:
         pass

@@ -1,20 +1,26 @@
-"""CIF. ASE alone would read the symbol SI as sulphur."""
+"""CIF. ASE alone would read the symbol SI as sulphur, and compare every site with every other."""
 
-import logging
 import re
 import warnings
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from io import BytesIO
 from typing import Any
 
+import numpy as np
 from ase import Atoms
+from ase.data import chemical_symbols
 from ase.io.cif import parse_cif
 
+from forcebench.core.frames import Frame
+from forcebench.core.limits import require_few_atoms
 from forcebench.errors import InputError
-from forcebench.systems.readers.source import IndexedFrame, Source, is_element
+from forcebench.systems.geometry import first_in_place
+from forcebench.systems.readers.elements import by_name, is_element, letters_of
+from forcebench.systems.readers.names import Named, numbers_of
+from forcebench.systems.readers.source import IndexedFrame, Source
 
-_log = logging.getLogger(__name__)
+_FULL = 0.999
 
 
 def frames(source: Source) -> Iterator[IndexedFrame]:
@@ -27,34 +33,58 @@ def frames(source: Source) -> Iterator[IndexedFrame]:
     for message in (str(warning.message) for warning in warned):
         if last_row in message or "incomplete" in message:
             raise InputError(f"it is cut off in its last row ({message})")
-        _log.warning("%s: %s", source.path, message)
+        source.notes[message] = message
     for block in blocks:
         if "_atom_site_type_symbol" in block or "_atom_site_label" in block:
             yield IndexedFrame(partial(_frame, source, block))
 
 
 def _frame(source: Source, block: Any) -> Atoms:
-    is_symbol = "_atom_site_type_symbol" in block
-    key = "_atom_site_type_symbol" if is_symbol else "_atom_site_label"
-    symbols = []
-    for label in map(str, block[key]):
-        letters = re.sub(r"[^A-Za-z].*", "", label)
-        one, two = letters[:1].upper(), letters[:2].capitalize()
-        if (
-            not is_symbol
-            and letters.isupper()
-            and one != two
-            and is_element(one)
-            and is_element(two)
-        ):
-            raise InputError(f"the site {label} may be {one} or {two}: add _atom_site_type_symbol")
-        if letters[1:2].islower() and not is_element(two):
-            raise InputError(f"the site {label} names no element: add _atom_site_type_symbol")
-        symbols.append(two if is_element(two) else one)
-    block._tags[key] = symbols
-    if any(
-        isinstance(share, float) and share < 0.999
-        for share in block.get("_atom_site_occupancy", ())
-    ):
-        _log.warning("%s: partly occupied sites are filled with their main element", source.path)
-    return block.get_atoms()
+    key = "_atom_site_type_symbol" if "_atom_site_type_symbol" in block else "_atom_site_label"
+    numbers = numbers_of(_named(block, key), source.type_map)
+    block._tags[key] = [chemical_symbols[number] for number in numbers]
+    sites = block.get_unsymmetrized_structure()
+    given = block.get("_atom_site_occupancy") or [1] * len(sites)
+    shares = np.array([1 if isinstance(share, str) else share for share in given], dtype=float)
+    if (shares < _FULL).any():
+        source.notes["occupancy"] = "partly occupied sites are filled with their main element"
+    return _expanded(sites, shares, block) if sites.cell.rank == 3 else sites
+
+
+def _named(block: Any, key: str) -> list[Named]:
+    formula = str(block.get("_chemical_formula_sum", ""))
+    terms = re.findall(r"[A-Z][a-z]?", formula) + re.findall(r"[A-Za-z]+", formula)
+    present = {term.capitalize() for term in terms if is_element(term)} | set("H" * ("D" in terms))
+
+    @cache
+    def named(label: str) -> Named:
+        letters, options = letters_of(label), by_name(label)
+        is_label = key == "_atom_site_label"
+        if is_element(letters) and not is_label:
+            return Named(label, frozenset([letters.capitalize()]))
+        if letters[1:2].islower():  # a symbol such as Ca1, or a word such as Wat1
+            options = options if is_element(letters[:2]) else frozenset()
+            if not present or letters[:2].capitalize() in present:
+                options &= {letters[:2].capitalize()}
+        return Named(label, options & present if present else options)
+
+    return [named(str(label)) for label in block[key]]
+
+
+def _expanded(sites: Atoms, shares: Any, block: Any) -> Atoms:
+    """Every image of every site under the space group, with one atom in each place."""
+    rotations, shifts = map(np.array, zip(*block.get_spacegroup(True).get_symop(), strict=True))
+    require_few_atoms(len(sites) * len(shifts), "with every image of its sites, it")
+    images = (np.einsum("oij,sj->soi", rotations, sites.get_scaled_positions()) + shifts % 1) % 1
+    site = np.repeat(np.arange(len(sites)), len(shifts))
+    atoms = Atoms(sites.numbers[site], scaled_positions=images.reshape(-1, 3), cell=sites.cell)
+    atoms.pbc = True
+    first = first_in_place(Frame.from_atoms(atoms))
+    main_last = np.argsort(shares[site], kind="stable")
+    main = atoms.numbers.copy()
+    main[first[main_last]] = atoms.numbers[main_last]
+    # Two elements that each fill a place are kept, and so refused as an overlap.
+    is_full = shares[site] >= _FULL
+    clashes = is_full & is_full[first] & (atoms.numbers != atoms.numbers[first])
+    atoms.numbers = main
+    return atoms[(first == np.arange(len(first))) | clashes]

@@ -1,86 +1,98 @@
-"""DeePMD-kit's data folders: raw text, `set.*` of NumPy files, mixed types, or a tree of those."""
+"""DeePMD-kit's data: raw text, `set.*` of NumPy files, mixed types, HDF5, or a tree of those."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 from ase import Atoms
-from ase.calculators.singlepoint import SinglePointCalculator
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from forcebench.core.limits import require_few_atoms
 from forcebench.errors import InputError
-from forcebench.systems.readers.source import IndexedFrame, Source, is_element
+from forcebench.systems.readers.deepmd_folders import Folder, systems_in
+from forcebench.systems.readers.elements import is_element
+from forcebench.systems.readers.source import IndexedFrame, Source
 
 Arrays = dict[str, NDArray[Any]]
 
 
-def systems_in(folder: Path) -> list[Path]:
-    return sorted(file.parent for file in folder.rglob("type.raw"))
-
-
 def frames(source: Source) -> Iterator[IndexedFrame]:
-    for system in systems_in(source.path):
-        types = np.array(_words(system / "type.raw"), dtype=np.int64)
-        require_few_atoms(len(types), f"{system.name}/type.raw")
-        own = _words(system / "type_map.raw") if (system / "type_map.raw").exists() else []
+    if not (systems := systems_in(source.path)):
+        kind = "a folder" if source.path.is_dir() else "an HDF5 file"
+        raise InputError(f"{kind} must hold DeePMD's type.raw, or folders that do")
+    source.notes["systems"] = f"found {len(systems)} system{'s' * (len(systems) > 1)}"
+    # One set at a time: each mapped array holds a file open, and a tree can have thousands.
+    arrays_of = lru_cache(maxsize=1)(partial(_arrays, source))
+    for system in systems:
+        names = system.names()
+        if "type.raw" not in names:
+            raise InputError(f"{_place(source, system, 'type.raw')} is missing")
+        types = _whole(system.words("type.raw"), _place(source, system, "type.raw"))
+        require_few_atoms(len(types), _place(source, system, "type.raw"))
+        own = system.words("type_map.raw") if "type_map.raw" in names else []
         named = replace(source, type_map=own) if own and all(map(is_element, own)) else source
-        for folder in sorted(system.glob("set.*")) or [system]:
-            arrays = _arrays(folder, len(types), source.path)
-            if (system / "nopbc").exists():
-                arrays.pop("box", None)
-            elif "box" not in arrays and not source.cell_is_given:
-                raise InputError(
-                    f"{folder.name} has neither a box nor a nopbc file: give system.cell=[a,b,c], "
-                    "or system.pbc=false for molecules"
-                )
-            for index in range(len(arrays["coord"])):
-                yield IndexedFrame(partial(_frame, named, types, arrays, index), atoms=len(types))
+        sets = [(system / name, ".npy") for name in system.sets()] or [(system, ".raw")]
+        for folder, suffix in sets:
+            load = partial(arrays_of, folder, suffix, len(types), "nopbc" not in names)
+            for index in range(len(load()["coord"])):
+                yield IndexedFrame(partial(_frame, named, types, load, index), atoms=len(types))
 
 
-def _words(path: Path) -> list[str]:
-    return "".join(Source(path).lines()).split()
+def _place(source: Source, folder: Folder, name: str) -> str:
+    return str((folder.path / name).relative_to(source.path))
 
 
-def _arrays(folder: Path, atoms: int, root: Path) -> Arrays:
-    """One row for each frame. NumPy files are mapped, so that only selected frames are read."""
-    widths = {
-        "coord": 3 * atoms,
-        "box": 9,
-        "energy": 1,
-        "force": 3 * atoms,
-        "real_atom_types": atoms,
-    }
+def _whole(values: ArrayLike, place: str) -> NDArray[np.int64]:
+    """NumPy writes floats unless it is told otherwise, and DeePMD-kit accepts them."""
+    try:
+        numbers = np.array(values, dtype=np.float64)
+        if numbers.size and (numbers == np.round(numbers)).all():
+            return numbers.astype(np.int64)
+    except ValueError:
+        pass
+    raise InputError(f"{place} must hold a whole number for each atom")
+
+
+def _arrays(source: Source, folder: Folder, suffix: str, atoms: int, is_periodic: bool) -> Arrays:
+    """One row for each frame."""
+    widths = {"coord": 3 * atoms, "energy": 1, "force": 3 * atoms, "virial": 9}
+    widths |= {"real_atom_types": atoms} | ({"box": 9} if is_periodic else {})
     arrays: Arrays = {}
+    names = folder.names()
     for name, width in widths.items():
-        path = folder / f"{name}{'.npy' if folder.name.startswith('set.') else '.raw'}"
-        if not path.exists() and name != "coord":
+        if name + suffix not in names and name != "coord":
             continue
         try:
-            if path.suffix == ".npy":
-                values = np.load(path, mmap_mode="r")
-            else:
-                values = np.loadtxt(Source(path).lines(), ndmin=2)
+            values = folder.array(name + suffix)
             arrays[name] = values.reshape(len(arrays["coord"]) if arrays else -1, width)
-        except (OSError, ValueError, EOFError) as error:
-            raise InputError(
-                f"{path.relative_to(root)} is missing, cut off, or lacks {width} numbers for each "
-                f"frame ({str(error).partition(';')[0]})"
-            ) from None
+        except (OSError, ValueError, EOFError, KeyError) as error:
+            problem = (
+                f"{_place(source, folder, name + suffix)} is missing, cut off, or lacks {width} "
+                f"numbers for each frame ({str(error).partition(';')[0]})"
+            )
+            if name != "virial":
+                raise InputError(problem) from None
+            source.notes[name] = problem
+    if is_periodic and "box" not in arrays and not source.cell_is_given:
+        raise InputError(
+            f"{folder.path.name} has neither a box nor a nopbc file: give system.cell=[a,b,c], "
+            "or system.pbc=false for molecules"
+        )
     return arrays
 
 
-def _frame(source: Source, types: NDArray[np.int64], arrays: Arrays, index: int) -> Atoms:
-    row = {name: np.array(values[index]) for name, values in arrays.items()}
-    types = row.get("real_atom_types", types)
+def _frame(
+    source: Source, types: NDArray[np.int64], load: Callable[[], Arrays], index: int
+) -> Atoms:
+    row = {name: np.array(values[index]) for name, values in load().items()}
+    types = _whole(row.get("real_atom_types", types), "real_atom_types")
     real = types >= 0  # the rest is padding
     atoms = Atoms(source.numbers(types[real], first=0), row["coord"].reshape(-1, 3)[real])
     if "box" in row:
         atoms.cell, atoms.pbc = row["box"].reshape(3, 3), True
-    if "energy" in row and "force" in row:
-        forces = row["force"].reshape(-1, 3)[real]
-        atoms.calc = SinglePointCalculator(atoms, energy=float(row["energy"][0]), forces=forces)
+    if "force" in row:
+        atoms.arrays["force"] = row["force"].reshape(-1, 3)[real]
+    atoms.info.update({name: row[name] for name in ("energy", "virial") if name in row})
     return atoms

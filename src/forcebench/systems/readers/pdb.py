@@ -1,14 +1,16 @@
 """PDB. ASE alone would read an alpha carbon as calcium, and keep the cell for one model only."""
 
-import re
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 
 from ase import Atoms
+from ase.data import chemical_symbols
 
 from forcebench.core.limits import require_few_atoms
 from forcebench.errors import InputError
-from forcebench.systems.readers.source import IndexedFrame, Source, is_element, parsed
+from forcebench.systems.readers.elements import by_name, is_element, letters_of
+from forcebench.systems.readers.names import Named, in_residues, is_organic_name, numbers_of
+from forcebench.systems.readers.source import IndexedFrame, Source, parsed
 
 _END_OF_COORDINATES = 54
 _NO_CELL = ["1.000"] * 3  # the format's placeholder
@@ -25,38 +27,58 @@ def frames(source: Source) -> Iterator[IndexedFrame]:
             rows[number] = line
             require_few_atoms(len(rows), "a model")
         elif line.startswith("END") and rows:
-            yield IndexedFrame(partial(_frame, cell, rows, False), min(rows), len(rows))
+            yield IndexedFrame(partial(_frame, source, cell, rows, False), min(rows), len(rows))
             rows = {}
         in_model = line.startswith("MODEL") or (in_model and not line.startswith("END"))
     if rows:
-        yield IndexedFrame(partial(_frame, cell, rows, in_model), min(rows), len(rows))
+        yield IndexedFrame(partial(_frame, source, cell, rows, in_model), min(rows), len(rows))
 
 
-def _frame(cell: list[str], rows: dict[int, str], is_open: bool) -> Atoms:
-    named, aligned = [], any(row[12:13] == " " for row in rows.values())
+def _frame(source: Source, cell: list[str], rows: dict[int, str], is_open: bool) -> Atoms:
     for number, row in rows.items():
-        row = row.rstrip()
-        if len(row) < _END_OF_COORDINATES:
+        if len(row.rstrip()) < _END_OF_COORDINATES:
             raise InputError(f"line {number} is cut off before the end of its coordinates")
-        if row[16] in " A1":  # the first of an atom's alternative locations
-            if not (symbol := row[76:78].strip()).isalpha():  # older files number their lines there
-                symbol = _element_in(row[12:16], row[17:21].strip(), aligned)
-            if not is_element(symbol := "H" if symbol == "D" else symbol):
-                raise InputError(f"line {number} needs its chemical element in columns 77 and 78")
-            named.append(f"{row[:76]:<76}{symbol:>2}\n")
     if is_open:
         raise InputError("it is cut off: its MODEL has no ENDMDL")
-    return parsed([*cell, *named], "proteindatabank")
+    # The first of an atom's alternative locations.
+    kept = {number: row.rstrip() for number, row in rows.items() if row[16] in " A1"}
+    numbers = numbers_of(
+        _named(list(kept.values())),
+        source.type_map,
+        lambda atom: f"line {list(kept)[atom]} needs its chemical element in columns 77 and 78",
+    )
+    body = [
+        f"{row[:76]:<76}{chemical_symbols[number]:>2}\n"
+        for row, number in zip(kept.values(), numbers, strict=True)
+    ]
+    return parsed([*cell, *body], "proteindatabank")
 
 
-def _element_in(name: str, residue: str, aligned: bool) -> str:
-    """Empty if the name leaves it open. `aligned` names have their symbol end in column 14."""
-    letters = re.sub(r"[^A-Za-z].*", "", name.lstrip(" 0123456789"))
-    one, two = letters[:1], letters[:2]
-    if letters.upper() == residue.rstrip("+-0123456789").upper():  # an ion, such as NA or SOD
-        return letters
-    if one == two or not is_element(two) or (one == "H" and name[0] != " " != name[3]):
-        return one
-    if two[1].islower() or not is_element(one):
-        return two
-    return (two if name[0].isalpha() else one) if aligned else ""
+def _named(rows: list[str]) -> list[Named]:
+    """By the format, a name's symbol ends in column 14. Many writers do not keep to that."""
+    fields = [row[12:16] for row in rows]
+    any_indented = any(field[0] == " " for field in fields)
+    both_ways = any_indented and any(field[0].isalpha() and field[3] == " " for field in fields)
+
+    @cache
+    def narrowed(atom: Named, field: str, column: str) -> Named:
+        letters = letters_of(field)
+        if column.isalpha():  # older files number their lines there
+            stated = by_name(column) if column == "D" else {column.capitalize()}
+            options = frozenset(filter(is_element, stated))
+            return atom._replace(options=options, is_settled=bool(options))
+        if field[0].isalpha() and field[3] == " ":
+            if atom.is_settled and atom.options != {letters.capitalize()}:
+                return atom._replace(options=by_name(field) or atom.options, is_settled=False)
+            symbol, is_sure = letters[:2], any_indented
+        elif field[0].isalpha():  # four characters fill the field, whatever the element
+            symbol, is_sure = "H", letters[0] == "H"
+        else:
+            symbol, is_sure = letters[:1], both_ways or is_organic_name(field)
+            is_sure = is_sure and not atom.is_alone
+        options = atom.options & {symbol.capitalize()}
+        return atom._replace(options=options) if is_sure and options else atom
+
+    residues, members_of = [row[17:21].strip() for row in rows], [row[21:27] for row in rows]
+    atoms = in_residues([field.strip() for field in fields], residues, members_of)
+    return list(map(narrowed, atoms, fields, [row[76:78].strip() for row in rows]))

@@ -10,7 +10,8 @@ from ase.data import chemical_symbols
 
 from forcebench.core.limits import require_few_atoms
 from forcebench.errors import InputError
-from forcebench.systems.readers.source import IndexedFrame, Source, is_element, parsed
+from forcebench.systems.readers.elements import is_element
+from forcebench.systems.readers.source import IndexedFrame, Source, parsed
 
 _SYMBOLS = 5  # the place of that line
 
@@ -42,7 +43,9 @@ def _frame(source: Source, lines: list[str]) -> Atoms:
     if len(lines) < _SYMBOLS + 3:
         raise InputError(f"it is cut off after line {len(lines)}")
     if counts := list(takewhile(str.isdecimal, lines[_SYMBOLS].split())):
-        lines.insert(_SYMBOLS, " ".join(_unlisted_symbols(source, lines[0], len(counts))))
+        lines.insert(
+            _SYMBOLS, " ".join(_unlisted_symbols(source, lines[0], list(map(int, counts))))
+        )
     lines[_SYMBOLS] = " ".join(word.capitalize() for word in lines[_SYMBOLS].split()) + "\n"
     require_few_atoms(count := _count(lines[_SYMBOLS + 1]), "it")
     start = _SYMBOLS + 3 + lines[_SYMBOLS + 2].strip().lower().startswith("s")
@@ -51,11 +54,27 @@ def _frame(source: Source, lines: list[str]) -> Atoms:
     return parsed(lines[: start + count], "vasp")
 
 
-def _unlisted_symbols(source: Source, title: str, kinds: int) -> list[str]:
+def _unlisted_symbols(source: Source, title: str, counts: list[int]) -> list[str]:
     """The older form leaves them to the POTCAR, and its writers often put them in the title."""
-    symbols = re.findall(r"[A-Z][a-z]*|[a-z]+", title)
+    lists = [_in_title(title, counts)]
     if (potentials := source.path.with_name("POTCAR")).is_file():
-        symbols = re.findall(r"TITEL *= *\S+ +([A-Za-z]+)", "".join(Source(potentials).lines()))
-    if source.type_map or len(symbols) != kinds or not all(map(is_element, symbols)):
-        return [chemical_symbols[n] for n in source.numbers(range(1, kinds + 1), first=1)]
+        lists.append(re.findall(r"TITEL *= *\S+ +([A-Za-z]+)", "".join(Source(potentials).lines())))
+    said = {tuple(map(str.capitalize, each)) for each in lists if each}
+    symbols = list(min(said, default=()))
+    is_clear = len(said) == 1 and len(symbols) == len(counts) and all(map(is_element, symbols))
+    if source.type_map or not is_clear:
+        doubt = "its title and its POTCAR disagree" * (len(said) > 1)
+        return [chemical_symbols[n] for n in source.numbers(range(1, len(counts) + 1), 1, doubt)]
     return symbols
+
+
+def _in_title(title: str, counts: list[int]) -> list[str]:
+    """None unless it is a list of as many elements, or a formula in the counts' proportions."""
+    terms = re.findall(r"([A-Z][a-z]*|[a-z]+)(\d*)", title)
+    if len(terms) != len(counts) or not all(is_element(symbol) for symbol, _ in terms):
+        return []
+    shares = {
+        count / max(int(amount or 1), 1) for (_, amount), count in zip(terms, counts, strict=True)
+    }
+    is_list = len(title.split()) >= len(terms) and not any(amount for _, amount in terms)
+    return [symbol for symbol, _ in terms] if is_list or len(shares) == 1 else []

@@ -1,23 +1,29 @@
 """A file as its readers see it: clean text, and the elements that its numbered types stand for."""
 
 import codecs
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import import_module
 from io import StringIO, TextIOWrapper
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple, cast
 
 import ase.io
 import numpy as np
 from ase import Atoms
-from ase.data import atomic_numbers, chemical_symbols
 from numpy.typing import ArrayLike, NDArray
 
 from forcebench.errors import InputError
+from forcebench.systems.readers.elements import atomic_number
 
 TypeMap = Sequence[str] | Mapping[Any, str] | None
 COMPRESSIONS = (".gz", ".bz2", ".xz")
+
+_FORTRAN_NUMBER = re.compile(r"(?<![\w./])(\d+\.?\d*|\.\d+)[dD]([-+]?\d{1,3})(?![\w.])")
+_MAY_BE_FORTRAN = re.compile(r"[dD][-+\d]")  # many times faster to search for
+_LINES_SEARCHED = 1000
 
 
 class IndexedFrame(NamedTuple):
@@ -33,31 +39,38 @@ class Source:
     path: Path
     type_map: TypeMap = None
     cell_is_given: bool = False
+    # What the user should hear, by topic, since a file may be gone through twice.
+    notes: dict[str, str] = field(default_factory=dict)
 
     @property
     def inner_name(self) -> str:
         return self.path.stem if self.path.suffix.lower() in COMPRESSIONS else self.path.name
 
-    def is_wrapped(self) -> bool:
-        """Whether it is compressed or starts with a byte-order mark."""
+    def is_plain(self) -> bool:
+        """Whether another reader can have the file itself, and does not need `text`."""
         with self.path.open("rb") as file:
-            return self.inner_name != self.path.name or file.read(3) == codecs.BOM_UTF8
+            if self.inner_name != self.path.name or file.read(3) == codecs.BOM_UTF8:
+                return False
+        return not any(map(_FORTRAN_NUMBER.search, islice(self._decoded(), _LINES_SEARCHED)))
+
+    def text(self) -> Iterator[str]:
+        """Its lines, decompressed, without a byte-order mark, and with 1.0D+00 as 1.0E+00."""
+        for line in self._decoded():
+            yield _FORTRAN_NUMBER.sub(r"\1E\2", line) if _MAY_BE_FORTRAN.search(line) else line
 
     def lines(self) -> Iterator[str]:
-        """Decompressed, without a byte-order mark, and with each line ending in one newline."""
-        binary = cast(IO[bytes], _opened(self.path))
-        with TextIOWrapper(binary, encoding="utf-8-sig", errors="replace") as text:
-            for line in text:
-                yield line.rstrip().expandtabs().replace("\N{NO-BREAK SPACE}", " ") + "\n"
+        """`text` with plain spaces only, and with none at the end of a line."""
+        for line in self.text():
+            yield line.rstrip().expandtabs().replace("\N{NO-BREAK SPACE}", " ") + "\n"
 
-    def numbers(self, types: ArrayLike, first: int) -> NDArray[np.int64]:
-        """Atomic numbers for types that are counted from `first`."""
+    def numbers(self, types: ArrayLike, first: int, doubt: str = "") -> NDArray[np.int64]:
+        """Atomic numbers for types that are counted from `first`. `doubt` is why we must ask."""
         present, places = np.unique(np.asarray(types, dtype=np.int64), return_inverse=True)
         if self.type_map is None:
             raise InputError(
-                f"it numbers its atom types ({', '.join(map(str, present))}) and names no "
-                f"elements: give them in order from type {first}, as system.type_map=[O,H], or "
-                "by number, as 'system.type_map={1:H,8:O}'"
+                f"it numbers its atom types ({', '.join(map(str, present))}) and "
+                f"{doubt or 'names no elements'}: give them in order from type {first}, as "
+                "system.type_map=[O,H], or by number, as 'system.type_map={1:H,8:O}'"
             )
         given = self.type_map
         pairs = given.items() if isinstance(given, Mapping) else enumerate(given, first)
@@ -66,22 +79,17 @@ class Source:
             raise InputError(f"system.type_map names no element for type {', '.join(unnamed)}")
         return np.array([atomic_number(named[str(kind)]) for kind in present])[places]
 
+    def _decoded(self) -> Iterator[str]:
+        binary = cast(IO[bytes], _opened(self.path))
+        with TextIOWrapper(binary, encoding="utf-8-sig", errors="replace") as text:
+            yield from text
+
 
 def _opened(path: Path) -> Any:
     suffix = path.suffix.lower()
     if suffix not in COMPRESSIONS:
         return path.open("rb")
     return import_module({".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}[suffix]).open(path)
-
-
-def is_element(symbol: object) -> bool:
-    return str(symbol).capitalize() in chemical_symbols[1:]
-
-
-def atomic_number(symbol: object) -> int:
-    if not is_element(symbol):
-        raise InputError(f"{symbol!r} is no chemical element")
-    return atomic_numbers[str(symbol).capitalize()]
 
 
 def parsed(lines: Sequence[str], format: str, **options: Any) -> Atoms:

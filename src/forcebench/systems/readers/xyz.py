@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 
 from ase import Atoms
@@ -10,11 +10,22 @@ from ase.data import chemical_symbols
 
 from forcebench.core.limits import require_few_atoms
 from forcebench.errors import InputError
-from forcebench.systems.readers.source import IndexedFrame, Source, is_element, parsed
+from forcebench.systems.readers.elements import by_mass, by_name, is_element, letters_of
+from forcebench.systems.readers.names import Named, numbers_of
+from forcebench.systems.readers.source import IndexedFrame, Source, parsed
+from forcebench.systems.readers.xyz_comment import keys_in
 
 _NUMBER = r"[-+]?\d+\.?\d*(?:[eE][-+]?\d+)?"
 _CELL_IN_WORDS = re.compile(rf"\b(cell|box|lattice|abc)\w*\W*({_NUMBER}[\s,]+){{2}}{_NUMBER}", re.I)
-_KEYS = re.compile(r"\b(lattice|properties|pbc|energy)\s*=", re.I)
+_PLAIN = "species:S:1:pos:R:3"
+_COLUMNS = {
+    **dict.fromkeys(["species", "symbol", "symbols", "element"], "species"),
+    **dict.fromkeys(["pos", "position", "positions"], "pos"),
+    **dict.fromkeys(["z", "numbers"], "Z"),
+    **dict.fromkeys(["mass", "masses"], "mass"),
+    "type": "type",
+}
+_BACKBONE = {"N", "CA", "C", "O"}
 
 
 def frames(source: Source) -> Iterator[IndexedFrame]:
@@ -43,36 +54,72 @@ def _frame(source: Source, count: int, body: list[str], start: int) -> Atoms:
     comment, *rows = body or ["\n"]
     if (found := sum(bool(row.strip()) for row in rows)) < count:
         raise InputError(f"it is cut off after {found} of {count} atoms")
-    comment = _KEYS.sub(_as_ase_spells, comment)
-    if _CELL_IN_WORDS.search(comment) and "Lattice=" not in comment and not source.cell_is_given:
+    keys = keys_in(comment)
+    cell, pbc = keys.pop("lattice", None), keys.pop("pbc", None)
+    if vectors:
+        cell = [list(map(float, row.split()[1:4])) for row in vectors] + [[0, 0, 0]] * 2
+        cell, pbc = cell[:3], [axis < len(vectors) for axis in range(3)]
+    if cell is None and _CELL_IN_WORDS.search(comment) and not source.cell_is_given:
         raise InputError(
             f"its comment {comment.strip()[:60]!r} may hold a cell, in no standard form: give "
             "system.cell=[a,b,c], or system.pbc=false for a molecule"
         )
-    fields = [row.split() for row in rows]
-    widest = max(map(len, fields), default=0)
-    for number, row in enumerate(fields, start + 2):
-        if len(row) < (widest if "Properties=" in comment else 4):
-            raise InputError(f"line {number} is cut off after {len(row)} columns")
-    if "Properties=" not in comment or "Properties=species" in comment.replace('"', ""):
-        _name_species(source, fields, start + 2)
-    rows = [" ".join(row) + "\n" for row in fields]
-    return parsed([f"{count}\n", comment, *rows, *vectors], "extxyz")
+    atoms = _atoms(source, keys.pop("properties", _PLAIN), [row.split() for row in rows], start + 2)
+    atoms.cell, atoms.pbc = cell, cell is not None if pbc is None else pbc
+    atoms.info.update(keys)
+    return atoms
 
 
-def _as_ase_spells(key: re.Match[str]) -> str:
-    name = key[1].lower()
-    return f"{name.capitalize() if name in ('lattice', 'properties') else name}="
+def _atoms(source: Source, properties: str, rows: list[list[str]], start: int) -> Atoms:
+    """ASE parses the numbers. The columns that tell the element are read here."""
+    if not re.fullmatch(r"([^:\s]+:[RISL]:[1-9]\d*(:|$))+", properties, re.I):
+        raise InputError(f"its Properties must be like {_PLAIN}, not {properties[:60]!r}")
+    declared, width = ["Z:I:1"], 0
+    telling: dict[str, list[str]] = {}
+    numeric: list[int] = []
+    for name, kind, count in re.findall(r"([^:]+):(.):(\d+)", properties):
+        name, first, width = _COLUMNS.get(name.lower(), name), width, width + int(count)
+        if short := [n for n, row in enumerate(rows) if len(row) < width]:
+            found = len(rows[short[0]])
+            raise InputError(f"line {start + short[0]} is cut off after {found} columns")
+        if name in ("species", "Z", "mass", "type"):
+            telling[name] = [row[first] for row in rows]
+        elif kind.upper() in "RI":
+            declared.append(f"{name}:R:{count}")
+            numeric += range(first, width)
+    if "pos:R:3" not in declared:
+        raise InputError(f"its Properties lack the positions, pos:R:3: {properties[:60]!r}")
+    body = [
+        " ".join([str(number), *(row[column] for column in numeric)]) + "\n"
+        for number, row in zip(_numbers(source, telling), rows, strict=True)
+    ]
+    return parsed([f"{len(rows)}\n", f'Properties="{":".join(declared)}"\n', *body], "extxyz")
 
 
-def _name_species(source: Source, fields: list[list[str]], start: int) -> None:
-    """Numbers may be atomic numbers or a simulation's types, so they need a map."""
-    if fields and all(row[0].isdecimal() for row in fields):
-        numbers = source.numbers([int(row[0]) for row in fields], first=1)
-        for row, number in zip(fields, numbers, strict=True):
-            row[0] = chemical_symbols[number]
-    for atom, row in enumerate(fields):
-        if not is_element(row[0]):
-            raise InputError(
-                f"atom {atom} has no chemical element: {row[0]!r} in line {start + atom}"
-            )
+def _numbers(source: Source, columns: dict[str, list[str]]) -> list[int]:
+    names = columns.get("species", columns.get("type", []))
+    if all(map(str.isdecimal, names)) and "Z" in columns:
+        return list(map(int, columns["Z"]))
+    if not columns.keys() & {"species", "type"}:
+        raise InputError("its Properties lack the elements, species:S:1")
+    if names and all(map(str.isdecimal, names)):  # atomic numbers, or a simulation's types
+        return source.numbers(list(map(int, names)), first=1).tolist()
+    distinct = set(names)
+    # Symbols in any one case, and not a protein's atom names or a mixture of both.
+    cases = {name.isupper() for name in distinct if len(name) > 1}
+    are_symbols = all(map(is_element, distinct)) and len(cases) < 2 and not distinct >= _BACKBONE
+
+    @cache
+    def named(name: str, number: str, mass: str) -> Named:
+        letters, options = letters_of(name), by_name(name)
+        if number:
+            told = frozenset(chemical_symbols[int(number) :][:1])
+            return Named(name, told if not options or told <= options else told | options)
+        if weighed := options & by_mass(float(mass or 0)):
+            return Named(name, weighed)
+        if is_element(letters) and (are_symbols or letters.istitle()):
+            return Named(name, frozenset([letters.capitalize()]))
+        return Named(name, options if is_element(letters) or letters == "D" else frozenset())
+
+    numbers, masses = (columns.get(key, [""] * len(names)) for key in ("Z", "mass"))
+    return numbers_of(list(map(named, names, numbers, masses)), source.type_map)
