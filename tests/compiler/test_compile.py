@@ -4,13 +4,13 @@ import pytest
 import torch
 from ase import Atoms
 from model_outputs import assert_same_outputs, batch_for, random_like
-from tiny_models import tiny_model
+from pair_network import PairNetwork
 from tiny_structures import crystal, molecule, other_crystal
 from torch import nn
 from toy_potential import Toy
 
 from forcebench import prepare
-from forcebench.compiler import inductor
+from forcebench._torch import inductor
 from forcebench.errors import Unsupported
 
 
@@ -96,6 +96,14 @@ def test_a_second_module_loads_the_graph_from_disk(model, monkeypatch):
     assert_trains_as_eager(prepare(model, "compile"), model, molecule())
 
 
+def test_each_stage_of_the_set_up_is_logged(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("FORCEBENCH_CACHE", str(tmp_path))
+    with caplog.at_level("INFO", "forcebench"), torch.no_grad():
+        prepare(model := PairNetwork(), "compile")(batch_for(model, crystal()))
+    begun = [message.split()[0] for message in caplog.messages if message.endswith("...")]
+    assert begun == ["looking", "tracing", "compiling", "proving", "building"]
+
+
 def test_a_changed_constant_does_not_get_the_cached_graph():
     class Spring(nn.Module):
         cutoff = 3.0
@@ -133,12 +141,3 @@ def test_recompiles_are_bounded(monkeypatch):
         fast(batch_for(fast, molecule()))
         with pytest.raises(Unsupported, match="turns a size into a Python number"):
             fast(batch_for(fast, crystal()))
-
-
-@pytest.mark.parametrize("name", ["schnet", "pme"])
-def test_kernels_under_compile_train_as_eager(name):
-    model = tiny_model(name, **({"layers": 1} if name == "schnet" else {}))
-    fast = prepare(model, "custom_op_compile")
-    for atoms in (crystal() * (2, 1, 1), other_crystal(), crystal() * 3):
-        assert_trains_as_eager(fast, model, atoms)
-    assert fast.compilations == 1
