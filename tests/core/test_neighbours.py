@@ -105,7 +105,13 @@ def droplet(side, pbc=True):
 
 @pytest.mark.parametrize("pbc", [True, False, (True, False, True)])
 def test_a_droplet_in_a_large_box(search, pbc):
-    assert_equals_ase(search, droplet(4, pbc), 5.0)
+    atoms = droplet(4, pbc)  # ASE's own list would take gigabytes
+    distances = atoms.get_all_distances(mic=True)
+    atoms.wrap()
+    rows = np.array(listed(search, atoms, 5.0))
+    assert rows[:, :2].tolist() == np.argwhere((distances > 0) & (distances < 5)).tolist()
+    vectors = atoms.positions[rows[:, 1]] + rows[:, 2:] @ atoms.cell - atoms.positions[rows[:, 0]]
+    np.testing.assert_allclose(np.linalg.norm(vectors, axis=1), distances[*rows[:, :2].T])
 
 
 @pytest.mark.parametrize("pbc", [True, False])

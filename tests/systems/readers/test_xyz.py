@@ -40,6 +40,7 @@ def test_the_cell_survives_the_rest_of_the_comment(comment, tmp_path):
         ('"t T false"', [1, 1, 0]),
         ("[1,0,1]", [1, 0, 1]),
         ("TTF", [1, 1, 0]),
+        ("T T F step=1", [1, 1, 0]),
         (".FALSE.", [0, 0, 0]),
     ],
 )
@@ -51,7 +52,6 @@ def test_pbc_in_any_spelling(value, pbc, tmp_path):
     ("comment", "words"),
     [
         (f'{LATTICE} pbc="p p f"', "pbc must be like"),
-        (f"{LATTICE} pbc=T T F", "pbc must be like"),
         ("Lattice=5 0 0 0 5 0 0 0 5", "nine numbers in quotes"),
         (f'{LATTICE} Lattice="9 0 0 0 9 0 0 0 9"', "Lattice twice"),
         ("Properties=species:S:1:xyz:R:3", "lack the positions"),

@@ -12,6 +12,7 @@ _QUOTED = r""""(?:\\.|[^"\\])*"|'[^']*'|\{[^{}]*\}|\[(?:[^][]|\[[^][]*\])*\]"""
 _KEY = r'(?<![\w.:/-])([A-Za-z_][\w.:/()-]*)"?\s*=(?:\s+(?![\w.-]+\s*=))?'
 _PAIR = re.compile(rf"{_KEY}((?:{_QUOTED})(?=[\s,;]|$)|\S*)")
 _TYPED_QUOTES = str.maketrans(dict.fromkeys("\u201c\u201d", '"'))
+_BARE_PBC = re.compile(r"\b(pbc\s*=\s*)((?:[ ,]*(?:true|false|[tf01])\b){3})", re.I)
 _OF_THE_FORMAT = ("lattice", "pbc", "properties")
 _TRUTHS = {"t": True, "true": True, "1": True, "f": False, "false": False, "0": False}
 
@@ -19,7 +20,8 @@ _TRUTHS = {"t": True, "true": True, "1": True, "f": False, "false": False, "0": 
 def keys_in(comment: str) -> dict[str, Any]:
     """Numbers as arrays and the rest as text. The format's own keys are in lower case."""
     keys: dict[str, Any] = {}
-    for name, value in _PAIR.findall(comment.translate(_TYPED_QUOTES)):
+    comment = _BARE_PBC.sub(r'\1"\2"', comment.translate(_TYPED_QUOTES))
+    for name, value in _PAIR.findall(comment):
         text = re.sub(r"""[][{}"',;]""", " ", value).strip()
         if name.lower() in _OF_THE_FORMAT:
             if keys.setdefault(name.lower(), text) != text:
