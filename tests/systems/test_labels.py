@@ -31,6 +31,7 @@ def frame(keys="energy=-7.5", columns=("forces",)):
         ("REF_energy", "REF_forces"),
         ("dft_energy", "forces"),
         ("TotEnergy", "FORCE"),
+        ("DFTEnergy", "DFTforces"),
         ("free_energy", "forces"),
         ("energy_wb97d3", "forces_wb97d3"),
     ],
@@ -46,6 +47,11 @@ def test_forces_in_three_columns_and_a_free_energy_beside_the_energy(tmp_path):
     system = read(tmp_path, "a.xyz", text)
     assert (system.energies.tolist(), system.forces.tolist()) == ([-7.5], FORCES)
     assert read(tmp_path, "a.xyz", text, energy_key="free_energy").energies.tolist() == [-8]
+
+
+def test_a_column_of_the_atoms_energies_is_not_the_energy(tmp_path):
+    text = "1\nenergy=-7.5 Properties=species:S:1:pos:R:3:energy:R:1\nH 0 0 0 -1\n"
+    assert read(tmp_path, "a.xyz", text).energies.tolist() == [-7.5]
 
 
 def test_two_labels_that_differ_are_a_question(tmp_path):
@@ -80,6 +86,8 @@ def test_an_isolated_atom_needs_no_forces_and_frames_may_differ_in_spelling(tmp_
         (frame() + frame(columns=()), "1 of 2 frames have no forces, the first being frame 1"),
         (frame(""), "1 of 1 frames have no energy"),
         (frame("pbe_energy=-1"), "if pbe_energy is meant, give system.energy_key"),
+        (frame(columns=["F"]), "if F is meant, give system.forces_key"),
+        (frame("energy=-7,5"), "energy is not one number"),
     ],
 )
 def test_labels_that_cannot_be_used_get_a_warning(text, words, tmp_path, caplog):

@@ -81,6 +81,22 @@ def test_a_file_that_stops_in_its_last_atom_is_refused(name, tmp_path):
         read(tmp_path, name, text, type_map=["O", "H", "C"])
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("name", ["a.xyz", "a.lmp"])
+def test_text_that_is_not_utf_8_is_named(name, encoding, tmp_path):
+    with pytest.raises(InputError, match="is UTF-16 text: save it as UTF-8"):
+        read(tmp_path, name, f"\ufeff{clean_text(tmp_path, name)}".encode(encoding))
+
+
+def test_damage_that_would_change_a_structure_is_placed(tmp_path):
+    with pytest.raises(InputError, match=r"BOX BOUNDS .* not 'pp pp p'"):
+        read(tmp_path, "a.dump", DUMP.replace("pp pp pp", "pp pp p"), type_map=["O", "H"])
+    with pytest.raises(InputError, match="line 2 must start with ATOM"):
+        read(tmp_path, "a.pdb", pdb_atom(" N", 0) + " " + pdb_atom(" C", 2))
+    with pytest.raises(InputError, match="the symbol NA must be written Na"):
+        read(tmp_path, "a.gen", "1 C\nNA\n1 1 0 0 0\n")
+
+
 def test_a_gzip_file_that_is_cut_off_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"a\.xyz\.gz.*ended before"):
         read(tmp_path, "a.xyz.gz", gzip.compress(clean_text(tmp_path, "a.xyz").encode())[:-12])

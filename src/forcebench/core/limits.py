@@ -72,10 +72,12 @@ def _within_cell(frame: Frame, cutoff: float) -> float:
 
 def _with_images(frame: Frame, cutoff: float, within_cell: float) -> float:
     atoms, edges = len(frame.numbers), within_cell
+    if not frame.pbc.any():
+        return edges
     periodic = np.array(sorted(frame.cell[frame.pbc], key=lambda vector: vector @ vector))
+    heights = np.linalg.qr(periodic.T, "r").diagonal().tolist()
     # A cell that is long in some directions repeats like a wire or a slab.
     for count, ball in enumerate(_BALLS[: len(periodic)], start=1):
-        measure = abs(float(np.linalg.det(periodic[:count] @ periodic[:count].T))) ** 0.5
-        images = ball * cutoff**count / max(measure, 1e-18)
+        images = ball * cutoff**count / max(abs(prod(heights[:count])), 1e-18)
         edges = max(edges, (atoms**2 if count == 3 else within_cell + atoms) * images)
     return edges

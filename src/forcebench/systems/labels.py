@@ -17,10 +17,11 @@ from forcebench.systems.workload import Floats, Workload
 # What may stand beside the word "energy" in the name of a whole, reference energy.
 _USUAL = {"ref", "reference", "dft", "qm", "target", "true", "tot", "total", "pot", "potential"}
 _WORDS = {
-    "energy": {"energy", "energies", "etot", "epot", "toten", "totenergy"},
+    "energy": {"energy", "energies", "etot", "epot", "toten"},
     "forces": {"force", "forces", "frc"},
     "stress": {"stress", "stresses", "virial", "virials"},
 }
+_BETWEEN_WORDS = re.compile(r"(?<=[a-z])(?=[A-Z])|(?=(?i:energy|forces?|stress|virial)(?![a-z]))")
 _SHAPES = {"energy": "one number", "forces": "three numbers an atom", "stress": "6 or 9 numbers"}
 
 Values = dict[str, Floats]
@@ -64,8 +65,10 @@ def labels_of(atoms: Atoms, given: Mapping[str, str | None]) -> Labels:
                 f"system.{kind}_key={key} is not among its keys with {_SHAPES[kind]}: "
                 f"{', '.join(found) or 'it has none'}"
             )
-        elif near := _near_misses(kind, [*atoms.info, *whole, *each]):
+        elif near := [one for one in found if _words(one) & {kind[0], *_WORDS[kind]}]:
             labels.remarks[kind] = f"if {' or '.join(near)} is meant, give system.{kind}_key=NAME"
+        elif near := [one for one in [*atoms.info, *each] if _words(str(one)) & _WORDS[kind]]:
+            labels.remarks[kind] = f"{near[0]} is not {_SHAPES[kind]}"
     if questions:
         raise InputError("; ".join(questions))
     return labels
@@ -130,7 +133,7 @@ def _numeric(held: Mapping[Any, Any]) -> Values:
 
 
 def _words(key: str) -> set[str]:
-    return set(re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", key).lower()))
+    return set(re.findall(r"[a-z0-9]+", _BETWEEN_WORDS.sub("_", key).lower()))
 
 
 def _candidates(kind: str, fitting: Mapping[str, Values]) -> list[str]:
@@ -147,10 +150,6 @@ def _candidates(kind: str, fitting: Mapping[str, Values]) -> list[str]:
     of_forces = qualifiers("forces").values()
     keys = [key for key, words in found.items() if words <= _USUAL or words in of_forces]
     return keys or [key for key, words in found.items() if words == {"free"}]
-
-
-def _near_misses(kind: str, keys: Sequence[Any]) -> list[str]:
-    return list(dict.fromkeys(str(key) for key in keys if _words(str(key)) & _WORDS[kind]))
 
 
 def _stress(key: str, values: Floats, atoms: Atoms) -> Floats:

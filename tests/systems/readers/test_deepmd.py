@@ -54,7 +54,7 @@ def test_a_tree_yields_each_system_once_through_links_and_nesting(tmp_path, caps
     assert "found 4 systems; 4 structures" in capsys.readouterr().err
 
 
-def test_a_system_that_is_damaged_or_out_of_reach_is_not_passed_over(tmp_path):
+def test_a_system_that_is_damaged_or_out_of_reach_is_not_passed_over(tmp_path, capsys):
     system(tmp_path / "a", 1)
     types = system(tmp_path / "b", 2) / "type.raw"
     types.write_text("0.5 1\n")
@@ -63,9 +63,9 @@ def test_a_system_that_is_damaged_or_out_of_reach_is_not_passed_over(tmp_path):
     types.unlink()
     with pytest.raises(InputError, match=r"b/type\.raw is missing"):
         workload("file", path=tmp_path)
-    (tmp_path / "c").symlink_to(tmp_path / "unmounted")
-    with pytest.raises(InputError, match="c leads nowhere"):
-        workload("file", path=tmp_path)
+    (tmp_path / "a/more").symlink_to(tmp_path / "unmounted")
+    workload("file", path=tmp_path / "a")
+    assert f"lead nowhere, such as {tmp_path / 'a/more'}; found 1" in capsys.readouterr().err
 
 
 def test_a_tree_needs_no_open_file_for_each_system(tmp_path):

@@ -210,11 +210,21 @@ def test_the_title_and_the_potcar_of_an_old_poscar(title, potentials, expected, 
         ("gpumd", 14.027, 1.008, ASKED),
         ("dlp4", "Na", "OW", "Na O"),
         ("dlp4", "NA", "CL", ASKED),
+        ("cfg", 12.011, 13.003, "C C"),
+        ("cfg", 22.99, 35.45, ASKED),
+        ("espresso-in", 132.905, 1.0, "Cs Os"),
+        ("espresso-in", 12.011, 15.999, ASKED),
     ],
 )
 def test_formats_in_which_ase_would_guess(format, first, second, expected, tmp_path):
     text = {
         "gpumd": f"2 10 3.0 0 0 0\n1 1 1 5 5 5\n0 0 0 0 {first}\n1 1 0 0 {second}\n",
         "dlp4": f"title\n0 0 2\n{first} 1\n0 0 0\n{second} 2\n1 0 0\n",
+        "cfg": "Number of particles = 2\nH0(1,1) = 5 A\nH0(2,2) = 5 A\nH0(3,3) = 5 A\n"
+        f".NO_VELOCITY.\nentry_count = 3\n{first}\nC\n0 0 0\n{second}\nC\n0.5 0 0\n",
+        "espresso-in": "&system\nibrav=0, nat=2, ntyp=2\n/\n"
+        f"ATOMIC_SPECIES\nCs {first} a.upf\nOs {second} b.upf\n"
+        "ATOMIC_POSITIONS angstrom\nCs 0 0 0\nOs 2 0 0\n"
+        "CELL_PARAMETERS angstrom\n5 0 0\n0 5 0\n0 0 5\n",
     }
     check(tmp_path, "a", text[format], expected, format=format)

@@ -54,6 +54,7 @@ def test_pbc_in_any_spelling(value, pbc, tmp_path):
         (f'{LATTICE} pbc="p p f"', "pbc must be like"),
         ("Lattice=5 0 0 0 5 0 0 0 5", "nine numbers in quotes"),
         (f'{LATTICE} Lattice="9 0 0 0 9 0 0 0 9"', "Lattice twice"),
+        ("energy=-1 energy=-2", "energy twice"),
         ("Properties=species:S:1:xyz:R:3", "lack the positions"),
         ("Properties=species:S:pos", "Properties must be like"),
     ],
@@ -74,3 +75,9 @@ def test_columns_in_any_order_and_case_with_fortran_s_exponents(tmp_path):
 def test_fortran_s_exponents_in_a_format_that_goes_to_ase(tmp_path):
     text = "1 C\nO\n1 1 1.5D+00 0.0D+00 2.5D-01\n"
     assert read(tmp_path, "a.gen", text).base[0].positions.tolist() == [[1.5, 0, 0.25]]
+
+
+def test_a_typeset_minus_is_read_and_a_decimal_comma_is_placed(tmp_path):
+    assert read(tmp_path, "a.xyz", "1\n\nH 0 0 \N{MINUS SIGN}1.5\n").base[0].positions[0, 2] == -1.5
+    with pytest.raises(InputError, match=r"line 4 should have numbers .* '0 0 1,5'"):
+        read(tmp_path, "a.xyz", "2\n\nH 0 0 0\nH 0 0 1,5\n")

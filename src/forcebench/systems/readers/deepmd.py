@@ -19,7 +19,7 @@ Arrays = dict[str, NDArray[Any]]
 
 
 def frames(source: Source) -> Iterator[IndexedFrame]:
-    if not (systems := systems_in(source.path)):
+    if not (systems := systems_in(source)):
         kind = "a folder" if source.path.is_dir() else "an HDF5 file"
         raise InputError(f"{kind} must hold DeePMD's type.raw, or folders that do")
     source.notes["systems"] = f"found {len(systems)} system{'s' * (len(systems) > 1)}"

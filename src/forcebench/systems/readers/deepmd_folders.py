@@ -1,5 +1,6 @@
 """Where DeePMD-kit keeps its systems: in folders on disk, or in the groups of an HDF5 file."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -81,12 +82,12 @@ class Hdf5Folder:
 Folder = DiskFolder | Hdf5Folder
 
 
-def systems_in(path: Path) -> list[Folder]:
+def systems_in(source: Source) -> list[Folder]:
     """At any depth and through links, each once, in the order of their paths."""
-    return list(_on_disk(path, set()) if path.is_dir() else _in_hdf5(path))
+    return list(_on_disk(source.path, set(), source.notes))
 
 
-def _on_disk(path: Path, seen: set[Path]) -> Iterator[Folder]:
+def _on_disk(path: Path, seen: set[Path], notes: dict[str, str]) -> Iterator[Folder]:
     if (real := path.resolve()) in seen:
         return
     seen.add(real)
@@ -99,10 +100,10 @@ def _on_disk(path: Path, seen: set[Path]) -> Iterator[Folder]:
     for entry in entries:
         is_hdf5 = entry.suffix.lower() in HDF5_SUFFIXES and not entry.name.startswith(".")
         if entry.is_symlink() and not entry.exists():
-            raise InputError(f"the link {entry} leads nowhere")
+            notes.setdefault("links", f"passed over links that lead nowhere, such as {entry}")
         # A link back to a parent would bring in that parent's other folders.
-        if (entry.is_dir() or is_hdf5) and not real.is_relative_to(entry.resolve()):
-            yield from _on_disk(entry, seen)
+        elif (entry.is_dir() or is_hdf5) and not real.is_relative_to(entry.resolve()):
+            yield from _on_disk(entry, seen, notes)
 
 
 def _in_hdf5(path: Path) -> list[Folder]:
@@ -120,4 +121,4 @@ def _in_hdf5(path: Path) -> list[Folder]:
 
 def _is_system(names: set[str]) -> bool:
     """Also one that has lost its types, so that it is refused and not passed over."""
-    return bool(names & {"type.raw", "coord.raw", "set.000"})
+    return any(re.fullmatch(r"(type|coord)\.raw|set\.\d+", name) for name in names)

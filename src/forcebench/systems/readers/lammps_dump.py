@@ -13,6 +13,7 @@ from forcebench.systems.readers.elements import by_name, is_element, of_type
 from forcebench.systems.readers.names import Named, numbers_of
 from forcebench.systems.readers.source import IndexedFrame, Source, parsed
 
+_BOUNDS = re.compile(r"(xy xz yz|abc origin)? *([pfsm]{2} +[pfsm]{2} +[pfsm]{2})?( xy xz yz)?")
 _COORDINATES = re.compile(r"[xyz]s?u?")
 
 
@@ -38,6 +39,9 @@ def _frame(source: Source, lines: list[str]) -> Atoms:
         raise InputError("it is cut off before its atoms")
     count, names = int(header[1]), header[2].split()
     start = next(n for n, line in enumerate(lines) if line.startswith("ITEM: ATOMS"))
+    for bounds in re.findall(r"ITEM: BOX BOUNDS *(.*)", "".join(lines[:start])):
+        if not _BOUNDS.fullmatch(bounds):
+            raise InputError(f"its BOX BOUNDS must be like pp pp ff, not {bounds[:40]!r}")
     rows = [line.split() for line in lines[start + 1 : start + 1 + count]]
     if (found := sum(len(row) == len(names) for row in rows)) < count:
         raise InputError(f"it is cut off after {found} of {count} atoms")

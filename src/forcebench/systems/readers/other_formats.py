@@ -1,5 +1,6 @@
 """Formats that go to ASE whole. Where it guesses at the elements, they are settled again."""
 
+import re
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -11,13 +12,18 @@ from ase import Atoms
 from ase.data import chemical_symbols
 from ase.io.formats import ioformats
 
+from forcebench.errors import InputError
 from forcebench.systems.readers.atom_types import AtomType, numbers_of_types
-from forcebench.systems.readers.elements import by_mass, by_name
+from forcebench.systems.readers.elements import by_mass, by_name, is_element
 from forcebench.systems.readers.names import Named, in_residues, numbers_of
 from forcebench.systems.readers.source import IndexedFrame, Source
 
 # With these for its species, an atom's number is its type plus one.
 _OPTIONS: dict[str, dict[str, Any]] = {"gpumd": {"species": chemical_symbols[1:]}}
+# A name, in an output its valence, a mass, and a pseudopotential.
+_ESPRESSO_SPECIES = re.compile(r" *([A-Za-z]{2})\S* +(?:\d+\.\d+ +)?(\d+\.?\d*) +[A-Za-z]")
+
+Doubts = dict[str, frozenset[str]]  # by the symbol that ASE has read, what else it may be
 
 
 def frames(source: Source, format: str) -> Iterator[IndexedFrame]:
@@ -27,15 +33,30 @@ def frames(source: Source, format: str) -> Iterator[IndexedFrame]:
             path = Path(folder) / source.inner_name
             with path.open("w", encoding="utf-8") as clean:
                 clean.writelines(source.text())
-        for atoms in ase.io.iread(str(path), ":", format, do_not_split_by_at_sign=True, **options):
-            yield IndexedFrame(partial(_settled, source, format, atoms), atoms=len(atoms))
+        doubts = _espresso_doubts(source) if format.startswith("espresso") else {}
+        found = ase.io.iread(str(path), ":", format, do_not_split_by_at_sign=True, **options)
+        try:
+            for atoms in found:
+                settled = partial(_settled, source, format, atoms, doubts)
+                yield IndexedFrame(settled, atoms=len(atoms))
+        except KeyError as error:
+            if is_element(symbol := str(error).strip("'")) and not symbol.istitle():
+                raise InputError(f"the symbol {symbol} must be written {symbol.title()}") from None
+            raise
 
 
-def _settled(source: Source, format: str, atoms: Atoms) -> Atoms:
+def _settled(source: Source, format: str, atoms: Atoms, doubts: Doubts) -> Atoms:
     if format == "gpumd":
         facts = zip(atoms.numbers.tolist(), atoms.get_masses().tolist(), strict=True)
         types = [AtomType(number - 1, mass=mass) for number, mass in facts]
         atoms.numbers = numbers_of_types(source, types, first=0)
+    elif format == "cfg":  # without `dump_modify element`, LAMMPS calls every type C
+        kinds = list(zip(atoms.symbols, atoms.get_masses().tolist(), strict=True))
+        order = {kind: number for number, kind in enumerate(dict.fromkeys(kinds), start=1)}
+        atoms.numbers = numbers_of_types(source, [AtomType(order[one], *one) for one in kinds])
+    elif doubts:
+        named = [Named(one, doubts.get(one, frozenset()) | {one}) for one in atoms.symbols]
+        atoms.numbers = numbers_of(named, source.type_map)
     elif format == "lammps-dump-binary":
         atoms.numbers, atoms.calc = source.numbers(atoms.numbers, first=1), None
     elif "dlp4_labels" in atoms.arrays:
@@ -54,3 +75,10 @@ def _dl_poly_names(atoms: Atoms) -> list[Named]:
         atom._replace(options=by_name(atom.name) & by_mass(mass) or atom.options)
         for atom, mass in zip(named, atoms.get_masses().tolist(), strict=True)
     ]
+
+
+def _espresso_doubts(source: Source) -> Doubts:
+    """ASE goes by a species' name alone, though Cs may have the mass of carbon."""
+    species = (row.groups() for row in map(_ESPRESSO_SPECIES.match, source.lines()) if row)
+    weighed = {name.title(): by_name(name) & by_mass(float(mass)) for name, mass in species}
+    return {name: found for name, found in weighed.items() if found - {name}}

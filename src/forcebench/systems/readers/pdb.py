@@ -1,5 +1,6 @@
 """PDB. ASE alone would read an alpha carbon as calcium, and keep the cell for one model only."""
 
+import re
 from collections.abc import Iterator
 from functools import cache, partial
 
@@ -13,6 +14,7 @@ from forcebench.systems.readers.names import Named, in_residues, is_organic_name
 from forcebench.systems.readers.source import IndexedFrame, Source, parsed
 
 _END_OF_COORDINATES = 54
+_SHIFTED = re.compile(r"[^A-Z#]+(ATOM|HETATM|CRYST1)")
 _NO_CELL = ["1.000"] * 3  # the format's placeholder
 
 
@@ -26,6 +28,8 @@ def frames(source: Source) -> Iterator[IndexedFrame]:
         elif line.startswith(("ATOM", "HETATM")):
             rows[number] = line
             require_few_atoms(len(rows), "a model")
+        elif shifted := _SHIFTED.match(line):
+            raise InputError(f"line {number} must start with {shifted[1]}, in column 1")
         elif line.startswith("END") and rows:
             yield IndexedFrame(partial(_frame, source, cell, rows, False), min(rows), len(rows))
             rows = {}

@@ -24,6 +24,7 @@ COMPRESSIONS = (".gz", ".bz2", ".xz")
 _FORTRAN_NUMBER = re.compile(r"(?<![\w./])(\d+\.?\d*|\.\d+)[dD]([-+]?\d{1,3})(?![\w.])")
 _MAY_BE_FORTRAN = re.compile(r"[dD][-+\d]")  # many times faster to search for
 _LINES_SEARCHED = 1000
+_NOT_UTF_8 = 2 * "\N{REPLACEMENT CHARACTER}"
 
 
 class IndexedFrame(NamedTuple):
@@ -56,12 +57,15 @@ class Source:
     def text(self) -> Iterator[str]:
         """Its lines, decompressed, without a byte-order mark, and with 1.0D+00 as 1.0E+00."""
         for line in self._decoded():
+            if line.startswith(_NOT_UTF_8) and line[2:4].count("\0") == 1:
+                raise InputError(f"{self.inner_name} is UTF-16 text: save it as UTF-8")
             yield _FORTRAN_NUMBER.sub(r"\1E\2", line) if _MAY_BE_FORTRAN.search(line) else line
 
     def lines(self) -> Iterator[str]:
-        """`text` with plain spaces only, and with none at the end of a line."""
+        """`text` with plain spaces and minus signs, and with no space at the end of a line."""
         for line in self.text():
-            yield line.rstrip().expandtabs().replace("\N{NO-BREAK SPACE}", " ") + "\n"
+            line = line.replace("\N{NO-BREAK SPACE}", " ").replace("\N{MINUS SIGN}", "-")
+            yield line.rstrip().expandtabs() + "\n"
 
     def numbers(self, types: ArrayLike, first: int, doubt: str = "") -> NDArray[np.int64]:
         """Atomic numbers for types that are counted from `first`. `doubt` is why we must ask."""

@@ -1,18 +1,20 @@
-"""Plain and extended XYZ. ASE alone would stop at a blank line between frames, without a word."""
+"""Plain and extended XYZ. ASE alone stops at a blank line, and loses keys after an apostrophe."""
 
 import re
 from collections.abc import Iterator
 from functools import cache, partial
 from itertools import islice
 
+import numpy as np
 from ase import Atoms
 from ase.data import chemical_symbols
+from numpy.typing import NDArray
 
 from forcebench.core.limits import require_few_atoms
 from forcebench.errors import InputError
 from forcebench.systems.readers.elements import by_mass, by_name, is_element, letters_of
 from forcebench.systems.readers.names import Named, numbers_of
-from forcebench.systems.readers.source import IndexedFrame, Source, parsed
+from forcebench.systems.readers.source import IndexedFrame, Source
 from forcebench.systems.readers.xyz_comment import keys_in
 
 _NUMBER = r"[-+]?\d+\.?\d*(?:[eE][-+]?\d+)?"
@@ -71,29 +73,38 @@ def _frame(source: Source, count: int, body: list[str], start: int) -> Atoms:
 
 
 def _atoms(source: Source, properties: str, rows: list[list[str]], start: int) -> Atoms:
-    """ASE parses the numbers. The columns that tell the element are read here."""
     if not re.fullmatch(r"([^:\s]+:[RISL]:[1-9]\d*(:|$))+", properties, re.I):
         raise InputError(f"its Properties must be like {_PLAIN}, not {properties[:60]!r}")
-    declared, width = ["Z:I:1"], 0
     telling: dict[str, list[str]] = {}
-    numeric: list[int] = []
+    arrays: dict[str, NDArray[np.float64]] = {}
+    width = 0
     for name, kind, count in re.findall(r"([^:]+):(.):(\d+)", properties):
         name, first, width = _COLUMNS.get(name.lower(), name), width, width + int(count)
         if short := [n for n, row in enumerate(rows) if len(row) < width]:
             found = len(rows[short[0]])
-            raise InputError(f"line {start + short[0]} is cut off after {found} columns")
+            raise InputError(
+                f"line {start + short[0]} is cut off after {found} columns, or lacks the spaces "
+                "between them"
+            )
         if name in ("species", "Z", "mass", "type"):
             telling[name] = [row[first] for row in rows]
         elif kind.upper() in "RI":
-            declared.append(f"{name}:R:{count}")
-            numeric += range(first, width)
-    if "pos:R:3" not in declared:
+            values = [_floats(row[first:width], n) for n, row in enumerate(rows, start)]
+            arrays[name] = np.reshape(values, (len(rows), int(count)))
+    if "pos" not in arrays or arrays["pos"].shape[1] != 3:
         raise InputError(f"its Properties lack the positions, pos:R:3: {properties[:60]!r}")
-    body = [
-        " ".join([str(number), *(row[column] for column in numeric)]) + "\n"
-        for number, row in zip(_numbers(source, telling), rows, strict=True)
-    ]
-    return parsed([f"{len(rows)}\n", f'Properties="{":".join(declared)}"\n', *body], "extxyz")
+    atoms = Atoms(_numbers(source, telling), arrays.pop("pos"))
+    atoms.arrays.update(arrays)
+    return atoms
+
+
+def _floats(words: list[str], line: int) -> list[float]:
+    try:
+        return list(map(float, words))
+    except ValueError:
+        raise InputError(
+            f"line {line} should have numbers such as -1.5e-3, but has {' '.join(words)[:60]!r}"
+        ) from None
 
 
 def _numbers(source: Source, columns: dict[str, list[str]]) -> list[int]:

@@ -26,6 +26,8 @@ def keys_in(comment: str) -> dict[str, Any]:
         if name.lower() in _OF_THE_FORMAT:
             if keys.setdefault(name.lower(), text) != text:
                 raise InputError(f"its comment gives {name} twice")
+        elif name in keys and "energy" in name.lower():
+            raise InputError(f"its comment gives {name} twice")
         else:
             keys[name] = _numbers_or(text)
     if "lattice" in keys:
