@@ -80,12 +80,16 @@ class DeepPot(Potential):
 
     def forward(self, batch: Batch) -> Tensor:
         topology = batch.topology(self)
-        species, atoms, network = topology["species"], topology["atoms"], topology["atom_species"]
+        references = self.references[topology["species"]]
+        return sum_per_structure(self.learnt_energies(batch, topology) + references, batch)
+
+    def learnt_energies(self, batch: Batch, topology: Topology) -> Tensor:
+        """Of each atom, without its element's reference."""
+        atoms, network = topology["atoms"], topology["atom_species"]
         sums = self._environment_sums(batch, topology).index_select(0, atoms.flatten())
         descriptors = (sums.mT @ sums[:, :, : self.axis]).flatten(1).unflatten(0, atoms.shape)
         energies = self.output(self.fitting(descriptors, network), network).flatten()
-        energies = energies.index_select(0, topology["atom_slot"]) + self.references[species]
-        return sum_per_structure(energies, batch)
+        return energies.index_select(0, topology["atom_slot"])
 
     def _environment_sums(self, batch: Batch, topology: Topology) -> Tensor:
         centre, neighbour, kind, is_real, weight, mirror = (
