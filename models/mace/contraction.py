@@ -44,7 +44,8 @@ class SymmetricContraction(nn.Module):
                 basis = couplings.product_basis(max_l, ell, degree)
                 paths = basis.shape[-1]
                 self.weights.append(torch.randn(elements, paths, channels) / paths**0.5)
-                polynomials, projection = _independent(_as_polynomials(basis))
+                polynomials = without_noise(_as_polynomials(basis), couplings.noise)
+                polynomials, projection = _independent(polynomials, couplings.noise)
                 start = sum(len(earlier) for earlier in projections)
                 projections.append(projection)
                 for (path, m, factor, *others), coefficient in _nonzero(polynomials):
@@ -71,19 +72,19 @@ def _as_polynomials(basis: Array) -> Array:
     places[:, 2:].sort(axis=1)
     polynomials = np.zeros(basis.shape)
     np.add.at(polynomials, tuple(places.T), basis[basis != 0])
-    return without_noise(polynomials)
+    return polynomials
 
 
-def _independent(polynomials: Array) -> tuple[Array, Array]:
+def _independent(polynomials: Array, noise: float) -> tuple[Array, Array]:
     """The sparsest paths that span all, and the (kept, all) matrix that maps weights onto them."""
     rows = polynomials.reshape(len(polynomials), -1)
     rows = rows[:, rows.any(axis=0)]
     kept: list[int] = []
     for path in np.argsort(np.count_nonzero(rows, axis=1), kind="stable"):
-        if rows[path].any() and np.linalg.matrix_rank(rows[[*kept, path]], tol=1e-11) > len(kept):
+        if rows[path].any() and np.linalg.matrix_rank(rows[[*kept, path]], 100 * noise) > len(kept):
             kept.append(path)
     projection = np.linalg.lstsq(rows[kept].T, rows.T, rcond=None)[0]
-    return polynomials[kept], without_noise(projection.astype(np.float64))
+    return polynomials[kept], without_noise(projection.astype(np.float64), noise)
 
 
 class Polynomial(Fusable):

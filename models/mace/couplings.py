@@ -13,6 +13,7 @@ Array = NDArray[np.float64]
 
 # 1 / sqrt(E[silu(z)^2]) for a standard normal z. e3nn estimates it by sampling.
 SILU_NORM = 1.676532470331092
+NOISE = 1e-13
 
 
 @dataclass(frozen=True)
@@ -21,11 +22,13 @@ class Couplings:
 
     `wigner[l1, l2, l3]` has unit norm and shape (2 l1 + 1, 2 l2 + 1, 2 l3 + 1).
     `products[out_l, degree]` has shape (2 out_l + 1, *[(max_l + 1)^2] * degree, paths).
+    `noise` is what rounding has left in `products`. It would pass for further terms and paths.
     """
 
     wigner: Mapping[tuple[int, int, int], Array] = field(default_factory=dict)
     products: Mapping[tuple[int, int], Array] = field(default_factory=dict)
     silu_norm: float = SILU_NORM
+    noise: float = NOISE
 
     def clebsch_gordan(self, l1: int, l2: int, l3: int) -> Array:
         """Scaled so that components of unit variance give components of unit variance."""
@@ -42,9 +45,9 @@ def components(degree: int) -> slice:
     return slice(degree**2, (degree + 1) ** 2)
 
 
-def without_noise(array: Array) -> Array:
+def without_noise(array: Array, noise: float = NOISE) -> Array:
     """Entries that are zero but for rounding become zero, and so cost a kernel nothing."""
-    return np.where(np.abs(array) < 1e-13, 0.0, array)
+    return np.where(np.abs(array) < noise, 0.0, array)
 
 
 def o3() -> Any:

@@ -1,6 +1,6 @@
 import math
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +11,7 @@ from forcebench.errors import InputError
 from ..layers.blocks import blocks_for_any, sort_into_blocks
 from ..layers.irreps import IrrepLinear
 from ..layers.linear import GroupedProduct
-from ..layers.pairs import PairVectors, lengths, pair_topology
+from ..layers.pairs import PairVectors, both_directions, lengths, pair_topology
 from ..layers.potential import Potential, require_at_least, sum_per_structure, sum_rows
 from .contraction import SymmetricContraction
 from .convolution import TensorConvolution
@@ -20,6 +20,14 @@ from .harmonics import Harmonics
 from .radial import BesselBasis, NormalisedNetwork, Repulsion
 
 T = TypeVar("T")
+
+
+class Parts(NamedTuple):
+    """By atom, before the scale and shift."""
+
+    features: list[Tensor]  # of each layer
+    readouts: list[Tensor]
+    repulsion: Tensor | None
 
 
 class MACE(Potential):
@@ -47,6 +55,7 @@ class MACE(Potential):
         readout_hidden: int = 16,
         envelope_power: int = 5,
         agnesi: Sequence[float] | None = None,
+        soft: float | None = None,
         repulsion: bool = False,
         radii: Sequence[float] = (),
         couplings: Couplings | None = None,
@@ -65,12 +74,16 @@ class MACE(Potential):
             raise InputError(f"neighbours must be positive, not {neighbours}")
         if agnesi is not None and len(agnesi) != 3:
             raise InputError(f"agnesi must be the three numbers (a, q, p), not {list(agnesi)}")
-        if (agnesi is not None or repulsion) and len(radii) != count:
-            raise InputError(f"agnesi and repulsion need {count} covalent radii, not {len(radii)}")
+        if agnesi is not None and soft is not None:
+            raise InputError("agnesi and soft both transform the distance: give one of them")
+        if (agnesi is not None or soft is not None or repulsion) and len(radii) != count:
+            raise InputError(
+                f"soft, agnesi and repulsion need {count} covalent radii, not {len(radii)}"
+            )
         couplings = couplings or Couplings()
         self.vectors = PairVectors()
         self.harmonics = Harmonics(max_l)
-        self.basis = BesselBasis(radial_functions, self.cutoff, envelope_power, agnesi, radii)
+        self.basis = BesselBasis(radial_functions, self.cutoff, envelope_power, agnesi, soft, radii)
         self.repulsion = Repulsion(elements, radii, envelope_power) if repulsion else None
         self.embedding = nn.Parameter(torch.randn(count, channels))
         self.layers = nn.ModuleList()
@@ -110,6 +123,13 @@ class MACE(Potential):
 
     def forward(self, batch: Batch) -> Tensor:
         topology = batch.topology(self)
+        _, readouts, repulsion = self.parts(batch, topology)
+        energies = sum(readouts).squeeze(1)  # type: ignore[union-attr]
+        energies = energies if repulsion is None else energies + repulsion
+        total = self.scale * energies + self.shift + self.references[topology["species"]]
+        return sum_per_structure(total, batch)
+
+    def parts(self, batch: Batch, topology: Topology) -> Parts:
         species, first, second = topology["species"], topology["first"], topology["second"]
         vectors = self.vectors(batch, first, second, topology["shifts"])
         distances = lengths(vectors)
@@ -117,15 +137,16 @@ class MACE(Potential):
         basis = self.basis(distances, species, first, second)
 
         x = (self.embedding / math.sqrt(len(self.elements))).index_select(0, species)[:, None]
-        energies = []
+        features, readouts, repulsion = [], [], None
         for layer, readout in zip(self.layers, self.readouts, strict=True):
             x = layer(x, harmonics, basis, topology)
-            energies.append(readout(x[:, 0]).squeeze(1))
+            features.append(x)
+            readouts.append(readout(x[:, 0]))
         if self.repulsion is not None:
-            repulsion = self.repulsion(distances, species, first, second)
-            energies.append(sum_rows(repulsion, first, species.shape[0]))
-        total = self.scale * sum(energies) + self.shift + self.references[species]
-        return sum_per_structure(total, batch)
+            halves = self.repulsion(distances, species, first, second) / 2
+            receivers, _ = both_directions(first, second)
+            repulsion = sum_rows(torch.cat([halves, halves]), receivers, species.shape[0])
+        return Parts(features, readouts, repulsion)
 
 
 def _of_layer(name: str, values: T | Sequence[T], layer: int, layers: int) -> T:

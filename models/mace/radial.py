@@ -23,7 +23,10 @@ def polynomial_envelope(x: Tensor, p: int) -> Tensor:
 
 
 class BesselBasis(nn.Module):
-    """`agnesi` is (a, q, p) of the Agnesi transform, which needs the elements' covalent `radii`."""
+    """`agnesi` is (a, q, p) of the Agnesi transform, and `soft` the steepness of the soft one.
+
+    Either needs the elements' covalent `radii`.
+    """
 
     def __init__(
         self,
@@ -31,22 +34,30 @@ class BesselBasis(nn.Module):
         cutoff: float,
         envelope_power: int,
         agnesi: Sequence[float] | None,
+        soft: float | None,
         radii: Sequence[float],
     ) -> None:
         super().__init__()
         self.cutoff, self.envelope_power = cutoff, envelope_power
         self.agnesi = None if agnesi is None else tuple(agnesi)
+        self.soft = soft
         self.radii = nn.Buffer(torch.tensor(radii))
         self.frequencies = nn.Buffer(torch.arange(1.0, count + 1) * (math.pi / cutoff))
         self.prefactor = nn.Buffer(torch.tensor(math.sqrt(2 / cutoff)))
 
     def forward(self, distances: Tensor, species: Tensor, first: Tensor, second: Tensor) -> Tensor:
         x = distances
+        if self.agnesi is not None or self.soft is not None:
+            radii = self.radii[species]
+            bond = radii[first] + radii[second]
         if self.agnesi is not None:
             a, q, p = self.agnesi
-            radii = self.radii[species]
-            scaled = 2 * distances / (radii[first] + radii[second])
+            scaled = 2 * distances / bond
             x = 1 / (1 + a * scaled**q / (1 + scaled ** (q - p)))
+        elif self.soft is not None:
+            # Levels off at 3/4 of the bond, by a step that runs from there to 4/3 of it.
+            excess = distances - 0.75 * bond
+            x = 0.75 * bond + excess * torch.sigmoid(self.soft * (24 / 7 * excess / bond - 1))
         envelope = polynomial_envelope(distances / self.cutoff, self.envelope_power)
         return torch.sin(x[:, None] * self.frequencies) * (self.prefactor * envelope / x)[:, None]
 
