@@ -1,6 +1,7 @@
 """deepmd-kit's `se_e2_a` checkpoints as `DeepPot`."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,6 +26,9 @@ _MODEL_TRAINING = ("data_stat_nbatch", "data_stat_protect", "data_bias_nsample",
 _ONLY_WITH_TABLE = ("srtab_add_bias", "smin_alpha", "sw_rmin", "sw_rmax")
 _ONLY_WITH_BRIDGING = ("bridging_r_inner", "bridging_r_outer")
 
+_RESOLVED = ("neuron", "resnet_dt", "activation_function")
+_RESOLVED_DESCRIPTOR = (*_RESOLVED, "rcut", "rcut_smth", "sel", "axis_neuron", "type_one_side")
+
 _BLOCK = "atomic_model.descriptor.sea"
 _HEAD = "atomic_model.fitting_net"
 
@@ -43,7 +47,19 @@ def check(model: Settings) -> None:
         activation = model[name].get("activation_function", "tanh").lower()
         require(f"{name}.activation_function", activation, *_ACTIVATIONS)
     if any(energy is not None for energy in fitting.get("atom_ener") or []):
-        raise InputError("the checkpoint sets fitting_net.atom_ener, which is not implemented")
+        raise InputError("the model sets fitting_net.atom_ener, which is not implemented")
+
+
+def resolved(given: Settings, model: Any) -> Settings:
+    """With upstream's defaults, from its model, for whatever the input file left out."""
+    parts = {
+        "descriptor": (model.get_descriptor().sea, _RESOLVED_DESCRIPTOR),
+        "fitting_net": (model.get_fitting_net(), _RESOLVED),
+    }
+    return given | {
+        section: given[section] | {name: getattr(part, name) for name in names}
+        for section, (part, names) in parts.items()
+    }
 
 
 def elements(settings: Settings) -> list[int]:

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from ..mace import MACE
-from ..mace.couplings import Couplings
-from .options import places
+from ..mace.couplings import NOISE, Couplings
+from .options import chosen, places
 from .plain import PlainCheckpoint, Settings
 
 # Upstream's interaction blocks, as (residual, density).
@@ -40,7 +40,8 @@ def build(checkpoint: PlainCheckpoint, wanted: Sequence[int]) -> nn.Module:
     agnesi = (
         [float(arrays[f"{_TRANSFORM}.{name}"]) for name in "aqp"] if settings["agnesi"] else None
     )
-    has_radii = settings["agnesi"] or settings["repulsion"]
+    soft = float(arrays[f"{_TRANSFORM}.alpha"]) if settings.get("soft") else None
+    has_radii = settings["agnesi"] or settings.get("soft") or settings["repulsion"]
     return MACE(
         wanted,
         cutoff=settings["cutoff"],
@@ -57,23 +58,27 @@ def build(checkpoint: PlainCheckpoint, wanted: Sequence[int]) -> nn.Module:
         readout_hidden=settings["readout_hidden"],
         envelope_power=settings["envelope_power"],
         agnesi=agnesi,
+        soft=soft,
         repulsion=settings["repulsion"],
         radii=[1.0] * len(wanted) if has_radii else (),  # the state brings the values
-        couplings=Couplings(wigner, products, settings["silu_norm"]),
+        couplings=Couplings(wigner, products, settings["silu_norm"], settings.get("noise", NOISE)),
     )
 
 
 def state(
     settings: Settings, theirs: dict[str, Tensor], wanted: Sequence[int]
 ) -> dict[str, Tensor]:
+    """With several `kept_heads`, each readout has an output for each, and so has its scale."""
     rows, known = places(wanted, settings["numbers"]), len(settings["numbers"])
-    channels, one = settings["channels"], torch.ones((), dtype=torch.float64)
-    embedding = theirs["node_embedding.linear.weight"].view(known, channels)
+    heads, kept = len(settings.get("heads", [0])), settings.get("kept_heads", [0])
+    embedding = theirs["node_embedding.linear.weight"].view(known, settings["channels"])
+    references = theirs["atomic_energies_fn.atomic_energies"].reshape(-1, known)
+    one = embedding.new_ones(heads)
     ours = {
-        "embedding": embedding[rows] * _subset_scale(rows, known),
-        "references": theirs["atomic_energies_fn.atomic_energies"].flatten()[rows],
-        "scale": theirs.get("scale_shift.scale", one).reshape(()),
-        "shift": theirs.get("scale_shift.shift", 0 * one).reshape(()),
+        "embedding": _of_elements(embedding, rows),
+        "references": references[kept][:, rows].squeeze(0),
+        "scale": theirs.get("scale_shift.scale", one).flatten()[kept].squeeze(0),
+        "shift": theirs.get("scale_shift.shift", 0 * one).flatten()[kept].squeeze(0),
         "basis.frequencies": theirs["radial_embedding.bessel_fn.bessel_weights"],
         "basis.prefactor": theirs["radial_embedding.bessel_fn.prefactor"],
     }
@@ -85,20 +90,26 @@ def state(
         ours["repulsion.screening_exponent"] = theirs["pair_repulsion_fn.a_exp"]
         ours["repulsion.screening_length"] = theirs["pair_repulsion_fn.a_prefactor"]
         ours["basis.radii"] = radii
-    if settings["agnesi"]:
+    if settings["agnesi"] or settings.get("soft"):
         ours["basis.radii"] = theirs[f"{_TRANSFORM}.covalent_radii"][list(wanted)]
     for index in range(len(settings["layers"])):
         layer = _layer(settings, theirs, index, rows)
         ours |= {f"layers.{index}.{name}": tensor for name, tensor in layer.items()}
-        if (linear := theirs.get(f"readouts.{index}.linear.weight")) is not None:
-            ours[f"readouts.{index}.weights.0"] = linear[:, None]
-        else:
-            hidden = theirs[f"readouts.{index}.linear_1.weight"]
-            ours[f"readouts.{index}.weights.0"] = hidden.view(channels, -1)
-            ours[f"readouts.{index}.weights.1"] = theirs[f"readouts.{index}.linear_2.weight"][
-                :, None
-            ]
+        readout = _readout(theirs, f"readouts.{index}", settings["channels"], heads, kept)
+        ours |= {f"readouts.{index}.weights.{n}": weight for n, weight in enumerate(readout)}
     return ours
+
+
+def _readout(
+    theirs: dict[str, Tensor], name: str, channels: int, heads: int, kept: list[int]
+) -> list[Tensor]:
+    """Each head has hidden units of its own; upstream masks those of the others."""
+    if (linear := theirs.get(f"{name}.linear.weight")) is not None:
+        return [linear.view(channels, heads)[:, kept]]
+    hidden = theirs[f"{name}.linear_1.weight"].view(channels, heads, -1)[:, kept].flatten(1)
+    last = theirs[f"{name}.linear_2.weight"].view(heads, -1, heads)
+    own = torch.block_diag(*(last[head, :, head, None] for head in kept))
+    return [hidden, own * (len(kept) / heads) ** 0.5]
 
 
 def _layer(
@@ -111,7 +122,7 @@ def _layer(
     ours = {
         "send.weight": theirs[f"{block}.linear_up.weight"].view(-1, channels, channels),
         "update.weight": theirs[f"products.{index}.linear.weight"].view(-1, channels, channels),
-        "skip.weight": skip[:, :, rows].transpose(1, 2) * _subset_scale(rows, known),
+        "skip.weight": _of_elements(skip.transpose(1, 2), rows, axis=1),
     }
     if BLOCKS[layer["block"]][1]:
         ours["density.weights.0"] = theirs[f"{block}.density_fn.layer0.weight"]
@@ -122,7 +133,7 @@ def _layer(
     # We order the paths by output l. So does upstream, but files from its first releases do not.
     order = sorted(range(len(paths)), key=lambda path: (paths[path][2], *paths[path][:2]))
     last = f"radial.weights.{depth - 1}"
-    ours[last] = ours[last].unflatten(1, (-1, channels))[:, order].flatten(1)
+    ours[last] = chosen(ours[last].unflatten(1, (-1, channels)), order, axis=1).flatten(1)
 
     counts = [sum(path[2] == ell for path in paths) for ell in range(settings["max_l"] + 1)]
     receive = theirs[f"{block}.linear.weight"].view(-1, channels)
@@ -134,7 +145,7 @@ def _layer(
         for degree in range(1, highest + 1):
             name = "weights_max" if degree == highest else f"weights.{highest - 1 - degree}"
             weights = theirs[f"{_contraction(index, ell)}.{name}"]
-            ours[f"contraction.weights.{ell * highest + degree - 1}"] = weights[rows]
+            ours[f"contraction.weights.{ell * highest + degree - 1}"] = chosen(weights, rows)
     return ours
 
 
@@ -142,6 +153,7 @@ def _contraction(layer: int, ell: int) -> str:
     return f"products.{layer}.symmetric_contractions.contractions.{ell}"
 
 
-def _subset_scale(rows: list[int], known: int) -> float:
+def _of_elements(weights: Tensor, rows: list[int], axis: int = 0) -> Tensor:
     """Maps from the element are divided by the root of how many elements the model has."""
-    return (len(rows) / known) ** 0.5
+    share = len(rows) / weights.shape[axis]
+    return chosen(weights, rows, axis) * share**0.5 if share < 1 else chosen(weights, rows, axis)

@@ -3,6 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from forcebench.errors import InputError
 
 
@@ -10,7 +13,7 @@ def require(name: str, value: Any, *supported: Any) -> None:
     if value not in supported:
         choices = ", ".join(repr(choice) for choice in supported)
         raise InputError(
-            f"the checkpoint has {name} = {value!r}, which is not implemented (only {choices})"
+            f"the model has {name} = {value!r}, which is not implemented (only {choices})"
         )
 
 
@@ -18,7 +21,7 @@ def require_unset(prefix: str, settings: Mapping[str, Any], known: Sequence[str]
     """Every setting but the known ones must be off, so that upstream's new options are refused."""
     for name, value in settings.items():
         if name not in known and value and str(value).lower() != "none":
-            raise InputError(f"the checkpoint sets {prefix}{name}, which is not implemented")
+            raise InputError(f"the model sets {prefix}{name}, which is not implemented")
 
 
 def places(elements: Sequence[int], known: Sequence[int]) -> list[int]:
@@ -28,3 +31,10 @@ def places(elements: Sequence[int], known: Sequence[int]) -> list[int]:
             f"the checkpoint has no weights for atomic numbers {missing}, only for {list(known)}"
         )
     return [list(known).index(number) for number in elements]
+
+
+def chosen(tensor: Tensor, rows: list[int], axis: int = 0) -> Tensor:
+    """No copy where all rows stay as they are: an accelerated model maps on every step."""
+    if rows == list(range(tensor.shape[axis])):
+        return tensor
+    return tensor.index_select(axis, tensor.new_tensor(rows, dtype=torch.int64))

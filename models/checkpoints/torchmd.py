@@ -37,6 +37,15 @@ def check(family: str, settings: Settings) -> None:
             require("prior_model", name, "Atomref", "LearnableAtomref")
 
 
+def references(model: Any) -> dict[str, int]:
+    """The tables of atomic energies that upstream's model adds, with their lengths."""
+    return {
+        f"prior_model.{index}.atomref.weight": len(prior.atomref.weight)
+        for index, prior in enumerate(model.prior_model or [])
+        if prior.enable
+    }
+
+
 def elements(settings: Settings) -> list[int]:
     return list(range(1, min(settings["max_z"], *settings["references"].values(), _HEAVIEST + 1)))
 
@@ -66,7 +75,7 @@ def state(
     ours = {"head.mean": theirs["mean"].reshape(()), "head.std": theirs["std"].reshape(())}
     ours["head.references"] = sum(
         (theirs[name][rows, 0] for name in settings["references"]),
-        start=torch.zeros(len(rows), dtype=torch.float64),
+        start=theirs["mean"].new_zeros(len(rows)),
     )
     basis = f"{_BODY}.distance_expansion"
     if settings["rbf_type"] == "gauss":

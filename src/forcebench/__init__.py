@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 from forcebench._moved import MovedModules
 
 if TYPE_CHECKING:
+    from forcebench.accelerating import accelerate
     from forcebench.checking import check
     from forcebench.core.batch import Batch
     from forcebench.exporting import export
     from forcebench.preparing import prepare
     from forcebench.preparing.calculator import Calculator
 
-__all__ = ["Batch", "Calculator", "check", "export", "prepare"]
+__all__ = ["Batch", "Calculator", "accelerate", "check", "export", "prepare"]
 
 sys.meta_path.insert(0, MovedModules())
 
@@ -21,6 +22,7 @@ sys.meta_path.insert(0, MovedModules())
 _HOMES = {
     "Batch": "forcebench.core.batch",
     "Calculator": "forcebench.preparing.calculator",
+    "accelerate": "forcebench.accelerating",
     "check": "forcebench.checking",
     "export": "forcebench.exporting",
     "prepare": "forcebench.preparing",

@@ -16,15 +16,11 @@ from forcebench.core.frames import Frame
 from forcebench.core.neighbours import neighbour_list
 from forcebench.errors import InputError
 
-from ..deepmd import check
-from ..plain import Arrays
+from ..deepmd import check, resolved
+from ..plain import Arrays, Settings
 from . import assign, padded_cell, read
 
 _PREFIX = "model.Default."
-_RESOLVED = {
-    "descriptor": ("rcut", "rcut_smth", "sel", "axis_neuron", "type_one_side"),
-    "fitting_net": (),
-}
 
 
 class Checkpoint:
@@ -47,21 +43,12 @@ class Checkpoint:
         if unknown := [name for name in given["type_map"] if name not in symbols]:
             raise InputError(f"its type_map has {unknown}, which are not chemical symbols")
 
-        for section in _RESOLVED:
+        for section in ("descriptor", "fitting_net"):
             given[section]["precision"] = "float64"
         self.model = get_model(given)
         self.model.load_state_dict(state)
-        # Upstream's defaults, for whatever the input file left out.
-        parts = {
-            "descriptor": self.model.get_descriptor(),
-            "fitting_net": self.model.get_fitting_net(),
-        }
-        for section, names in _RESOLVED.items():
-            resolved = parts[section].serialize()
-            for name in (*names, "neuron", "resnet_dt", "activation_function"):
-                given[section][name] = resolved[name]
         numbers = [symbols.index(name) + 1 for name in given["type_map"]]
-        self.settings = {"model": given, "numbers": numbers}
+        self.settings: Settings = {"model": resolved(given, self.model), "numbers": numbers}
         self.constants: Arrays = {}
 
     def evaluate(self, frame: Frame, training: bool) -> dict[str, Tensor]:

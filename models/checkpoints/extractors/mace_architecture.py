@@ -32,12 +32,12 @@ def describe(model: Any) -> Settings:
     for name, plain in _SWITCHES.items():
         value = getattr(model, name, plain)
         require(name, value if isinstance(value, bool | None) else str(value), plain)
-    require("number of heads", len(getattr(model, "heads", [0])), 1)
+    heads = [str(head) for head in getattr(model, "heads", ["Default"])]
 
     radial = model.radial_embedding
-    transform = getattr(radial, "distance_transform", None)
+    transform = _kind(radial.distance_transform) if hasattr(radial, "distance_transform") else None
     require("radial_type", _kind(radial.bessel_fn), "BesselBasis")
-    require("distance_transform", transform and _kind(transform), None, "AgnesiTransform")
+    require("distance_transform", transform, None, "AgnesiTransform", "SoftTransform")
     power = int(radial.cutoff_fn.p)
     if repulsion := hasattr(model, "pair_repulsion"):
         require("pair_repulsion_fn.p", int(model.pair_repulsion_fn.p), power)
@@ -57,14 +57,16 @@ def describe(model: Any) -> Settings:
         norms.append(gate.cst)
     return {
         "numbers": model.atomic_numbers.tolist(),
+        "heads": heads,
         "cutoff": float(model.r_max),
         "channels": channels,
         "max_l": model.spherical_harmonics.irreps_out.lmax,
         "layers": layers,
         "radial_widths": list(network.hs[:-1]),
-        "readout_hidden": last.linear_1.irreps_out.dim if len(layers) > 1 else 1,
+        "readout_hidden": last.linear_1.irreps_out.dim // len(heads) if len(layers) > 1 else 1,
         "envelope_power": power,
-        "agnesi": transform is not None,
+        "agnesi": transform == "AgnesiTransform",
+        "soft": transform == "SoftTransform",
         "repulsion": repulsion,
         "silu_norm": float(norms[0]) if norms else 1.0,
     }
@@ -97,7 +99,7 @@ def _degrees(product: Any, path: Any) -> list[int]:
 @torch.no_grad()
 def wigner_blocks(model: Any) -> Arrays:
     """The coupling tensors, measured: the file's generated code holds them, in several forms."""
-    blocks = {}
+    blocks, like = {}, model.node_embedding.linear.weight
     for block in model.interactions:
         product = block.conv_tp
         for path in product.instructions:
@@ -106,10 +108,10 @@ def wigner_blocks(model: Any) -> Arrays:
             start1 = product.irreps_in1.slices()[path.i_in1].start  # of the first channel
             start2 = product.irreps_in2.slices()[path.i_in2].start
             start3 = product.irreps_out.slices()[path.i_out].start
-            features = torch.eye(product.irreps_in1.dim)[start1 : start1 + n1]
-            harmonics = torch.eye(product.irreps_in2.dim)[start2 : start2 + n2]
-            weights = torch.ones(n1 * n2, product.weight_numel)
+            features = torch.eye(product.irreps_in1.dim)[start1 : start1 + n1].to(like)
+            harmonics = torch.eye(product.irreps_in2.dim)[start2 : start2 + n2].to(like)
+            weights = like.new_ones(n1 * n2, product.weight_numel)
             out = product(features.repeat_interleave(n2, 0), harmonics.repeat(n1, 1), weights)
             coupling = out[:, start3 : start3 + n3].reshape(n1, n2, n3)
-            blocks[f"wigner.{l1}.{l2}.{l3}"] = coupling.numpy() / n3**0.5
+            blocks[f"wigner.{l1}.{l2}.{l3}"] = coupling.cpu().double().numpy() / n3**0.5
     return blocks

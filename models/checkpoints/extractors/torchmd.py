@@ -19,7 +19,7 @@ from forcebench.errors import InputError
 
 from ...upstream.torchmd import use_plain_path
 from ..plain import Arrays
-from ..torchmd import check
+from ..torchmd import check, references
 from . import assign, padded_cell, read
 
 # The rest of the hyperparameters describe the training run, with its paths.
@@ -53,11 +53,7 @@ class Checkpoint:
         search.return_vecs = True  # the graph network asks only for distances
         search.use_periodic = False  # a frame's own cell counts, not the `box_vecs` of training
         search.register_forward_hook(self._strained)
-        self.settings["references"] = {
-            f"prior_model.{index}.atomref.weight": len(prior.atomref.weight)
-            for index, prior in enumerate(self.model.prior_model or [])
-            if prior.enable
-        }
+        self.settings["references"] = references(self.model)
         self.constants: Arrays = {}
 
     def evaluate(self, frame: Frame, training: bool) -> dict[str, Tensor]:

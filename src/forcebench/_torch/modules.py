@@ -38,3 +38,17 @@ def unregister_aliases(model: nn.Module) -> None:
             if child in seen:
                 parent.__dict__[name] = parent._modules.pop(name)
             seen.add(child)
+
+
+def twin_of(module: nn.Module, state: dict[str, Any], prefix: str = "") -> nn.Module:
+    twin: Any = object.__new__(type(module))
+    twin.__dict__ = dict(vars(module))
+    for table in ("_parameters", "_buffers"):
+        vars(twin)[table] = {k: state.get(prefix + k, x) for k, x in vars(module)[table].items()}
+    twin._modules = {
+        k: x and twin_of(x, state, f"{prefix}{k}.")
+        if not isinstance(x, nn.Module)
+        else twin_of(x, state, f"{prefix}{k}.")
+        for k, x in module._modules.items()
+    }
+    return twin

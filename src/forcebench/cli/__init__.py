@@ -14,6 +14,7 @@ _COMMANDS = {
     **{name: f"results:{name}_command" for name in ("report", "compare", "merge")},
     **{name: f"export:{name}_command" for name in ("export", "audit")},
     "check": "check:check_command",
+    "launch": "launch:launch_command",
 }
 
 

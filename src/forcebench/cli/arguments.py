@@ -27,6 +27,16 @@ def make_parser() -> argparse.ArgumentParser:
     run.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="Hydra overrides")
     run.add_argument("-m", "--multirun", action="store_true", help="sweep over values such as a,b")
     run.add_argument("-n", "--dry-run", action="store_true", help="check and list the cells only")
+    launch = commands.add_parser(
+        "launch",
+        help="run a package's own trainer on forcebench's kernels",
+        epilog="example: forcebench launch mace_run_train --config=config.yaml",
+    )
+    launch.add_argument("--strategy", default="custom_op", metavar="S", help="default custom_op")
+    launch.add_argument("program", metavar="COMMAND", help="mace_run_train, torchmd-train or dp")
+    launch.add_argument(
+        "arguments", nargs=argparse.REMAINDER, default=[], metavar="ARGS", help="passed on"
+    )
     check = commands.add_parser("check", help="check the derivatives of your own model")
     check.add_argument("factory", metavar="FILE.py:FACTORY", help="a function that makes the model")
     check.add_argument(

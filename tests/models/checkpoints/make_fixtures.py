@@ -142,6 +142,8 @@ def mace_checkpoints(folder):
         "atomic_inter_shift": -0.2,
     }
     repulsive = {"distance_transform": "Agnesi", "pair_repulsion": True}
+    heads = {"heads": ["pt_head", "Default"], "atomic_energies": -np.arange(8.0).reshape(2, 4)}
+    heads |= {"atomic_inter_scale": [0.7, 1.3], "atomic_inter_shift": [0.4, -0.2]}
     for name, (dtype, settings) in {
         "mace_mp_0": (torch.float64, {"max_ell": 3, "correlation": 3, "radial_MLP": [4, 5, 3]}),
         "mace_mp_0b": (torch.float64, repulsive | {"interaction_cls_first": plain}),
@@ -157,7 +159,9 @@ def mace_checkpoints(folder):
         ),
         "mace_float32": (torch.float32, {"correlation": 3, "num_interactions": 3}),
         "mace_one_layer": (torch.float64, {"num_interactions": 1}),
-        "refused_mace": (torch.float64, {"distance_transform": "Soft", "num_interactions": 1}),
+        "mace_soft": (torch.float64, {"distance_transform": "Soft", "num_interactions": 1}),
+        "mace_heads": (torch.float64, heads),
+        "refused_mace": (torch.float64, {"radial_type": "gaussian", "num_interactions": 1}),
     }.items():
         torch.set_default_dtype(dtype)
         torch.save(modules.ScaleShiftMACE(**base | settings), folder / f"{name}.model")

@@ -73,7 +73,7 @@ def test_fresh_fixtures_equal_upstream(peer, tmp_path):
         assert len(errors) == 4 and all(error < 1e-9 for error in errors.values()), (path, errors)
 
     (refused,) = tmp_path.glob("refused_*")
-    option = {"torchmd": "aggr", "deepmd": "exclude_types", "mace": "distance_transform"}[peer]
+    option = {"torchmd": "aggr", "deepmd": "exclude_types", "mace": "radial_type"}[peer]
     with pytest.raises(InputError, match=f"{option}.*not implemented"):
         import_checkpoint(refused, refused.stem.split("_")[1], molecule("H2O"), trust=True)
 

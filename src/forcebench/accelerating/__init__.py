@@ -1,0 +1,42 @@
+"""`accelerate`: a package's own model on our kernels. `docs/accelerate.md` is the guide.
+
+`launching` imports this before the trainer has set up its threads, so torch waits for the call.
+"""
+
+from typing import TYPE_CHECKING, TypeVar
+
+from forcebench.accelerating.packages import PACKAGES, package_of, say
+from forcebench.errors import InputError
+from forcebench.strategies import require_strategy
+
+if TYPE_CHECKING:
+    from torch import nn
+
+Module = TypeVar("Module", bound="nn.Module")
+
+
+def accelerate(model: Module, strategy: str = "custom_op") -> Module:
+    """The same object, whose calls now run on forcebench's kernels.
+
+    `model` is mace-torch's, TorchMD-Net's or deepmd-kit's own, or a module that holds such models.
+    Its parameters, `state_dict`, arguments and outputs stay as they are, and a copy, a pickle or a
+    script of it is the plain model. The first call is proved against the package's own forward.
+    Whatever cannot be sped up runs as before, and the reason is printed.
+    """
+    from torch import jit, nn
+
+    from forcebench._torch.calls import divert_calls
+    from forcebench.accelerating.calls import AcceleratedCall
+
+    if not isinstance(model, nn.Module):
+        raise InputError(f"model must be a torch.nn.Module, not {type(model).__name__}")
+    require_strategy(strategy)
+    known = [(module, package) for module in model.modules() if (package := package_of(module))]
+    for module, package in known:
+        divert_calls(module, AcceleratedCall(module, package, strategy))
+    if not known:
+        names = ", ".join(package.name for package in PACKAGES)
+        scripted = isinstance(model, jit.ScriptModule)
+        reason = "TorchScript hides its modules" if scripted else f"it is no model of {names}"
+        say(f"{type(model).__name__} runs as before: {reason}")
+    return model

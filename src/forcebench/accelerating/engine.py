@@ -1,0 +1,107 @@
+"""Our model of the same architecture, on differentiable views of the package's tensors."""
+
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from forcebench._torch.modules import twin_of
+from forcebench.accelerating.adapter import Adapter, Request
+from forcebench.core.batch import Batch
+from forcebench.core.derivatives import Outputs, by_autograd
+from forcebench.errors import Unsupported
+from forcebench.kernels.fusable import Fusable, hot_spots
+from forcebench.models.checkpoints.mapping import FAMILIES
+from forcebench.models.checkpoints.plain import PlainCheckpoint, Settings
+from forcebench.strategies import load_strategy
+from forcebench.strategies.custom_op import WithKernels
+from forcebench.strategies.eager import Eager
+
+
+def tensors_of(model: nn.Module) -> dict[str, Tensor]:
+    """By their names in `state_dict`."""
+    named = chain(
+        *(get(remove_duplicate=False) for get in (model.named_parameters, model.named_buffers))
+    )
+    return {name: tensor for name, tensor in named if tensor.is_floating_point() and tensor.numel()}
+
+
+def native_for(adapter: Adapter, model: nn.Module, settings: Settings, strategy: str) -> nn.Module:
+    """Our model without weights of its own."""
+    like = next(weight for weight in model.parameters() if weight.numel())
+    if like.dtype not in (torch.float32, torch.float64) or like.device.type not in ("cpu", "cuda"):
+        raise Unsupported(f"there are no kernels for {like.dtype} on {like.device}")
+    built_in = {name: x for name, x in tensors_of(model).items() if adapter.is_built_in(name)}
+    arrays = {name: x.detach().cpu().double().numpy() for name, x in built_in.items()}
+    plain = PlainCheckpoint(settings["family"], settings, arrays | adapter.constants(model))
+    # The random weights that it starts with must not move the trainer's generator on.
+    with torch.random.fork_rng(devices=[]), torch.device("cpu"):
+        native = FAMILIES[plain.family].build(plain, settings["elements"])
+    for weight in native.requires_grad_(False).parameters():
+        weight.data = weight.new_zeros(1)
+    if issubclass(load_strategy(strategy), WithKernels):
+        for spot in hot_spots(native):
+            spot.use_native = True
+            if isinstance(spot, Fusable):
+                spot.program  # noqa: B018  (made once here, and not by each call's twin)
+    return native.to(like.device, like.dtype)
+
+
+class Mapped(nn.Module):
+    """A potential whose parameters are the package's own."""
+
+    def __init__(
+        self, adapter: Adapter, model: nn.Module, settings: Settings, native: nn.Module
+    ) -> None:
+        super().__init__()
+        self.native, self.cutoff = native, native.cutoff
+        self._adapter, self._settings = adapter, settings
+        self._names = {}
+        for place, (name, tensor) in enumerate(tensors_of(model).items()):
+            self._names[name] = f"theirs_{place}"
+            if isinstance(tensor, nn.Parameter):
+                self.register_parameter(self._names[name], tensor)
+            else:
+                self.register_buffer(self._names[name], tensor)
+
+    def forward(self, batch: Batch) -> Tensor:
+        return self.outputs(batch)["energy"]
+
+    def outputs(self, batch: Batch) -> Outputs:
+        theirs = {name: getattr(self, own) for name, own in self._names.items()}
+        settings = self._settings
+        state = FAMILIES[settings["family"]].state(settings, theirs, settings["elements"])
+        twin = twin_of(self.native, state)
+        return self._adapter.outputs(twin, batch, batch.topology(self.native))
+
+
+class Engine:
+    def __init__(self, mapped: Mapped, strategy: str) -> None:
+        self._mapped, kind = mapped, load_strategy(strategy)
+        # Plain autograd is done here, where one pass can give the other outputs too.
+        stresses = () if issubclass(kind, Eager) else (False, True)
+        self._strategies = {stress: kind(mapped, stress) for stress in stresses}
+
+    def indexed(self, request: Request) -> Batch:
+        batch = request.batch.indexed(self._mapped)
+        batch.topology(self._mapped.native).update(request.topology or {})
+        return batch
+
+    def __call__(self, request: Request, batch: Batch) -> Any:
+        if not request.forces:
+            return request.answer(self._mapped.outputs(batch))
+        with torch.set_grad_enabled(request.training):
+            return request.answer(self._with_derivatives(batch, request.stress))
+
+    def _with_derivatives(self, batch: Batch, stress: bool) -> Outputs:
+        if self._strategies:
+            return self._mapped.outputs(batch) | self._strategies[stress](batch)
+        outputs: Outputs = {}
+
+        def energy(moved: Batch) -> Tensor:
+            outputs.update(self._mapped.outputs(moved))
+            return outputs["energy"]
+
+        outputs |= by_autograd(energy, batch, stress)
+        return outputs if torch.is_grad_enabled() else {k: x.detach() for k, x in outputs.items()}

@@ -1,0 +1,1 @@
+"""A folder for PYTHONPATH, with nothing in it that could hide a module of the trainer."""
