@@ -4,6 +4,6 @@
 here map that data onto our models, and back.
 """
 
-from .transfer import convert, export_checkpoint, import_checkpoint, load
+from .transfer import convert, export_checkpoint, import_checkpoint, load, load_upstream
 
-__all__ = ["convert", "export_checkpoint", "import_checkpoint", "load"]
+__all__ = ["convert", "export_checkpoint", "import_checkpoint", "load", "load_upstream"]

@@ -7,6 +7,8 @@ from pathlib import Path
 from forcebench.errors import InputError
 
 PEERS = {"tensornet": "torchmd", "schnet": "torchmd", "deepmd": "deepmd", "mace": "mace"}
+# What each environment's package is imported as.
+MODULES = {"torchmd": "torchmdnet", "deepmd": "deepmd", "mace": "mace"}
 
 # For each package: its name, and words that its pickles hold.
 _MARKS = {
@@ -32,6 +34,10 @@ def check_file(path: Path, family: str) -> None:
         raise InputError(
             f"{path.name} is a {_MARKS[found[0]][0]} checkpoint, for {families} and not {family}"
         )
+
+
+def package_name(peer: str) -> str:
+    return _MARKS[peer][0]
 
 
 def is_torchscript(path: Path) -> bool:

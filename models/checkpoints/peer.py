@@ -1,7 +1,10 @@
-"""Running an extractor in upstream's environment. Only there is a checkpoint ever unpickled."""
+"""Running an extractor where upstream is installed. No other process unpickles a checkpoint."""
 
+import shutil
 import subprocess
+import sys
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 
 import torch
@@ -9,21 +12,33 @@ import torch
 from forcebench.core.installation import environment_for, peer_python
 from forcebench.errors import InputError, Unavailable
 
-from .formats import PEERS, check_file
+from .formats import MODULES, PEERS, check_file, package_name
 from .plain import PlainCheckpoint
+
+Python = str | Path | None
 
 
 def run_extractor(
-    request: PlainCheckpoint, path: Path, trust: bool, *flags: str
+    request: PlainCheckpoint,
+    path: Path,
+    trust: bool,
+    python: Python = None,
+    write: Path | None = None,
 ) -> PlainCheckpoint:
     """The checkpoint at `path`, with upstream's results on the request's frames."""
     check_file(path, request.family)
     with tempfile.TemporaryDirectory() as folder:
         asked, answer = Path(folder) / "request.npz", Path(folder) / "answer.npz"
         request.save(asked)
-        arguments = [str(path.absolute()), str(asked), str(answer), *flags, *["--trust"] * trust]
-        module = f"{__package__}.extractors"
-        done = run_in_peer(PEERS[request.family], ["-m", module, *arguments], Path(folder))
+        arguments = [
+            "-m",
+            f"{__package__}.extractors",
+            str(path.absolute()),
+            str(asked),
+            str(answer),
+        ]
+        arguments += ["--trust"] * trust + (["--write", str(write)] if write else [])
+        done = run_in_peer(PEERS[request.family], arguments, Path(folder), python)
         if done.returncode != 0:
             lines = done.stderr.strip().splitlines() or [f"exit status {done.returncode}"]
             blame = "" if done.returncode == 2 else "upstream failed on it: "
@@ -31,12 +46,30 @@ def run_extractor(
         return PlainCheckpoint.load(answer)
 
 
-def run_in_peer(peer: str, arguments: list[str], folder: Path) -> subprocess.CompletedProcess[str]:
-    python = peer_python(peer)
-    if not python.exists():
-        raise Unavailable(f"the {peer} environment is not built: run `make peers`")
-    environment = environment_for(str(python), torch.get_num_threads(), folder)
+def run_in_peer(
+    peer: str, arguments: list[str], folder: Path, python: Python = None
+) -> subprocess.CompletedProcess[str]:
+    chosen = _interpreter(peer, python)
+    environment = environment_for(chosen, torch.get_num_threads(), folder)
     environment["CUDA_VISIBLE_DEVICES"] = ""
+    environment.pop("FORCEBENCH_LAUNCH", None)  # upstream must answer for itself
     return subprocess.run(
-        [str(python), *arguments], env=environment, cwd=folder, capture_output=True, text=True
+        [chosen, *arguments], env=environment, cwd=folder, capture_output=True, text=True
     )
+
+
+def _interpreter(peer: str, python: Python) -> str:
+    """The one that is named, or else this one if it has the package, or else the peer's."""
+    if python is not None:
+        if not (found := shutil.which(Path(python).expanduser())):
+            raise InputError(f"there is no interpreter {python}")
+        return str(Path(found).absolute())
+    # A mere folder of that name is found too, but has no origin.
+    if (spec := find_spec(MODULES[peer])) and spec.origin:
+        return sys.executable
+    if not peer_python(peer).exists():
+        raise Unavailable(
+            f"this checkpoint needs {package_name(peer)}: install it here, name an interpreter "
+            "that has it with python=, or run `make peers`"
+        )
+    return str(peer_python(peer))

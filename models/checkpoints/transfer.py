@@ -5,13 +5,16 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
+import torch
 from torch import nn
 
 from forcebench.core.frames import Frame, Structures, frames_of
 from forcebench.errors import InputError
+from forcebench.verify.reference import default_dtype
 from forcebench.verify.tolerances import FLOAT64
 from forcebench.verify.verdict import Verdict
 
@@ -20,8 +23,9 @@ from ..mace import MACE
 from ..schnet import SchNet
 from ..tensornet import TensorNet
 from .comparison import differences
+from .formats import PEERS
 from .mapping import to_model, updated_arrays
-from .peer import run_extractor
+from .peer import Python, run_extractor
 from .plain import PlainCheckpoint
 
 _FAMILIES = {TensorNet: "tensornet", SchNet: "schnet", DeepPot: "deepmd", MACE: "mace"}
@@ -36,17 +40,32 @@ def import_checkpoint(
     *,
     trust: bool = False,
     elements: Sequence[int] | None = None,
+    dtype: torch.dtype | None = None,
+    head: str | None = None,
+    python: Python = None,
 ) -> nn.Module:
-    """Our model with the checkpoint's architecture and weights, in the default dtype.
+    """Our model with the checkpoint's architecture and weights, in `dtype` or the default one.
 
     It must equal upstream on `frames` in float64. `trust` allows a format that can run code when
-    it is read. `elements` keeps only those atomic numbers, which makes a smaller model.
+    it is read. `elements` keeps only those atomic numbers, which makes a smaller model. `head`
+    picks one of a MACE's heads. `python` has the package, where this interpreter does not.
     """
-    return to_model(_checked(Path(path), family, trust, frames_of(frames), elements), elements)
+    if dtype not in (None, torch.float32, torch.float64):
+        raise InputError(f"dtype must be torch.float32 or torch.float64, not {dtype!r}")
+    request = PlainCheckpoint(family, {"head": head}, frames=frames_of(frames))
+    checkpoint = _checked(request, Path(path), trust, elements, python)
+    with default_dtype(dtype or torch.get_default_dtype()):
+        return to_model(checkpoint, elements)
 
 
 def export_checkpoint(
-    model: nn.Module, original: str | Path, path: str | Path, *, trust: bool = False
+    model: nn.Module,
+    original: str | Path,
+    path: str | Path,
+    *,
+    trust: bool = False,
+    head: str | None = None,
+    python: Python = None,
 ) -> None:
     """Write a copy of `original`, the file that `model` came from, with the model's weights."""
     original, path = Path(original), Path(path)
@@ -59,18 +78,21 @@ def export_checkpoint(
     if not path.parent.is_dir():
         raise InputError(f"there is no folder {path.parent}")
     family = next(name for kind, name in _FAMILIES.items() if isinstance(model, kind))
-    checkpoint = run_extractor(PlainCheckpoint(family), original, trust)
-    changed = PlainCheckpoint(family, arrays=updated_arrays(checkpoint, model, model.elements))
+    checkpoint = run_extractor(PlainCheckpoint(family, {"head": head}), original, trust, python)
+    changed = PlainCheckpoint(
+        family, {"head": head}, updated_arrays(checkpoint, model, model.elements)
+    )
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         partial = Path(folder).absolute() / path.name
-        run_extractor(changed, original, trust, "--write", str(partial))
+        run_extractor(changed, original, trust, python, partial)
         shutil.move(partial, path)
 
 
 def convert(path: Path, family: str, trust: bool, frames: Sequence[Frame], scratch: Path) -> Path:
     """Check the checkpoint on some of `frames`, and store it in `scratch` for `load`."""
     elements = sorted({number for frame in frames for number in frame.numbers.tolist()})
-    checkpoint = _checked(path, family, trust, _representative(frames), elements)
+    request = PlainCheckpoint(family, frames=_representative(frames))
+    checkpoint = _checked(request, path, trust, elements)
     settings = checkpoint.settings | {"kept_elements": elements}
     converted = scratch / "checkpoint.npz"
     PlainCheckpoint(family, settings, checkpoint.arrays).save(converted)
@@ -83,21 +105,34 @@ def load(converted: str | Path) -> nn.Module:
     return to_model(checkpoint, checkpoint.settings["kept_elements"])
 
 
+def load_upstream(path: str | Path, family: str, trust: bool) -> nn.Module:
+    """The package's own model as a subject, in the default dtype. Needs the package."""
+    extractor = import_module(f"{__package__}.extractors.{PEERS[family]}")
+    try:
+        return extractor.subject(Path(path), family, trust)
+    except InputError as error:
+        raise InputError(f"{Path(path).name}: {error}") from None
+
+
 def _checked(
-    path: Path, family: str, trust: bool, frames: list[Frame], elements: Sequence[int] | None
+    request: PlainCheckpoint,
+    path: Path,
+    trust: bool,
+    elements: Sequence[int] | None,
+    python: Python = None,
 ) -> PlainCheckpoint:
-    if not frames:
+    if not (frames := request.frames):
         raise InputError("a checkpoint needs at least one frame to be checked on")
     # The forces on a perfect crystal are zero whatever the weights.
     noise = np.random.default_rng(0).normal(0, _RATTLE, frames[0].positions.shape)
     rattled = replace(frames[0], positions=frames[0].positions + noise)
-    checkpoint = run_extractor(PlainCheckpoint(family, frames=[*frames, rattled]), path, trust)
+    checkpoint = run_extractor(replace(request, frames=[*frames, rattled]), path, trust, python)
     errors = differences(checkpoint, elements)
     summary = ", ".join(f"{name} {error:.1e}" for name, error in errors.items())
     (verdict := Verdict(tolerances=dict.fromkeys(errors, FLOAT64))).add("upstream", errors)
     if not verdict.ok:
         raise InputError(
-            f"{path.name}: our {family} differs from upstream in float64 by more than "
+            f"{path.name}: our {request.family} differs from upstream in float64 by more than "
             f"{FLOAT64:.0e}: {summary}"
         )
     count = len(checkpoint.frames)

@@ -2,8 +2,10 @@
 
 import pickle
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -45,7 +47,9 @@ def read(path: Path, trust: bool) -> Any:
     if script:
         return torch.jit.load(path, map_location="cpu")
     try:
-        return torch.load(path, map_location="cpu", weights_only=False)
+        # e3nn 0.4 unpickles its TorchScript onto the device that it was saved from.
+        with patch("torch.jit.load", partial(torch.jit.load, map_location="cpu")):
+            return torch.load(path, map_location="cpu", weights_only=False)
     except ImportError as error:
         raise InputError(f"it needs the package {error.name}, which is not supported") from None
 

@@ -3,6 +3,7 @@
 import argparse
 import sys
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 import torch
@@ -10,7 +11,8 @@ from torch import Tensor
 
 from forcebench.errors import InputError
 
-from ..formats import PEERS
+from ..formats import MODULES, PEERS, package_name
+from ..mace import kept_heads
 from ..mapping import FAMILIES
 from ..options import places
 from ..plain import PlainCheckpoint
@@ -18,6 +20,8 @@ from . import Extractor
 
 
 def answer(extractor: Extractor, request: PlainCheckpoint, gradients: bool) -> PlainCheckpoint:
+    if (head := request.settings.get("head")) is not None or "heads" in extractor.settings:
+        extractor.settings["kept_heads"] = kept_heads(extractor.settings, head)
     known = FAMILIES[request.family].elements(extractor.settings)
     results: dict[str, list[Tensor]] = {}
     for frame in request.frames:
@@ -52,8 +56,10 @@ def main() -> int:
     arguments = parser.parse_args()
     torch.set_default_dtype(torch.float64)
     request = PlainCheckpoint.load(arguments.request)
-    module = import_module(f"{__package__}.{PEERS[request.family]}")
     try:
+        if not find_spec(MODULES[peer := PEERS[request.family]]):
+            raise InputError(f"{sys.executable} has no {package_name(peer)} to read it with")
+        module = import_module(f"{__package__}.{peer}")
         extractor: Extractor = module.Checkpoint(
             arguments.checkpoint, request.family, arguments.trust
         )

@@ -10,12 +10,13 @@ import numpy as np
 import torch
 from deepmd.pt.model.model import get_model
 from deepmd.utils.econf_embd import type_map as symbols
-from torch import Tensor
+from torch import Tensor, nn
 
 from forcebench.core.frames import Frame
 from forcebench.core.neighbours import neighbour_list
 from forcebench.errors import InputError
 
+from ...upstream.deepmd import SavedDeepPot
 from ..deepmd import check, resolved
 from ..plain import Arrays, Settings
 from . import assign, padded_cell, read
@@ -82,3 +83,10 @@ class Checkpoint:
             torch.save({"model": self._saved}, path)
         else:
             torch.jit.save(self._saved, path)
+
+
+def subject(path: Path, family: str, trust: bool) -> nn.Module:
+    saved = Checkpoint(path, family, trust)
+    return SavedDeepPot(
+        saved.settings["numbers"], saved.settings["model"], saved.model.state_dict()
+    )

@@ -13,7 +13,9 @@ from torch import Tensor, nn
 from forcebench.core.frames import Frame
 from forcebench.errors import InputError
 
+from ...upstream.mace import MACESubject
 from ..formats import is_torchscript
+from ..mace import kept_heads
 from ..plain import Arrays
 from . import assign, read
 from .mace_architecture import describe, wigner_blocks
@@ -43,6 +45,7 @@ class Checkpoint:
             "unit_shifts": unit_shifts.astype(float),
             "cell": cell,
             "batch": np.zeros(atoms, dtype=np.int64),
+            "head": np.array(self.settings["kept_heads"]),
             "ptr": np.array([0, atoms]),
         }
         data = {name: torch.tensor(array) for name, array in arrays.items()}
@@ -52,3 +55,9 @@ class Checkpoint:
     def write(self, arrays: Arrays, path: Path) -> None:
         assign(self._saved.state_dict(), arrays)
         torch.save(self._saved, path)
+
+
+def subject(path: Path, family: str, trust: bool) -> nn.Module:
+    checkpoint = Checkpoint(path, family, trust)
+    (head,) = kept_heads(checkpoint.settings, None)
+    return MACESubject(checkpoint.model.to(torch.get_default_dtype()), head)

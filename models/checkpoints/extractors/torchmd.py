@@ -6,19 +6,20 @@ import json
 import tempfile
 from copy import deepcopy
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 from torchmdnet.models.model import load_model
 
 from forcebench.core.frames import Frame
 from forcebench.core.neighbours import neighbour_list
 from forcebench.errors import InputError
 
-from ...upstream.torchmd import use_plain_path
-from ..plain import Arrays
+from ...upstream.torchmd import TorchMDSubject, use_plain_path
+from ..plain import Arrays, Settings
 from ..torchmd import check, references
 from . import assign, padded_cell, read
 
@@ -32,23 +33,37 @@ _ARCHITECTURE = (
 _Pairs = tuple[Tensor, Tensor, Tensor]
 
 
+def _read(path: Path, family: str, trust: bool) -> tuple[dict[str, Any], Settings]:
+    """What is kept of the file, and its architecture."""
+    saved = read(path, trust)
+    if not (isinstance(saved, dict) and {"hyper_parameters", "state_dict"} <= saved.keys()):
+        raise InputError("it is not a torchmd-net checkpoint: it has no hyper_parameters")
+    kept = {name: saved[name] for name in ("hyper_parameters", "state_dict")}
+    kept["pytorch-lightning_version"] = saved.get("pytorch-lightning_version", "2.0.0")
+    given = saved["hyper_parameters"]
+    chosen = {name: given[name] for name in _ARCHITECTURE if name in given}
+    settings = json.loads(json.dumps(chosen, default=str))
+    check(family, settings)
+    return kept, settings
+
+
+def _model(saved: dict[str, Any]) -> Any:
+    """Upstream's loader unpickles without limit, so it gets only what has been read already."""
+    bits = torch.finfo(torch.get_default_dtype()).bits
+    with tempfile.TemporaryDirectory() as folder:
+        torch.save(saved, copy := f"{folder}/copy.ckpt")
+        return load_model(copy, precision=bits, derivative=False, static_shapes=False)
+
+
+def subject(path: Path, family: str, trust: bool) -> nn.Module:
+    return TorchMDSubject(_model(_read(path, family, trust)[0]))
+
+
 class Checkpoint:
     def __init__(self, path: Path, family: str, trust: bool) -> None:
-        saved = read(path, trust)
-        if not (isinstance(saved, dict) and {"hyper_parameters", "state_dict"} <= saved.keys()):
-            raise InputError("it is not a torchmd-net checkpoint: it has no hyper_parameters")
-        self._saved = {name: saved[name] for name in ("hyper_parameters", "state_dict")}
-        self._saved["pytorch-lightning_version"] = saved.get("pytorch-lightning_version", "2.0.0")
-        given = saved["hyper_parameters"]
-        chosen = {name: given[name] for name in _ARCHITECTURE if name in given}
-        self.settings = json.loads(json.dumps(chosen, default=str))
-        check(family, self.settings)
-
+        self._saved, self.settings = _read(path, family, trust)
         use_plain_path()
-        # Upstream's loader unpickles without limit, so it gets only what has been read above.
-        with tempfile.TemporaryDirectory() as folder:
-            torch.save(self._saved, copy := f"{folder}/copy.ckpt")
-            self.model = load_model(copy, precision=64, derivative=False, static_shapes=False)
+        self.model = _model(self._saved)
         search = self.model.representation_model.distance
         search.return_vecs = True  # the graph network asks only for distances
         search.use_periodic = False  # a frame's own cell counts, not the `box_vecs` of training
