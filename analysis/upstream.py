@@ -33,7 +33,8 @@ def ladder_table(table: pd.DataFrame) -> pd.DataFrame:
         if not theirs:
             continue
         eager = _fastest([cell for cell in theirs if cell["strategy"] == "eager"])
-        best = _fastest(theirs)
+        # With our kernels in it, the package's model is no longer their own best.
+        best = _fastest([cell for cell in theirs if not cell["strategy"].startswith("custom_op")])
         for _, ours in rivals[~rivals["upstream"]].groupby(EQUAL_SUBJECT, sort=False):
             names = {"ladder": len(ladders), "ours": ours["model"].iloc[0], "tried": len(theirs)}
             cells = [*theirs, *ours.to_dict("records")]

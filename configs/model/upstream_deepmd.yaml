@@ -7,3 +7,5 @@ smooth_from: 0.5
 embedding: [25, 50, 100]
 axis: 16
 fitting: [240, 240, 240]
+checkpoint: null
+trust_checkpoint: false

@@ -10,6 +10,8 @@ correlation: 3
 layers: 2
 radial_functions: 8
 radial_hidden: [64, 64, 64]
+checkpoint: null
+trust_checkpoint: false
 
 expect:
   # Dynamo's guards take len() of e3nn 0.4.4's Irrep, which refuses it.

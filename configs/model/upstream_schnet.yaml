@@ -6,6 +6,8 @@ cutoff: 5.0
 channels: 128
 layers: 6
 radial_functions: 50
+checkpoint: null
+trust_checkpoint: false
 
 expect:
   # PyTorch's own double-backward error is not reached: an earlier step of it fails.

@@ -7,6 +7,8 @@ channels: 128
 layers: 2
 radial_functions: 32
 warp: true
+checkpoint: null
+trust_checkpoint: false
 
 expect:
   - when: {strategy: makers_compile, task: train}

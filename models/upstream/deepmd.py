@@ -25,7 +25,10 @@ from .deepmd_lists import (
     most_neighbours,
     nearest_first,
     padded_rows,
+    sections_by_element,
 )
+
+_FULL = 100  # slots
 
 
 class DeePMDAdapter(nn.Module):
@@ -103,20 +106,26 @@ class UpstreamDeepPot(DeePMDAdapter):
         block = self.network.get_descriptor().sea
         block.mean = block.mean[:, :1].clone()
         block.stddev = torch.full_like(block.mean, 0.1)  # about what water's statistics give
-        # Empty placeholders for compression, which no gradient ever reaches.
-        del block.compress_info, block.compress_data
-        block.compress_info = block.compress_data = [None] * len(elements)
+        _drop_placeholders(block)
         self._fixed: tuple[list[int], Any] | None = None
 
     def topology(self, batch: Batch) -> Topology:
-        topology, senders = ghosts(batch, self.elements)
-        for index in range(len(self.elements)):
-            chosen = topology["types"][senders] == index
-            receivers = batch.edges[0, chosen]
-            width = max(most_neighbours(receivers), 2)  # compilers specialise on sizes 0 and 1
-            rows = padded_rows(receivers, senders[chosen], len(batch.numbers), width)
-            topology[f"neighbours_{index}"] = rows
-        return topology
+        return sections_by_element(batch, self.elements)
+
+    def package_model(self) -> tuple[nn.Module, dict[str, Any]]:
+        """An ordinary model with these weights, whose `sel` adds up to the constant factor."""
+        sel = [_FULL - len(self.elements) + 1, *[1] * (len(self.elements) - 1)]
+        sized = self._with_slots(sel)
+        own = self.network.get_descriptor().sea.filter_layers
+        sized.get_descriptor().sea.filter_layers = own
+        sized.atomic_model.fitting_net = self.network.get_fitting_net()
+        return sized.to(next(own.parameters()).device), _by_element(self.elements)
+
+    def _with_slots(self, sel: list[int]) -> Any:
+        settings = self.settings | {"descriptor": self.settings["descriptor"] | {"sel": sel}}
+        sized = get_model(settings).cpu()
+        sized.get_descriptor().sea.stddev[:] = self.network.get_descriptor().sea.stddev
+        return sized
 
     def _sections(self, topology: Topology) -> list[Tensor]:
         return [topology[f"neighbours_{index}"] for index in range(len(self.elements))]
@@ -136,10 +145,7 @@ class UpstreamDeepPot(DeePMDAdapter):
         if self._fixed is None or any(map(int.__gt__, needed, self._fixed[0])):
             # The recipe compiles `sel` in. This is the margin of upstream's `"sel": "auto"`.
             sel = [-(-int(1.1 * count) // 4) * 4 for count in needed]
-            settings = self.settings | {"descriptor": self.settings["descriptor"] | {"sel": sel}}
-            sized = get_model(settings).cpu()
-            sized.get_descriptor().sea.stddev[:] = self.network.get_descriptor().sea.stddev
-            twin = exportable_twin(sized, self.network)
+            twin = exportable_twin(self._with_slots(sel), self.network)
             twin.atomic_model.descriptor.register_forward_hook(normalised_as_if_full)
             self._fixed = sel, twin
         sel, twin = self._fixed
@@ -154,7 +160,42 @@ def normalised_as_if_full(module: nn.Module, inputs: Any, outputs: Any) -> Any:
     """Upstream divides by `sel` squared; divide by 100 squared instead, whatever `sel` is."""
     descriptor, *others, switch = outputs
     slots = switch.shape[2]
-    return descriptor * slots * slots / 100**2, *others, switch
+    return descriptor * slots * slots / _FULL**2, *others, switch
+
+
+def _by_element(elements: list[int]) -> dict[str, Any]:
+    return {"numbers": elements, "elements": sorted(elements)}
+
+
+class SavedDeepPot(DeePMDAdapter):
+    """`se_e2_a` with a checkpoint's own `sel`, which its statistics depend on."""
+
+    def __init__(
+        self, elements: Sequence[int], model: dict[str, Any], state: dict[str, Tensor]
+    ) -> None:
+        descriptor = model["descriptor"]
+        super().__init__(elements, descriptor["rcut"], descriptor, model["fitting_net"])
+        self.network.load_state_dict(state)
+        _drop_placeholders(self.network.get_descriptor().sea)
+
+    def topology(self, batch: Batch) -> Topology:
+        return sections_by_element(batch, self.elements, self.network.get_sel())
+
+    def neighbours(self, topology: Topology, extended: Tensor) -> Tensor:
+        return torch.cat([topology[f"neighbours_{n}"] for n in range(len(self.elements))], dim=1)
+
+    def for_recipe(self, topology: Topology, extended: Tensor) -> tuple[Any, Tensor]:
+        raise Unsupported("the makers' recipe is not set up for a checkpoint")
+
+    def package_model(self) -> tuple[nn.Module, dict[str, Any]]:
+        return self.network, _by_element(self.elements)
+
+
+def _drop_placeholders(block: Any) -> None:
+    """The empty parameters for compression, which no gradient ever reaches."""
+    count = len(block.compress_data)
+    del block.compress_info, block.compress_data
+    block.compress_info = block.compress_data = [None] * count
 
 
 class UpstreamDPA3(DeePMDAdapter):

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from forcebench.core.batch import Batch, Topology
+from forcebench.errors import Unsupported
 
 from .adapter import element_indices
 
@@ -49,6 +50,23 @@ def padded_rows(receivers: Tensor, senders: Tensor, atoms: int, width: int) -> T
     rows = senders.new_full((atoms, width), EMPTY)
     rows[receivers, torch.arange(len(order), device=order.device) - starts] = senders[order]
     return rows
+
+
+def sections_by_element(
+    batch: Batch, elements: Sequence[int], sel: Sequence[int] | None = None
+) -> Topology:
+    """The ghosts, and each element's padded rows: `sel` wide, or else as wide as they must be."""
+    topology, senders = ghosts(batch, elements)
+    for index in range(len(elements)):
+        chosen = topology["types"][senders] == index
+        receivers = batch.edges[0, chosen]
+        needed = most_neighbours(receivers)
+        width = sel[index] if sel else max(needed, 2)  # compilers specialise on sizes 0 and 1
+        if needed > width:
+            raise Unsupported(f"an atom has more neighbours than the checkpoint's sel = {sel}")
+        rows = padded_rows(receivers, senders[chosen], len(batch.numbers), width)
+        topology[f"neighbours_{index}"] = rows
+    return topology
 
 
 def nearest_first(rows: Tensor, extended: Tensor) -> Tensor:

@@ -5,6 +5,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from importlib.util import find_spec
+from typing import Any
 
 # isort: off
 from mace import modules  # first: e3nn 0.4.4 loads only with the switch that mace sets on import
@@ -31,7 +32,61 @@ _CUDA_PACKAGES = {
 }
 
 
-class UpstreamMACE(nn.Module):
+class MACESubject(nn.Module):
+    cuequivariance = False
+
+    def __init__(self, network: Any, head: int = 0) -> None:
+        super().__init__()
+        self.network, self.head = network, head
+        self.cutoff, self.elements = float(network.r_max), network.atomic_numbers.tolist()
+
+    def package_model(self) -> tuple[nn.Module, dict[str, Any]]:
+        return self.network, {"kept_heads": [self.head]}
+
+    def topology(self, batch: Batch) -> Topology:
+        one_hot = nn.functional.one_hot(element_indices(batch, self.elements), len(self.elements))
+        return {"one_hot": one_hot.to(batch.positions.dtype)}
+
+    def forward(self, batch: Batch) -> Tensor:
+        # The harmonics stay TorchScript, whose optimiser cannot take symbolic sizes.
+        with optimized_execution(False) if values_are_hidden() else nullcontext():
+            return self.network(self._data(batch), compute_force=False)["energy"]
+
+    def _data(self, batch: Batch) -> dict[str, Tensor]:
+        """Upstream's sender is our receiver, which leaves vectors and shifts with our sign."""
+        cells = batch.cell[batch.structure[batch.edges[0]]]
+        return {
+            "positions": batch.positions.clone(),  # upstream switches its requires_grad on
+            "node_attrs": batch.topology(self)["one_hot"],
+            "edge_index": batch.edges,
+            "unit_shifts": batch.shifts,
+            "shifts": (batch.shifts[:, :, None] * cells).sum(1),
+            "cell": batch.cell.flatten(0, 1),
+            "batch": batch.structure,
+            "head": batch.structure.new_full(batch.cell.shape[:1], self.head),
+            "ptr": batch.structure.new_zeros(batch.cell.shape[0] + 1),  # only its length is read
+        }
+
+    def makers_compile(self, stress: bool) -> Callable[[Batch], Outputs]:
+        """As upstream's ASE calculator does it: Dynamo traces the model's own `autograd.grad`."""
+        recipe.configure_autograd_for_compile(allow_autograd=True)
+        with recipe.disable_e3nn_codegen():
+            simplified = recipe.simplify(with_same_parameters(self.network))
+        network = torch.compile(simplified, mode="default", fullgraph=not self.cuequivariance)
+        names = ["energy", "forces", *(["stress"] if stress else [])]
+
+        def call(batch: Batch) -> Outputs:
+            differentiable = torch.is_grad_enabled()
+            with torch.enable_grad(), nullcontext() if differentiable else _frozen(self):
+                data = self._data(batch)
+                data["positions"].requires_grad_()
+                out = network(data, training=True, compute_stress=stress)
+            return {name: out[name] if differentiable else out[name].detach() for name in names}
+
+        return call
+
+
+class UpstreamMACE(MACESubject):
     def __init__(
         self,
         elements: Sequence[int],
@@ -47,7 +102,6 @@ class UpstreamMACE(nn.Module):
         convolution: str | None = None,
     ) -> None:
         """`convolution` names the package whose CUDA kernel gathers, multiplies and sums."""
-        super().__init__()
         if cuequivariance and not CUET_AVAILABLE:
             raise Unavailable("cuEquivariance is not installed here: run `make peers`")
         if convolution not in (None, *_CUDA_PACKAGES):
@@ -59,7 +113,6 @@ class UpstreamMACE(nn.Module):
             and find_spec(_CUDA_PACKAGES["cuequivariance"])
         ):
             raise Unavailable(f"{convolution} needs a CUDA device and `make peers ARGS=mace_cuda`")
-        self.cutoff, self.elements, self.cuequivariance = cutoff, list(elements), cuequivariance
         backend = CuEquivarianceConfig(
             enabled=cuequivariance, layout="ir_mul", group="O3_e3nn", optimize_all=True
         )
@@ -70,7 +123,7 @@ class UpstreamMACE(nn.Module):
             backend.optimize_linear = backend.optimize_symmetric = backend.optimize_fctp = True
         # Without TorchScript, e3nn's generated code can be traced; it is no slower in eager mode.
         with recipe.disable_e3nn_codegen():
-            self.network = modules.ScaleShiftMACE(
+            network = modules.ScaleShiftMACE(
                 r_max=cutoff,
                 num_bessel=radial_functions,
                 num_polynomial_cutoff=5,
@@ -95,47 +148,8 @@ class UpstreamMACE(nn.Module):
                 cueq_config=backend if cuequivariance else None,
                 oeq_config=OEQConfig(enabled=True, optimize_all=True) if on_oeq else None,
             )
-
-    def topology(self, batch: Batch) -> Topology:
-        one_hot = nn.functional.one_hot(element_indices(batch, self.elements), len(self.elements))
-        return {"one_hot": one_hot.to(batch.positions.dtype)}
-
-    def forward(self, batch: Batch) -> Tensor:
-        # The harmonics stay TorchScript, whose optimiser cannot take symbolic sizes.
-        with optimized_execution(False) if values_are_hidden() else nullcontext():
-            return self.network(self._data(batch), compute_force=False)["energy"]
-
-    def _data(self, batch: Batch) -> dict[str, Tensor]:
-        """Upstream's sender is our receiver, which leaves vectors and shifts with our sign."""
-        cells = batch.cell[batch.structure[batch.edges[0]]]
-        return {
-            "positions": batch.positions.clone(),  # upstream switches its requires_grad on
-            "node_attrs": batch.topology(self)["one_hot"],
-            "edge_index": batch.edges,
-            "unit_shifts": batch.shifts,
-            "shifts": (batch.shifts[:, :, None] * cells).sum(1),
-            "cell": batch.cell.flatten(0, 1),
-            "batch": batch.structure,
-            "ptr": batch.structure.new_zeros(batch.cell.shape[0] + 1),  # only its length is read
-        }
-
-    def makers_compile(self, stress: bool) -> Callable[[Batch], Outputs]:
-        """As upstream's ASE calculator does it: Dynamo traces the model's own `autograd.grad`."""
-        recipe.configure_autograd_for_compile(allow_autograd=True)
-        with recipe.disable_e3nn_codegen():
-            simplified = recipe.simplify(with_same_parameters(self.network))
-        network = torch.compile(simplified, mode="default", fullgraph=not self.cuequivariance)
-        names = ["energy", "forces", *(["stress"] if stress else [])]
-
-        def call(batch: Batch) -> Outputs:
-            differentiable = torch.is_grad_enabled()
-            with torch.enable_grad(), nullcontext() if differentiable else _frozen(self):
-                data = self._data(batch)
-                data["positions"].requires_grad_()
-                out = network(data, training=True, compute_stress=stress)
-            return {name: out[name] if differentiable else out[name].detach() for name in names}
-
-        return call
+        super().__init__(network)
+        self.cutoff, self.cuequivariance = cutoff, cuequivariance
 
 
 @contextmanager

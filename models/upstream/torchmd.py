@@ -65,34 +65,47 @@ class _NoSelfEdges(TorchFunctionMode):
         return True if func is Tensor.all else func(*args, **(kwargs or {}))
 
 
-class _TorchMDNet(nn.Module):
-    def __init__(
-        self,
-        architecture: str,
-        elements: Sequence[int],
-        cutoff: float,
-        channels: int,
-        layers: int,
-        radial_functions: int,
-    ) -> None:
+def _network(
+    architecture: str,
+    elements: Sequence[int],
+    cutoff: float,
+    channels: int,
+    layers: int,
+    radial_functions: int,
+) -> nn.Module:
+    network = create_model(
+        SETTINGS
+        | {
+            "model": architecture,
+            "max_z": max(elements) + 1,
+            "cutoff_upper": cutoff,
+            "embedding_dimension": channels,
+            "num_layers": layers,
+            "num_rbf": radial_functions,
+            "precision": torch.finfo(torch.get_default_dtype()).bits,
+        }
+    )
+    randomise_constant_weights(network)
+    return network
+
+
+class TorchMDSubject(nn.Module):
+    def __init__(self, network: Any) -> None:
         super().__init__()
-        self.cutoff = cutoff
-        self.self_loops = architecture == "tensornet"
-        self.network = create_model(
-            SETTINGS
-            | {
-                "model": architecture,
-                "max_z": max(elements) + 1,
-                "cutoff_upper": cutoff,
-                "embedding_dimension": channels,
-                "num_layers": layers,
-                "num_rbf": radial_functions,
-                "precision": torch.finfo(torch.get_default_dtype()).bits,
-            }
-        )
-        self.network.representation_model.distance = _ReadyList(self.self_loops)
-        randomise_constant_weights(self.network)
-        unregister_aliases(self.network)
+        body = network.representation_model
+        self.network, self.cutoff = network, body.cutoff_upper
+        self.self_loops = isinstance(body, tensornet.TensorNet)
+        body.distance = _ReadyList(self.self_loops)
+        unregister_aliases(network)
+        if self.self_loops and tensornet.OPT:
+            self.untimed_work = self._sorting_of_edges
+
+    def package_model(self) -> tuple[nn.Module, dict[str, Any]]:
+        return self.network, {}
+
+    def _sorting_of_edges(self, batch: Batch) -> Callable[[], object]:
+        edges = self._edges(batch)
+        return lambda: tensornet.graph_transform(edges.int(), len(batch.numbers))
 
     def topology(self, batch: Batch) -> Topology:
         if (batch.edges[0] == batch.edges[1]).any():
@@ -128,7 +141,7 @@ class _TorchMDNet(nn.Module):
         return partial(by_autograd, partial(self._energy, network), stress=stress)
 
 
-class UpstreamTensorNet(_TorchMDNet):
+class UpstreamTensorNet(TorchMDSubject):
     """`warp` chooses upstream's Warp kernels or its plain PyTorch path, for the whole process."""
 
     def __init__(
@@ -144,16 +157,12 @@ class UpstreamTensorNet(_TorchMDNet):
             use_plain_path()
         elif not tensornet.OPT:
             raise Unsupported("torchmd-net's Warp kernels are not in use in this process")
-        super().__init__("tensornet", elements, cutoff, channels, layers, radial_functions)
-        if warp:
-            self.untimed_work = self._sorting_of_edges
-
-    def _sorting_of_edges(self, batch: Batch) -> Callable[[], object]:
-        edges = self._edges(batch)
-        return lambda: tensornet.graph_transform(edges.int(), len(batch.numbers))
+        super().__init__(
+            _network("tensornet", elements, cutoff, channels, layers, radial_functions)
+        )
 
 
-class UpstreamSchNet(_TorchMDNet):
+class UpstreamSchNet(TorchMDSubject):
     def __init__(
         self,
         elements: Sequence[int],
@@ -162,7 +171,9 @@ class UpstreamSchNet(_TorchMDNet):
         layers: int = 6,
         radial_functions: int = 50,
     ) -> None:
-        super().__init__("graph-network", elements, cutoff, channels, layers, radial_functions)
+        super().__init__(
+            _network("graph-network", elements, cutoff, channels, layers, radial_functions)
+        )
 
 
 def use_plain_path() -> None:

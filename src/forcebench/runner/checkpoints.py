@@ -11,7 +11,11 @@ from forcebench.systems import Workload
 
 def converted(path: Path, model: dict[str, Any], workload: Workload, scratch: Path) -> Path:
     from forcebench.models.checkpoints import convert  # imports torch
+    from forcebench.models.checkpoints.formats import check_file
 
+    if model.get("peer"):  # its worker has the package, and reads the file itself
+        check_file(path, model["family"])
+        return path.absolute()
     try:
         return convert(path, model["family"], model["trust_checkpoint"], workload.base, scratch)
     except InputError as error:

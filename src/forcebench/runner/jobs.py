@@ -124,7 +124,8 @@ class JobFactory:
         return job
 
     def _converted(self, path: Path, model: dict[str, Any], workload: SavedWorkload) -> Path:
-        key = digest([str(path), model["family"], model["trust_checkpoint"], workload.hash])
+        reading = [model["family"], model.get("peer"), model["trust_checkpoint"]]
+        key = digest([str(path), *reading, workload.hash])
         if key not in self._checkpoints:
             folder = self._scratch / key
             folder.mkdir(exist_ok=True)

@@ -163,7 +163,10 @@ class _Cell:
 def build_model(config: dict[str, Any], checkpoint: str | None, elements: list[int]) -> nn.Module:
     torch.manual_seed(config["seed"])
     if checkpoint:
-        return import_module("forcebench.models.checkpoints").load(Path(checkpoint))
+        checkpoints, given = import_module("forcebench.models.checkpoints"), config["model"]
+        if given.get("peer"):
+            return checkpoints.load_upstream(checkpoint, given["family"], given["trust_checkpoint"])
+        return checkpoints.load(Path(checkpoint))
     model = instantiate(config["model"], elements=elements)
     if not isinstance(model, nn.Module):
         raise InputError(f"{config['model']['_target_']} must return a torch.nn.Module")
@@ -175,7 +178,12 @@ def _build_strategy(config: dict[str, Any], model: nn.Module, stress: bool) -> S
     if "_target_" in options:
         return instantiate(options, model=model, stress=stress)
     name = options.pop("name")
-    return load_strategy(options.pop("module", name))(model, stress, **options)
+    name = options.pop("module", name)
+    if hasattr(model, "package_model"):
+        from forcebench.accelerating.subject import strategy_for
+
+        return strategy_for(name, model, stress, **options)
+    return load_strategy(name)(model, stress, **options)
 
 
 def _model_tensors(model: nn.Module) -> list[Tensor]:

@@ -1,0 +1,58 @@
+"""A package's model in the benchmark's matrix, under a strategy that needs our kernels.
+
+It is the engine of an accelerated model, on the cell's ready neighbour list as for every subject.
+The gate takes the place of the proof, so a wrong result fails the cell and nothing falls back.
+"""
+
+from pkgutil import resolve_name
+from typing import Any
+
+from torch import Tensor
+
+from forcebench.accelerating.engine import Mapped, native_for
+from forcebench.accelerating.packages import package_of
+from forcebench.core.batch import Batch
+from forcebench.core.derivatives import Outputs
+from forcebench.errors import InputError, Unsupported
+from forcebench.models.layers.potential import sum_per_structure
+from forcebench.strategies import Strategy, load_strategy
+from forcebench.strategies.custom_op import WithKernels
+
+
+def strategy_for(name: str, model: Any, stress: bool, **options: Any) -> Strategy:
+    """`model.package_model()` gives the package's own, and what to change in its settings."""
+    if issubclass(kind := load_strategy(name), WithKernels):
+        return _Accelerated(model, stress, name)
+    return kind(model, stress, **options)
+
+
+class _WithReferences(Mapped):
+    def forward(self, batch: Batch) -> Tensor:
+        outputs = self.outputs(batch)
+        if "references" not in outputs:
+            return outputs["energy"]
+        references = sum_per_structure(outputs["references"], batch)
+        return outputs["energy"] + references.to(batch.positions.dtype)
+
+
+class _Accelerated(Strategy):
+    def __init__(self, model: Any, stress: bool, name: str) -> None:
+        super().__init__(model, stress)
+        network, changes = model.package_model()
+        package = package_of(network)
+        assert package is not None
+        adapter = resolve_name(package.adapter)()
+        try:
+            settings = adapter.describe(network) | changes
+        except InputError as reason:
+            raise Unsupported(str(reason)) from None
+        native = native_for(adapter, network, settings, name)
+        self._mapped = _WithReferences(adapter, network, settings, native)
+        self._strategy = load_strategy(name)(self._mapped, stress)
+
+    @property
+    def compilations(self) -> int:
+        return self._strategy.compilations
+
+    def __call__(self, batch: Batch) -> Outputs:
+        return self._strategy(batch.indexed(self._mapped))
