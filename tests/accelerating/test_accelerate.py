@@ -1,0 +1,168 @@
+"""The mechanism, on a toy package. `test_packages.py` has the real ones."""
+
+import copy
+import pickle
+from dataclasses import replace
+
+import pytest
+import torch
+from ase.build import molecule
+from torch import nn
+from toy_package import PACKAGE, Toy
+
+from forcebench import accelerate
+from forcebench.accelerating import packages
+from forcebench.errors import InputError
+from forcebench.kernels import cpu
+
+ETHANOL = molecule("CH3CH2OH")
+NUMBERS, POSITIONS = torch.tensor(ETHANOL.numbers), torch.tensor(ETHANOL.positions)
+
+
+@pytest.fixture(autouse=True)
+def known(monkeypatch):
+    monkeypatch.setattr(packages, "PACKAGES", (PACKAGE,))
+
+
+@pytest.fixture
+def on_kernels(monkeypatch):
+    """Whether a call ran any kernel."""
+    launches, launch = [], cpu.launch
+    monkeypatch.setattr(cpu, "launch", lambda *given: launches.append(launch(*given)))
+
+    def ran(model, positions=POSITIONS, **options):
+        launches.clear()
+        model(NUMBERS, positions, **options)
+        return bool(launches)
+
+    return ran
+
+
+def trained(model):
+    optimiser = torch.optim.SGD(model.parameters(), lr=0.1)
+    for _ in range(3):
+        optimiser.zero_grad()
+        outputs = model(NUMBERS, POSITIONS)
+        (outputs["forces"].square().sum() + 0.01 * outputs["energy"].sum()).backward()
+        optimiser.step()
+    return model.state_dict()
+
+
+def test_it_is_the_same_object_and_trains_to_the_same_weights(on_kernels, capsys):
+    model, plain = Toy(), Toy()
+    weights = list(model.parameters())
+    assert accelerate(model) is model and type(model) is Toy
+    torch.testing.assert_close(trained(model), trained(plain), rtol=1e-10, atol=1e-12)
+    assert not torch.equal(weights[0], next(Toy().parameters()))
+    assert on_kernels(model) and not on_kernels(plain)
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "replaced the forward of Toy with our SchNet (custom_op)" in line
+
+
+def test_the_proof_leaves_no_trace():
+    model = accelerate(Toy().requires_grad_(False).eval())
+    before = torch.get_rng_state()
+    assert not model(NUMBERS, POSITIONS)["forces"].requires_grad
+    assert torch.equal(torch.get_rng_state(), before) and not model.training
+    assert not any(x.requires_grad or x.grad is not None for x in model.parameters())
+    torch.testing.assert_close(model.state_dict(), Toy().state_dict(), rtol=0, atol=0)
+
+
+def test_pickles_and_copies_are_the_plain_model(on_kernels):
+    assert on_kernels(model := accelerate(Toy()))
+    assert b"forcebench" not in pickle.dumps(model)
+    assert not on_kernels(copy.deepcopy(model))
+
+
+def test_a_model_inside_a_wrapper_is_found(on_kernels):
+    assert on_kernels(accelerate(nn.ModuleDict({"inner": Toy()}))["inner"])
+
+
+class _SteeperInTraining(torch.autograd.Function):
+    """The identity, but for its second derivative."""
+
+    @staticmethod
+    def forward(ctx, energy):
+        ctx.save_for_backward(energy)
+        return energy.clone()
+
+    @staticmethod
+    def backward(ctx, seed):
+        (energy,) = ctx.saved_tensors
+        return seed * (1 + 1e-3 * (energy - energy.detach()))
+
+
+@pytest.mark.parametrize(
+    ("fault", "quantity"),
+    [(lambda energy: energy * (1 + 1e-8), "energy"), (_SteeperInTraining.apply, "force_loss")],
+)
+def test_a_model_that_differs_from_ours_runs_as_before(on_kernels, capsys, fault, quantity):
+    model = accelerate(Toy().requires_grad_(False).eval())
+    model.fault = fault
+    found = model(NUMBERS, POSITIONS)
+    torch.testing.assert_close(found, model.forward(NUMBERS, POSITIONS), rtol=0, atol=0)
+    assert not on_kernels(model)
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "Toy runs as before: our results differ" in line and f"in {quantity}" in line
+
+
+def test_a_batch_that_proves_nothing_leaves_the_proof_to_the_next(on_kernels, capsys):
+    model = accelerate(Toy())
+    model(NUMBERS, 100 * POSITIONS)
+    assert "runs as before until a batch can prove it" in capsys.readouterr().err
+    assert on_kernels(model)
+    assert "replaced" in capsys.readouterr().err
+
+
+def test_a_call_that_we_do_not_cover_runs_as_before_with_one_reason(on_kernels, capsys):
+    model = accelerate(Toy())
+    assert [on_kernels(model, doubled=x) for x in (True, False, True)] == [False, True, False]
+    assert capsys.readouterr().err.count("only the package's own code takes doubled") == 1
+
+
+def test_a_hook_is_still_called(on_kernels, capsys):
+    assert on_kernels(model := accelerate(Toy()))
+    seen = []
+    with model.register_forward_hook(lambda *given: seen.append(given)):
+        assert not on_kernels(model) and len(seen) == 1
+    assert "it has hooks" in capsys.readouterr().err
+    assert on_kernels(model)
+
+
+def test_a_changed_model_is_proved_again(on_kernels, capsys):
+    assert on_kernels(model := accelerate(Toy()))
+    assert on_kernels(model.float(), POSITIONS.float())
+    assert capsys.readouterr().err.count("replaced") == 2
+    model.activation = "ssp"
+    assert not on_kernels(model, POSITIONS.float())
+    assert "activation = 'ssp', which is not implemented" in capsys.readouterr().err
+
+
+def test_tensors_that_were_swapped_for_others_are_followed():
+    model, other = accelerate(Toy()), Toy()
+    model(NUMBERS, POSITIONS)
+    model.load_state_dict(trained(other), assign=True)
+    torch.testing.assert_close(model(NUMBERS, POSITIONS), other(NUMBERS, POSITIONS))
+
+
+def test_an_untried_version_gets_a_warning_and_the_proof(on_kernels, monkeypatch, capsys):
+    monkeypatch.setattr(packages, "PACKAGES", (replace(PACKAGE, tried="0.1"),))
+    assert on_kernels(accelerate(Toy()))
+    warning, line = capsys.readouterr().err.splitlines()
+    assert "is untried, unlike 0.1" in warning and "gradients equal" in line
+
+
+def test_another_model_is_left_alone_and_bad_arguments_are_named(capsys):
+    assert accelerate(model := nn.Linear(1, 1)) is model
+    assert "Linear runs as before: it is no model of mace-torch" in capsys.readouterr().err
+    with pytest.raises(InputError, match="not str"):
+        accelerate("mine.model")
+    with pytest.raises(InputError, match="unknown strategy 'fast'"):
+        accelerate(Toy(), "fast")
+
+
+@pytest.mark.slow
+def test_a_compiled_strategy_trains_to_the_same_weights(capsys):
+    found = trained(accelerate(Toy(), "custom_op_compile"))
+    torch.testing.assert_close(found, trained(Toy()), rtol=1e-10, atol=1e-12)
+    assert "replaced the forward of Toy" in capsys.readouterr().err
