@@ -6,16 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from forcebench._torch.modules import twin_of
+from forcebench._torch.twins import twin_of
 from forcebench.accelerating.adapter import Adapter, Request
 from forcebench.core.batch import Batch
 from forcebench.core.derivatives import Outputs, by_autograd
 from forcebench.errors import Unsupported
-from forcebench.kernels.fusable import Fusable, hot_spots
+from forcebench.kernels.fusable import hot_spots
 from forcebench.models.checkpoints.mapping import FAMILIES
 from forcebench.models.checkpoints.plain import PlainCheckpoint, Settings
 from forcebench.strategies import load_strategy
-from forcebench.strategies.custom_op import WithKernels
 from forcebench.strategies.eager import Eager
 
 
@@ -40,11 +39,8 @@ def native_for(adapter: Adapter, model: nn.Module, settings: Settings, strategy:
         native = FAMILIES[plain.family].build(plain, settings["elements"])
     for weight in native.requires_grad_(False).parameters():
         weight.data = weight.new_zeros(1)
-    if issubclass(load_strategy(strategy), WithKernels):
-        for spot in hot_spots(native):
-            spot.use_native = True
-            if isinstance(spot, Fusable):
-                spot.program  # noqa: B018  (made once here, and not by each call's twin)
+    for spot in hot_spots(native):
+        spot.use_native = load_strategy(strategy).kernels
     return native.to(like.device, like.dtype)
 
 
@@ -72,7 +68,8 @@ class Mapped(nn.Module):
         theirs = {name: getattr(self, own) for name, own in self._names.items()}
         settings = self._settings
         state = FAMILIES[settings["family"]].state(settings, theirs, settings["elements"])
-        twin = twin_of(self.native, state)
+        ours = self.native.state_dict(keep_vars=True)
+        twin = twin_of(self.native, {id(ours[name]): tensor for name, tensor in state.items()})
         return self._adapter.outputs(twin, batch, batch.topology(self.native))
 
 

@@ -16,12 +16,11 @@ from forcebench.core.derivatives import Outputs
 from forcebench.errors import InputError, Unsupported
 from forcebench.models.layers.potential import sum_per_structure
 from forcebench.strategies import Strategy, load_strategy
-from forcebench.strategies.custom_op import WithKernels
 
 
 def strategy_for(name: str, model: Any, stress: bool, **options: Any) -> Strategy:
     """`model.package_model()` gives the package's own, and what to change in its settings."""
-    if issubclass(kind := load_strategy(name), WithKernels):
+    if (kind := load_strategy(name)).kernels:
         return _Accelerated(model, stress, name)
     return kind(model, stress, **options)
 

@@ -5,7 +5,7 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
-from forcebench.core.cache import cache_directory
+from forcebench.core.cache import writable_directory
 
 _THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 # Kept beside `src/` in a checkout, and inside the package once installed.
@@ -19,7 +19,12 @@ def package_folder(subpackage: str = "") -> Path:
 
 def source_of(*subpackages: str) -> list[str]:
     """For the key of what their code generates."""
-    paths = (path for name in subpackages for path in sorted(package_folder(name).rglob("*.py")))
+    # Through links, which is how another interpreter gets the package.
+    walks = (os.walk(package_folder(name), followlinks=True) for name in subpackages)
+    folders = [(Path(folder), files) for walk in walks for folder, _, files in walk]
+    paths = sorted(
+        folder / file for folder, files in folders for file in files if file[-3:] == ".py"
+    )
     return [path.read_text(encoding="utf-8") for path in paths]
 
 
@@ -37,8 +42,8 @@ def peer_python(name: str) -> Path:
 def environment_for(python: str, threads: int, scratch: Path) -> dict[str, str]:
     environment = os.environ | dict.fromkeys(_THREADS, str(threads))
     environment |= {
-        "TORCHINDUCTOR_CACHE_DIR": str(cache_directory().absolute() / "inductor"),
-        "TRITON_CACHE_DIR": str(cache_directory().absolute() / "triton"),
+        "TORCHINDUCTOR_CACHE_DIR": str(writable_directory().absolute() / "inductor"),
+        "TRITON_CACHE_DIR": str(writable_directory().absolute() / "triton"),
         "PATH": os.pathsep.join([str(Path(python).parent), os.environ.get("PATH", os.defpath)]),
         **dict.fromkeys(["PYTHONFAULTHANDLER", "PYTHONSAFEPATH", "PYTHONUNBUFFERED"], "1"),
     }
