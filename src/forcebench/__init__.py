@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from forcebench.exporting import export
     from forcebench.preparing import prepare
     from forcebench.preparing.calculator import Calculator
+    from forcebench.preparing.torchsim import TorchSimModel as TorchSimModel
 
 __all__ = ["Batch", "Calculator", "accelerate", "check", "export", "prepare"]
 
@@ -22,6 +23,7 @@ sys.meta_path.insert(0, MovedModules())
 _HOMES = {
     "Batch": "forcebench.core.batch",
     "Calculator": "forcebench.preparing.calculator",
+    "TorchSimModel": "forcebench.preparing.torchsim",  # needs an extra, so not in __all__
     "accelerate": "forcebench.accelerating",
     "check": "forcebench.checking",
     "export": "forcebench.exporting",

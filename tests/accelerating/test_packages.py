@@ -20,10 +20,10 @@ def test_the_tried_versions_are_those_that_the_peers_pin():
 
 
 @pytest.mark.peers
-@pytest.mark.parametrize("peer", ["mace", "torchmd", "deepmd"])
-def test_its_models_give_the_same_results(peer, tmp_path):
-    require(peer)
-    script = HERE / f"in_peer/{peer}_cases.py"
+@pytest.mark.parametrize("package", ["mace", "torchmd", "deepmd", "torchsim"])
+def test_its_models_give_the_same_results(package, tmp_path):
+    require(peer := "torchmd" if package == "torchsim" else package)
+    script = HERE / f"in_peer/{package}_cases.py"
     code = f"import runpy, sys; sys.path.append({str(script.parent)!r}); "
     done = run_in_peer(
         peer, ["-c", f"{code}runpy.run_path({str(script)!r}, run_name='__main__')"], tmp_path

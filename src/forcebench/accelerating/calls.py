@@ -2,6 +2,7 @@
 
 import inspect
 import threading
+from functools import cached_property
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
@@ -35,13 +36,17 @@ class AcceleratedCall:
     def __init__(self, model: nn.Module, package: Package, strategy: str) -> None:
         self._model, self._package, self._strategy = model, package, strategy
         self._name, self._signature = type(model).__name__, inspect.signature(model.forward)
-        self._adapter: Adapter = resolve_name(package.adapter)()
         self._proved: _Proved | None = None
         self._refused, self._said, self._lock = False, set[str](), threading.Lock()
         self._doubts = self._calls_to_wait = 0
         if (version := package.version()) != package.tried:
             say(f"warning: {package.name} {version} is untried, unlike {package.tried}")
         self._describe()
+
+    @cached_property
+    def _adapter(self) -> Adapter:
+        """On first use, where a release that its imports do not fit is refused like any other."""
+        return resolve_name(self._package.adapter)()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         # A trace is an export, and gets the plain model.
