@@ -8,7 +8,7 @@ import pandas as pd
 
 from forcebench.records import read_records
 
-from . import listings, noise, pitfalls, study
+from . import launches, listings, noise, pitfalls, study
 from .figures import growth, ratios, targets
 from .figures import study as study_figures
 from .figures.style import Chart
@@ -28,6 +28,7 @@ class Published:
         self.cells = {suite: cell_table(read_records(results / suite)) for suite in _SUITES}
         self._study = study.described(self.cells["study"])
         self._noise = noise.noise_table(results / "noise")
+        self._launches = launches.launch_table(results / "launch")
 
     def table(self, name: str) -> Listing:
         if name in pitfalls.SECTIONS:
@@ -46,6 +47,7 @@ class Published:
             "pitfalls": lambda: pitfalls.named(self.cells["pitfalls"]),
             "targets": lambda: study.over_cpu(self.cells["targets"]),
             "noise": lambda: self._noise,
+            "launch": lambda: self._launches,
         }
         return quoted(sources[source](), column, *filters)
 
@@ -61,6 +63,15 @@ class Published:
 
     def noise(self) -> Listing:
         return noise.listing(self._noise)
+
+    def launch_steps(self) -> Listing:
+        return launches.steps(self._launches)
+
+    def launch_runs(self) -> Listing:
+        return launches.runs(self._launches)
+
+    def launch_conditions(self) -> Listing:
+        return launches.conditions(self._launches)
 
     def targets(self) -> Listing:
         return listings.by_target(
