@@ -60,7 +60,7 @@ class ToyAdapter(Adapter):
         torchmd.check("schnet", settings)
         return settings | {"family": "schnet", "elements": ELEMENTS}
 
-    def read(self, model, settings, call):
+    def read(self, model, call):
         refuse(doubled=call["doubled"])
         return Request(
             _batch(call["numbers"], call["positions"]), dict, True, False, model.training

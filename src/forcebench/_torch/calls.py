@@ -8,9 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from torch import nn
-from torch.nn.modules import module as modules
 
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+from forcebench._torch.modules import GLOBAL_HOOKS, TABLES
 
 
 def divert_calls(owner: nn.Module | type[nn.Module], call: Callable[..., Any]) -> None:
@@ -23,8 +22,6 @@ def plain_call(module: nn.Module) -> Callable[..., Any]:
 
 
 def has_hooks(module: nn.Module) -> bool:
-    return any(getattr(module, table) for table in _HOOKS)
-
-
-def has_global_hooks() -> bool:
-    return any(getattr(modules, f"_global{table}") for table in _HOOKS)
+    """On the module, on any below it, or on all modules."""
+    tables = [name for name in TABLES if name.endswith("hooks")]
+    return any(GLOBAL_HOOKS) or any(getattr(x, name) for x in module.modules() for name in tables)

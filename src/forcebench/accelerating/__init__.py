@@ -3,6 +3,7 @@
 `launching` imports this before the trainer has set up its threads, so torch waits for the call.
 """
 
+from types import MethodType
 from typing import TYPE_CHECKING, TypeVar
 
 from forcebench.accelerating.packages import PACKAGES, package_of, say
@@ -33,7 +34,7 @@ def accelerate(model: Module, strategy: str = "custom_op") -> Module:
     require_strategy(strategy)
     known = [(module, package) for module in model.modules() if (package := package_of(module))]
     for module, package in known:
-        divert_calls(module, AcceleratedCall(module, package, strategy))
+        divert_calls(module, MethodType(AcceleratedCall(module, package, strategy), module))
     if not known:
         names = ", ".join(package.name for package in PACKAGES)
         scripted = isinstance(model, jit.ScriptModule)

@@ -33,9 +33,12 @@ class Request(NamedTuple):
 class Adapter(ABC):
     """Raises `Unsupported` or `InputError` for a model or a call that it does not cover."""
 
+    # Attributes that change from call to call, and have no say in what our model computes.
+    unwatched: tuple[str, ...] = ("training",)
+
     @abstractmethod
     def describe(self, model: Any) -> Settings:
-        """For `checkpoints.mapping`, with `family` and `elements`. Read again on every call."""
+        """For `checkpoints.mapping`, with `family` and `elements`."""
 
     def is_built_in(self, name: str) -> bool:
         """Whether our model is built from this tensor's values, instead of reading them anew."""
@@ -52,7 +55,7 @@ class Adapter(ABC):
         return {"energy": native(batch)}
 
     @abstractmethod
-    def read(self, model: Any, settings: Settings, call: Arguments) -> Request: ...
+    def read(self, model: Any, call: Arguments) -> Request: ...
 
     @abstractmethod
     def probes(self, model: Any, call: Arguments) -> list[Arguments]:

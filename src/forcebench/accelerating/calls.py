@@ -4,39 +4,29 @@ import inspect
 import threading
 from functools import cached_property
 from pkgutil import resolve_name
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from forcebench._torch.calls import has_global_hooks, has_hooks, plain_call
+from forcebench._torch.calls import has_hooks, plain_call
 from forcebench._torch.dispatch import is_traced, is_transformed
 from forcebench.accelerating.adapter import Adapter, Arguments
-from forcebench.accelerating.engine import Engine, Mapped, native_for, tensors_of
+from forcebench.accelerating.engine import Engine, Mapped, native_for
 from forcebench.accelerating.packages import Package, say
 from forcebench.accelerating.proof import prove
+from forcebench.accelerating.snapshot import Snapshot
+from forcebench.core.progress import stage
 from forcebench.errors import InputError, Unavailable, Unsupported
 from forcebench.models.checkpoints.plain import Settings
 from forcebench.verify.comparison import worst
-
-
-class _Proved(NamedTuple):
-    """An engine, and all of the model that it was built and proved for."""
-
-    engine: Engine
-    outline: list[object]
-    built_in: dict[str, Tensor]
-
-    def holds_for(self, outline: list[object], tensors: dict[str, Tensor]) -> bool:
-        values = self.built_in.items()
-        return outline == self.outline and all(torch.equal(tensors[k], x) for k, x in values)
 
 
 class AcceleratedCall:
     def __init__(self, model: nn.Module, package: Package, strategy: str) -> None:
         self._model, self._package, self._strategy = model, package, strategy
         self._name, self._signature = type(model).__name__, inspect.signature(model.forward)
-        self._proved: _Proved | None = None
+        self._proved: tuple[Engine, Snapshot] | None = None
         self._refused, self._said, self._lock = False, set[str](), threading.Lock()
         self._doubts = self._calls_to_wait = 0
         if (version := package.version()) != package.tried:
@@ -48,15 +38,15 @@ class AcceleratedCall:
         """On first use, where a release that its imports do not fit is refused like any other."""
         return resolve_name(self._package.adapter)()
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        # A trace is an export, and gets the plain model.
-        if not (self._refused or is_traced()) and (settings := self._describe()):
+    def __call__(self, model: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        # A trace is an export, and a twin has other tensors: both get the plain model.
+        if model is self._model and not (self._refused or is_traced()):
             try:
                 self._require_usual_context()
                 call = self._arguments(args, kwargs)
-                request = self._adapter.read(self._model, settings, call)
+                request = self._adapter.read(model, call)
                 with self._lock:
-                    engine = self._engine(settings, call)
+                    engine = self._engine(call)
                 batch = engine.indexed(request) if engine else None
             except (Unsupported, InputError) as reason:
                 self._say_once(f"some calls of {self._name} run as before: {reason}")
@@ -66,7 +56,7 @@ class AcceleratedCall:
             else:
                 if engine and batch:
                     return engine(request, batch)
-        return plain_call(self._model)(*args, **kwargs)
+        return plain_call(model)(*args, **kwargs)
 
     def _describe(self) -> Settings | None:
         try:
@@ -81,7 +71,7 @@ class AcceleratedCall:
         return dict(bound.arguments)
 
     def _require_usual_context(self) -> None:
-        if has_global_hooks() or any(map(has_hooks, self._model.modules())):
+        if has_hooks(self._model):
             raise Unsupported("it has hooks, which only the package's own forward calls")
         if is_transformed() or torch.is_inference_mode_enabled():
             raise Unsupported("they are inside torch.func, forward mode or inference mode")
@@ -90,33 +80,26 @@ class AcceleratedCall:
         if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
             raise Unsupported("a CUDA graph is being captured")
 
-    def _engine(self, settings: Settings, call: Arguments) -> Engine | None:
-        tensors = tensors_of(self._model)
-        # The engine keeps these tensors alive, so no other can take their ids.
-        outline: list[object] = [
-            (name, id(x), x.shape, x.dtype, x.device) for name, x in tensors.items()
-        ]
-        outline += [settings, *map(type, self._model.modules())]
-        if self._proved and self._proved.holds_for(outline, tensors):
-            return self._proved.engine
+    def _engine(self, call: Arguments) -> Engine | None:
+        if self._proved and self._proved[1].holds():
+            return self._proved[0]
         self._proved = None
-        if self._calls_to_wait or self._refused:
+        if self._calls_to_wait:
             self._calls_to_wait -= 1
             return None
         try:
-            engine = self._proved_engine(settings, call)
+            if (settings := self._describe()) and (engine := self._proved_engine(settings, call)):
+                self._proved = engine, Snapshot(self._model, self._adapter)
+                return engine
         except Exception as error:
             self._refuse(_cause(error))
-            return None
-        if engine:
-            kept = filter(self._adapter.is_built_in, tensors)
-            self._proved = _Proved(engine, outline, {n: tensors[n].detach().clone() for n in kept})
-        return engine
+        return None
 
     def _proved_engine(self, settings: Settings, call: Arguments) -> Engine | None:
         adapter, model, strategy = self._adapter, self._model, self._strategy
-        native = native_for(adapter, model, settings, strategy)
-        verdict = prove(adapter, model, settings, native, strategy, call)
+        with stage(f"proving our kernels against {self._name}"):
+            native = native_for(adapter, model, settings, strategy)
+            verdict = prove(adapter, model, settings, native, strategy, call)
         package = f"{self._package.name} {self._package.version()}"
         if verdict.reason:
             raise Unsupported(f"our results differ from those of {package} in {verdict.reason}")

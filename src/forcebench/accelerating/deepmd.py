@@ -45,7 +45,7 @@ class DeePMDAdapter(Adapter):
             "references": references,
         }
 
-    def read(self, model: Any, settings: Settings, call: Arguments) -> Request:
+    def read(self, model: Any, call: Arguments) -> Request:
         # Frame and atom parameters are refused with the model, and one without them ignores them.
         refuse(do_atomic_virial=call["do_atomic_virial"])
         types, box, sel = call["atype"], call["box"], model.get_sel()

@@ -63,11 +63,14 @@ class MaceAdapter(Adapter):
             "node_feats": torch.cat([block.flatten(1) for block in blocks], 1),
         }
 
-    def read(self, model: Any, settings: Settings, call: Arguments) -> Request:
+    def read(self, model: Any, call: Arguments) -> Request:
         data = call["data"]
         refuse(**{name: value for name, value in call.items() if name not in _SERVED})
         if "displacement" in data:
             refuse(displacement=data["displacement"])
+        # We take each pair in one direction, so an edge's own gradient would be another.
+        if any(data[name].requires_grad for name in ("shifts", "unit_shifts", "cell") if name in data):
+            raise Unsupported("the shifts or the cell are differentiated")
         attributes, structure, edges = data["node_attrs"], data["batch"], data["edge_index"]
         largest, species = attributes.max(1)
         if attributes.requires_grad or not ((largest == 1) & (attributes.abs().sum(1) == 1)).all():

@@ -49,7 +49,7 @@ def prove(
 
         for probe in adapter.probes(subject, call):
             try:
-                request = adapter.read(subject, settings, _fresh(probe, None))
+                request = adapter.read(subject, _fresh(probe, None))
             except Unsupported as reason:
                 return Verdict(doubt=f"on a part of this batch, {reason}")
             result = engine(request, engine.indexed(request))

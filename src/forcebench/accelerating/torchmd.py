@@ -54,7 +54,7 @@ class TorchMDAdapter(Adapter):
         settings["references"] = torchmd.references(model)
         return settings | {"elements": torchmd.elements(settings)}
 
-    def read(self, model: Any, settings: Settings, call: Arguments) -> Request:
+    def read(self, model: Any, call: Arguments) -> Request:
         numbers, positions, structure = call["z"], call["pos"], _structure(call)
         if call["q"] is not None and (call["q"].requires_grad or call["q"].any()):
             raise Unsupported("a total charge is not implemented")

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import sys
+import traceback
 
 import torch
 
@@ -39,9 +40,16 @@ def assert_equal(found, expected, dtype=torch.float64):
 
 
 def main(names):
+    """Runs every case, or those that the command line names, and fails if any did."""
+    failed = False
     for name, case in names.items():
         if name.startswith("check_") and name in (sys.argv[1:] or names):
             print(name, flush=True)
             torch.manual_seed(0)
             torch.set_default_dtype(torch.float64)
-            case()
+            try:
+                case()
+            except Exception:
+                traceback.print_exc()
+                failed = True
+    sys.exit(failed)

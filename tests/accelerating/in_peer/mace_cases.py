@@ -74,18 +74,17 @@ def batch(model):
     return Batch.from_data_list(graphs).to_dict() | {"head": torch.arange(3) % len(model.heads)}
 
 
+def results(model, **options):
+    outputs = model(batch(model), **{"training": model.training, "compute_stress": True} | options)
+    outputs["displacement"] = outputs["displacement"].detach()
+    return outputs.keys(), everything(model, outputs)
+
+
 def compare(model, *said, **options):
-    options = {"training": model.training, "compute_stress": True} | options
-
-    def results():
-        outputs = model(batch(model), **options)
-        outputs["displacement"] = outputs["displacement"].detach()
-        return outputs.keys(), everything(model, outputs)
-
-    names, expected = results()
+    names, expected = results(model, **options)
     with saying(*said):
         forcebench.accelerate(model)
-        same_names, found = results()
+        same_names, found = results(model, **options)
     assert names == same_names
     assert_equal(found, expected, torch.get_default_dtype())
 
@@ -95,7 +94,7 @@ def check_architectures():
         FOUNDATION,
         HEADS | {"distance_transform": "Soft"},
         {"hidden_irreps": o3.Irreps("4x0e")},
-        {"hidden_irreps": o3.Irreps("2x0e+2x1o+2x2e")},
+        {"hidden_irreps": o3.Irreps("4x0e+4x1o+4x2e")},
         {"scaled": False, "pair_repulsion": True},
     ):
         compare(build(**changes), "replaced")
@@ -120,6 +119,50 @@ def check_a_block_that_we_lack():
     compare(build(interaction_cls=block), "runs as before: the model has interaction = 'RealAg")
 
 
+def check_changes_after_the_proof():
+    """Each is followed, or sends the call back to the package."""
+
+    def swap_a_readout(model):
+        model.readouts[0] = deepcopy(model.readouts[0])
+        model.readouts[0].linear.weight.data.mul_(2)
+
+    def patch_a_forward(model):
+        model.readouts[0].forward = lambda features, heads: features[:, :1]
+
+    def hook(model):
+        model.products[0].register_forward_hook(lambda *given: 2 * given[-1])
+
+    for change, *said in (
+        (lambda model: model.products[0].requires_grad_(False),),
+        (lambda model: model.scale_shift.scale.data.mul_(2), "replaced"),
+        (lambda model: model.radial_embedding.cutoff_fn.r_max.data.sub_(0.5), "results differ"),
+        (lambda model: setattr(model.spherical_harmonics, "normalize", False), "results differ"),
+        (swap_a_readout, "replaced"),
+        (patch_a_forward, "results differ"),
+        (hook, "it has hooks"),
+    ):
+        model = forcebench.accelerate(build())
+        with saying("replaced"):
+            results(model)
+        change(model)
+        with saying(*said):
+            assert_equal(results(model)[1], results(deepcopy(model))[1])
+
+
+def check_derivatives_that_the_caller_takes():
+    def derivatives(model):
+        given = batch(model)
+        forces = model(given, training=True)["forces"]
+        (curvature,) = torch.autograd.grad(forces.square().sum(), given["positions"])
+        given["shifts"].requires_grad_()
+        energy = model(given, compute_force=False)["energy"].sum()
+        return {"forces": curvature, "edges": torch.autograd.grad(energy, given["shifts"])[0]}
+
+    expected = derivatives(model := build())
+    with saying("replaced", "the shifts or the cell are differentiated"):
+        assert_equal(derivatives(forcebench.accelerate(model)), expected)
+
+
 def check_scripting():
     compare(model := build(), "replaced")
     expected = model(batch(model))["forces"]
@@ -130,15 +173,15 @@ def check_scripting():
 
 
 def check_its_calculator():
-    def results(model):
+    def calculated(model):
         atoms = CRYSTAL.copy()
         atoms.calc = MACECalculator(models=[model], device="cpu", head="other")
         atoms.get_stress()
         return {name: torch.tensor(x) for name, x in atoms.calc.results.items()}
 
-    expected = results(model := build(**HEADS))
+    expected = calculated(model := build(**HEADS))
     with saying("replaced"):
-        assert_equal(results(forcebench.accelerate(model)), expected)
+        assert_equal(calculated(forcebench.accelerate(model)), expected)
 
 
 def _save_as_if_on_a_gpu(model, path):
