@@ -19,13 +19,7 @@ def launch_table(folder: Path) -> pd.DataFrame:
         steps = {f"{way}_step": median(run["step_seconds"]) for way, run in runs.items()}
         wholes = {way: run["seconds"] for way, run in runs.items() if "seconds" in run}
         rows.append(record | steps | wholes)
-    return pd.DataFrame(rows).eval(
-        """
-        step_speedup = plain_step / launched_step
-        run_speedup = plain / launched
-        kept = native_step / launched_step
-        """
-    )
+    return pd.DataFrame(rows)
 
 
 def steps(table: pd.DataFrame) -> Listing:
@@ -37,9 +31,9 @@ def steps(table: pd.DataFrame) -> Listing:
             **verbatim("trainer", "dtype"),
             "plain (ms)": lambda r: number(1e3 * r["plain_step"]),
             "launched (ms)": lambda r: number(1e3 * r["launched_step"]),
-            "speed-up": lambda r: times(r["step_speedup"]),
+            "speed-up": lambda r: times(r["plain_step"] / r["launched_step"]),
             "our model alone (ms)": lambda r: number(1e3 * r["native_step"]),
-            "share of its gain": lambda r: number(r["kept"], 2),
+            "share of its gain": lambda r: number(r["native_step"] / r["launched_step"], 2),
         },
     )
 
@@ -53,7 +47,7 @@ def runs(table: pd.DataFrame) -> Listing:
             **verbatim("trainer", "data"),
             "plain (s)": lambda r: number(r["plain"]),
             "launched (s)": lambda r: number(r["launched"]),
-            "speed-up": lambda r: times(r["run_speedup"]),
+            "speed-up": lambda r: times(r["plain"] / r["launched"]),
             "with an empty cache (s)": lambda r: number(r["cold"]),
             "final forces differ by": lambda r: error(r["force_difference"]),
         },

@@ -47,7 +47,6 @@ class Published:
             "pitfalls": lambda: pitfalls.named(self.cells["pitfalls"]),
             "targets": lambda: study.over_cpu(self.cells["targets"]),
             "noise": lambda: self._noise,
-            "launch": lambda: self._launches,
         }
         return quoted(sources[source](), column, *filters)
 

@@ -11,6 +11,7 @@ from torch import nn
 from toy_package import PACKAGE, Toy
 
 from forcebench import accelerate
+from forcebench._torch.twins import twin_of
 from forcebench.accelerating import packages
 from forcebench.errors import InputError
 from forcebench.kernels import cpu
@@ -69,9 +70,10 @@ def test_the_proof_leaves_no_trace():
 
 
 def test_pickles_and_copies_are_the_plain_model(on_kernels):
-    assert on_kernels(model := accelerate(Toy()))
+    model = accelerate(Toy())
+    assert on_kernels(model)
     assert b"forcebench" not in pickle.dumps(model)
-    assert not on_kernels(copy.deepcopy(model))
+    assert not on_kernels(copy.deepcopy(model)) and not on_kernels(twin_of(model, {}))
 
 
 def test_a_model_inside_a_wrapper_is_found(on_kernels):
@@ -121,7 +123,8 @@ def test_a_call_that_we_do_not_cover_runs_as_before_with_one_reason(on_kernels, 
 
 
 def test_a_hook_is_still_called(on_kernels, capsys):
-    assert on_kernels(model := accelerate(Toy()))
+    model = accelerate(Toy())
+    assert on_kernels(model)
     seen = []
     with model.register_forward_hook(lambda *given: seen.append(given)):
         assert not on_kernels(model) and len(seen) == 1
@@ -129,13 +132,30 @@ def test_a_hook_is_still_called(on_kernels, capsys):
     assert on_kernels(model)
 
 
-def test_a_changed_model_is_proved_again(on_kernels, capsys):
-    assert on_kernels(model := accelerate(Toy()))
-    assert on_kernels(model.float(), POSITIONS.float())
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        (lambda model: model.eval().requires_grad_(False), None),
+        (lambda model: next(model.parameters()).data.mul_(2), None),
+        (lambda model: model.std.data.mul_(2), "replaced"),
+        (lambda model: setattr(model, "fault", torch.sin), "our results differ"),
+        (lambda model: setattr(model, "activation", "ssp"), "'ssp', which is not implemented"),
+    ],
+)
+def test_a_change_after_the_proof_is_followed(change, said, capsys):
+    model = accelerate(Toy())
+    model(NUMBERS, POSITIONS)
+    change(model)
+    torch.testing.assert_close(model(NUMBERS, POSITIONS), model.forward(NUMBERS, POSITIONS))
+    _, *later = capsys.readouterr().err.splitlines()
+    assert [said in line for line in later] == [True] * bool(said)
+
+
+@pytest.mark.slow
+def test_another_dtype_is_proved_again(on_kernels, capsys):
+    model = accelerate(Toy())
+    assert on_kernels(model) and on_kernels(model.float(), POSITIONS.float())
     assert capsys.readouterr().err.count("replaced") == 2
-    model.activation = "ssp"
-    assert not on_kernels(model, POSITIONS.float())
-    assert "activation = 'ssp', which is not implemented" in capsys.readouterr().err
 
 
 def test_tensors_that_were_swapped_for_others_are_followed():

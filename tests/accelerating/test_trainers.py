@@ -39,7 +39,12 @@ def both_ways(tmp_path, make, *later, processes=1):
             assert printed.count("forcebench: ") == replaced, printed
     with zipfile.ZipFile(final_model(training, folder)) as saved:
         assert not any(b"forcebench" in saved.read(name) for name in saved.namelist())
-    return partial(force_difference, training, tmp_path / "plain", tmp_path / "launched")
+
+    def difference(frames, head=None, model=training.model):
+        saved = training._replace(model=model)
+        return force_difference(saved, tmp_path / "plain", folder, frames, head)
+
+    return difference
 
 
 def on_two_processes(training, module):
@@ -60,18 +65,12 @@ def test_mace_with_stress_ema_swa_a_restart_and_lammps(tmp_path):
         lambda folder, command: [*command[:-1], "4", "--restart_latest"],
     )
     assert difference(frames[:2]) < 1e-9
-    assert (
-        difference.func(
-            difference.args[0]._replace(model="mace_stagetwo.model"),
-            *difference.args[1:],
-            frames[:2],
-        )
-        < 1e-9
-    )
+    assert difference(frames[:2], model="mace_stagetwo.model") < 1e-9
 
     folder = tmp_path / "launched"  # from here on without forcebench
     run("mace", ["mace_create_lammps_model", "mace.model"], folder, launched=False)
-    loads = "import torch; [torch.jit.load(f'mace{x}') for x in ('_compiled.model', '.model-lammps.pt')]"
+    scripts = ["mace_stagetwo_compiled.model", "mace.model-lammps.pt"]
+    loads = f"import torch; list(map(torch.jit.load, {scripts}))"
     run("mace", ["python", "-c", loads], folder, launched=False)
 
 
