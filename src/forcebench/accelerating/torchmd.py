@@ -27,6 +27,8 @@ _ATTRIBUTES = ("activation", "rbf_type", "num_rbf", "num_layers", "cutoff_lower"
 
 
 class TorchMDAdapter(Adapter):
+    unwatched = ("training", "dim_size")
+
     def describe(self, model: Any) -> Settings:
         """The model keeps no hyperparameters, so they are read from its modules."""
         body, head = model.representation_model, model.output_model
@@ -72,7 +74,9 @@ class TorchMDAdapter(Adapter):
             offsets = positions[edges[0]] - positions[edges[1]] - inwards[real]
         if model.derivative:
             positions.requires_grad_()
-        count = call.get("num_systems") or int(structure.max()) + 1
+        if not (count := call.get("num_systems")):
+            # As its own forward does: a later torch.compile or CUDA graph relies on it.
+            count = model.output_model.dim_size = int(structure.max()) + 1
         batch = batch_of(numbers, structure, positions, edges, offsets, count)
         return Request(batch, _answer, model.derivative, False, model.training)
 

@@ -30,7 +30,10 @@ def compare(said, call=None, train=True, **changes):
         expected = results()
         with saying(said):
             forcebench.accelerate(model)
+            model.output_model.dim_size = 0
             assert_equal(results(), expected)
+            assert model.output_model.dim_size == 2
+        return model, results
 
 
 def check_architectures():
@@ -44,6 +47,17 @@ def check_each_way_to_call():
     compare("replaced", {"box": 6.1 * torch.eye(3).repeat(2, 1, 1)})
     compare("replaced", {"q": torch.zeros(2)}, train=False)
     compare("a total charge is not implemented", {"q": torch.ones(2)})
+
+
+def check_changes_after_the_proof():
+    model, results = compare("replaced")
+    model.representation_model.layers[1].act = torch.nn.Tanh()
+    with saying("our results differ"), plain_path():
+        results()
+    model, results = compare("replaced")
+    model.representation_model.layers[1].equivariance_invariance_group = "SO(3)"
+    with saying("our results differ"), plain_path():
+        results()
 
 
 def check_a_model_that_we_lack():
