@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING, Any
 from forcebench._moved import MovedModules
 
 if TYPE_CHECKING:
+    from forcebench.accelerating import accelerate
     from forcebench.checking import check
     from forcebench.core.batch import Batch
     from forcebench.exporting import export
     from forcebench.preparing import prepare
     from forcebench.preparing.calculator import Calculator
+    from forcebench.preparing.torchsim import TorchSimModel as TorchSimModel
 
-__all__ = ["Batch", "Calculator", "check", "export", "prepare"]
+__all__ = ["Batch", "Calculator", "accelerate", "check", "export", "prepare"]
 
 sys.meta_path.insert(0, MovedModules())
 
@@ -21,6 +23,8 @@ sys.meta_path.insert(0, MovedModules())
 _HOMES = {
     "Batch": "forcebench.core.batch",
     "Calculator": "forcebench.preparing.calculator",
+    "TorchSimModel": "forcebench.preparing.torchsim",  # needs an extra, so not in __all__
+    "accelerate": "forcebench.accelerating",
     "check": "forcebench.checking",
     "export": "forcebench.exporting",
     "prepare": "forcebench.preparing",

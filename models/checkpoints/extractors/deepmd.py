@@ -10,21 +10,18 @@ import numpy as np
 import torch
 from deepmd.pt.model.model import get_model
 from deepmd.utils.econf_embd import type_map as symbols
-from torch import Tensor
+from torch import Tensor, nn
 
 from forcebench.core.frames import Frame
 from forcebench.core.neighbours import neighbour_list
 from forcebench.errors import InputError
 
-from ..deepmd import check
-from ..plain import Arrays
+from ...upstream.deepmd import SavedDeepPot
+from ..deepmd import check, resolved
+from ..plain import Arrays, Settings
 from . import assign, padded_cell, read
 
 _PREFIX = "model.Default."
-_RESOLVED = {
-    "descriptor": ("rcut", "rcut_smth", "sel", "axis_neuron", "type_one_side"),
-    "fitting_net": (),
-}
 
 
 class Checkpoint:
@@ -47,21 +44,12 @@ class Checkpoint:
         if unknown := [name for name in given["type_map"] if name not in symbols]:
             raise InputError(f"its type_map has {unknown}, which are not chemical symbols")
 
-        for section in _RESOLVED:
+        for section in ("descriptor", "fitting_net"):
             given[section]["precision"] = "float64"
         self.model = get_model(given)
         self.model.load_state_dict(state)
-        # Upstream's defaults, for whatever the input file left out.
-        parts = {
-            "descriptor": self.model.get_descriptor(),
-            "fitting_net": self.model.get_fitting_net(),
-        }
-        for section, names in _RESOLVED.items():
-            resolved = parts[section].serialize()
-            for name in (*names, "neuron", "resnet_dt", "activation_function"):
-                given[section][name] = resolved[name]
         numbers = [symbols.index(name) + 1 for name in given["type_map"]]
-        self.settings = {"model": given, "numbers": numbers}
+        self.settings: Settings = {"model": resolved(given, self.model), "numbers": numbers}
         self.constants: Arrays = {}
 
     def evaluate(self, frame: Frame, training: bool) -> dict[str, Tensor]:
@@ -95,3 +83,10 @@ class Checkpoint:
             torch.save({"model": self._saved}, path)
         else:
             torch.jit.save(self._saved, path)
+
+
+def subject(path: Path, family: str, trust: bool) -> nn.Module:
+    saved = Checkpoint(path, family, trust)
+    return SavedDeepPot(
+        saved.settings["numbers"], saved.settings["model"], saved.model.state_dict()
+    )
