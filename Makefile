@@ -65,5 +65,5 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[bench,dev,onnx,slurm]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[bench,dev,hdf5,onnx,slurm]'
 	@touch $@

@@ -49,7 +49,7 @@ CASES = {
     "mace_run_train": Case(
         "36 alloy cells of 16 to 32 atoms, 12 epochs",
         lambda: trainings.alloys(36, [(1, 2, 2), (1, 2, 3), (2, 2, 2)]),
-        lambda *given: trainings.mace(*given, "--E0s average --max_num_epochs 12"),
+        lambda folder, frames: trainings.mace(folder, frames, "--E0s average --max_num_epochs 12"),
         "float64",
         10,
         3,
@@ -57,7 +57,7 @@ CASES = {
     "torchmd-train": Case(
         "200 molecules of 14 atoms, 1 epoch",
         lambda: trainings.molecules(200, "trans-butane"),
-        lambda *given: trainings.torchmd(*given, "--num-epochs 1 --val-size 8"),
+        lambda folder, frames: trainings.torchmd(folder, frames, "--num-epochs 1 --val-size 8"),
         "float32",
         32,
         6,
@@ -67,8 +67,9 @@ CASES = {
         "8 boxes of 192 atoms of water, 40 steps",
         lambda: trainings.waters(8, 192),
         # The sizes of deepmd-kit's own example for water.
-        lambda *given: trainings.deepmd(
-            *given,
+        lambda folder, frames: trainings.deepmd(
+            folder,
+            frames,
             {
                 "sel": [46, 92],
                 "rcut": 6.0,

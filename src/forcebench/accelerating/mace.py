@@ -69,7 +69,9 @@ class MaceAdapter(Adapter):
         if "displacement" in data:
             refuse(displacement=data["displacement"])
         # We take each pair in one direction, so an edge's own gradient would be another.
-        if any(data[name].requires_grad for name in ("shifts", "unit_shifts", "cell") if name in data):
+        if any(
+            data[name].requires_grad for name in ("shifts", "unit_shifts", "cell") if name in data
+        ):
             raise Unsupported("the shifts or the cell are differentiated")
         attributes, structure, edges = data["node_attrs"], data["batch"], data["edge_index"]
         largest, species = attributes.max(1)

@@ -4,7 +4,7 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from numbers import Real
-from typing import Any, Self
+from typing import Any, Self, TypeGuard
 
 import numpy as np
 import torch
@@ -47,7 +47,7 @@ class AtomsModel(nn.Module, ABC):
         return {name: torch.as_tensor(value) for name, value in found.items()}
 
 
-def is_calculator(thing: object) -> bool:
+def is_calculator(thing: object) -> TypeGuard[BaseCalculator]:
     is_atoms = isinstance(thing, Atoms | type)
     return not is_atoms and all(hasattr(thing, f"get_{x}") for x in ("potential_energy", "forces"))
 

@@ -25,7 +25,7 @@ def try_out(subject: Subject, dtype: torch.dtype) -> None:
     ways = [(torch.float64, torch.float64)]
     if dtype in (subject.copies.dtype, torch.float32):
         ways.append((dtype, torch.float32))
-    failures: list[Exception] = []
+    failures: list[BaseException] = []
     for frames in subject.probes.for_derivatives(subject.is_local).values():
         subject.ordinary = frames
         for subject.dtype, subject.precision in ways:

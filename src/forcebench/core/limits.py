@@ -75,7 +75,7 @@ def _with_images(frame: Frame, cutoff: float, within_cell: float) -> float:
     if not frame.pbc.any():
         return edges
     periodic = np.array(sorted(frame.cell[frame.pbc], key=lambda vector: vector @ vector))
-    heights = np.linalg.qr(periodic.T, "r").diagonal().tolist()
+    heights = np.linalg.qr(periodic.T)[1].diagonal().tolist()
     # A cell that is long in some directions repeats like a wire or a slab.
     for count, ball in enumerate(_BALLS[: len(periodic)], start=1):
         images = ball * cutoff**count / max(abs(prod(heights[:count])), 1e-18)
