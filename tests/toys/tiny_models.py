@@ -35,11 +35,11 @@ FAMILIES = ("tensornet", "schnet", "deepmd", "mace", "pme")
 LOCAL_MODELS = tuple(name for name in MODELS if name != "pme")
 
 
-def tiny_model(name, elements=ELEMENTS, **changes):
+def tiny_model(name, elements=ELEMENTS, seed=0, **changes):
     """A float64 model with seeded weights; `changes` replace constructor arguments."""
     family, arguments = MODELS[name]
     if arguments.get("repulsion"):
         arguments = arguments | {"radii": covalent_radii[list(elements)].tolist()}
     with torch.random.fork_rng():
-        torch.manual_seed(0)
+        torch.manual_seed(seed)
         return family(elements, **{"cutoff": CUTOFF, **arguments, **changes}).double()

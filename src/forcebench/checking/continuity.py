@@ -95,7 +95,7 @@ def _drawn_apart(subject: Subject, probe: str) -> None:
     if jump is None:
         raise Unsupported("the energy has too many kinks to rule out a jump between them")
     cause = (
-        f"it jumps as a pair is drawn past {jump.place:.3f} Å. Look for a second cutoff without "
-        "an envelope, a count of neighbours, and two formulas that do not meet."
+        f"it jumps as two dimers are drawn apart, at a gap of {jump.place:.3f} Å. Look for a "
+        "second cutoff without an envelope, a count of neighbours, and formulas that do not meet."
     )
     _record(subject, probe, "energy", jump, cause)

@@ -32,8 +32,6 @@ def try_out(subject: Subject, dtype: torch.dtype) -> None:
             batch = subject.batch(frames)
             try:
                 result = _called(subject, batch)
-            except InputError:
-                raise
             except Exception as error:
                 failures.append(error.__cause__ or error if subject.is_calculator else error)
                 continue
@@ -41,10 +39,12 @@ def try_out(subject: Subject, dtype: torch.dtype) -> None:
             _count_own_graphs(subject)
             _measure(subject, dtype)
             return
+    if isinstance(failure := failures[len(ways) - 1], InputError):
+        raise failure
     raise InputError(
         f"the model does not run in {name_of(dtype)} on atomic numbers "
-        f"{list(subject.probes.elements)}: {described(failures[len(ways) - 1])}"
-    ) from failures[len(ways) - 1]
+        f"{list(subject.probes.elements)}: {described(failure)}"
+    ) from failure
 
 
 def _called(subject: Subject, batch: Batch) -> object:

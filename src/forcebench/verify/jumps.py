@@ -30,6 +30,8 @@ def jumps_at_zero(
     offset = tolerances.JUMP_OFFSET[precision]
     before, after, further = (along(side * offset) for side in (-1, 1, 3))
     scale = max(largest(before["forces"]), typical_force)
+    if precision == torch.float64:  # float32 could not resolve a smaller share
+        scale = min(scale, tolerances.LARGE_FORCE)
     return {
         name: _judged(
             name,

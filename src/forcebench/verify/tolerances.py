@@ -52,6 +52,8 @@ TYPICAL_SHARE = 1e-3
 
 # Relative to the largest force. A truncated Ewald sum jumps by about 1e-5, and that is no fault.
 CUTOFF_JUMP = {"energy": 1e-4, "forces": 1e-3}
+# In eV/Å. A steep core pushes a probe's atoms far harder, which must not excuse a jump.
+LARGE_FORCE = 10.0
 # How far to either side a jump is looked for, in Å: well above the rounding of a position.
 JUMP_OFFSET = {torch.float32: 2.0**-15, torch.float64: 1e-7}
 # A search for jumps ends at a stretch this short, in Å, over which no force does 1e-4 of its work.

@@ -1,0 +1,161 @@
+"""Faults that need another call or another structure, float32 models, and the other ways in."""
+
+import faulty_models
+import pytest
+import subtle_models
+import torch
+from ase.build import bulk
+from ase.calculators.emt import EMT
+from faulty_models import Sound
+from subtle_models import Float32Only
+from tiny_models import FAMILIES, tiny_model
+
+from forcebench import check
+from forcebench.errors import InputError
+from forcebench.verify.verdict import Outcome
+
+# The quantity that must be wrong, and words of the probe or of the cause.
+FAULTS = {
+    "StaleElements": ("forces", "from the elements is kept"),
+    "ElementsByFormula": ("forces", "the order of the elements is kept"),
+    "StaleNeighbours": ("forces", "the neighbour list is kept"),
+    "CellByVolume": ("stress", "the cell is kept"),
+    "StaleSizes": ("energy", "sizes is kept"),
+    "WeightsByVersion": ("forces", "through `.data`"),
+    "FoldedForEvaluation": ("forces", "weights in eval mode"),
+    "FoldedWithoutGrad": ("energy", "from weights is kept"),
+    "BackwardReadsTheModule": ("force_loss_gradients", "a second call spoils"),
+    "NearestFew": ("energy", "only the nearest few"),
+    "NearestMany": ("energy", "only the nearest few"),
+    "InnerCutoff": ("energy", "a second cutoff"),
+    "CoreWithoutGradient": ("forces", "close pair"),
+    "NoOwnImages": ("forces", "own images"),
+    "SignedVolume": ("stress", "left-handed"),
+    "AlwaysPeriodic": ("forces", "`pbc` is not heeded"),
+    "ElementsAsTheyCome": ("forces", "list of elements"),
+    "FirstChunkOnly": ("forces", "large supercell"),
+    "AngleOfAStraightLine": ("forces", "perfect crystal"),
+    "Bfloat16Products": ("forces", "low precision"),
+    "OwnInputsWithOtherStress": ("stress", "slope under a strain"),
+    "TruncatedPairs": ("forces", "crossing the cutoff"),
+    "ScaledForces": ("forces", "non-conservative"),
+    "IgnoresANewCell": ("stress", "the cell is kept"),
+    "RaisesOnOtherElements": ("forces", "KeyError at subtle_models.py"),
+}
+SOUND = [
+    *("Sound", "OwnForces", "OwnStress", "Kinked", "LargeOffset", "HarmlessDetach"),
+    *("KeepsItsLastEnergy", "ElementsByValue", "InAField", "AsksForTheCellsGradient"),
+    *("Float32Only", "OwnInputs", "SmoothPairs"),
+]
+
+
+def made(name, seed=0):
+    torch.manual_seed(seed)
+    return (getattr(subtle_models, name, None) or getattr(faulty_models, name))()
+
+
+def in_float32_only(name):
+    torch.manual_seed(0)
+    return type(name, (Float32Only, getattr(faulty_models, name)), {})()
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_fault_is_named_with_its_quantity_and_cause(name):
+    quantity, words = FAULTS[name]
+    report = check(made(name))
+    assert quantity in report.wrong, report
+    found = [f"{one.probe}: {one.cause}" for one in report.failures if one.quantity == quantity]
+    assert any(words in text for text in found), report
+
+
+@pytest.mark.parametrize("name", SOUND[-6:])
+def test_a_sound_model_raises_no_alarm(name):
+    report = check(made(name))
+    assert report.ok, report
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [*SOUND, *FAMILIES])
+def test_no_seed_raises_an_alarm(name):
+    for seed in range(20):
+        model = tiny_model(name, seed=seed).float() if name in FAMILIES else made(name, seed)
+        report = check(model, seed=seed)
+        assert report.ok, (seed, report)
+
+
+def test_a_float32_model_is_told_what_could_not_be_told():
+    report = check(made("Float32Only"))
+    assert {"forces", "stress", "hvp", "force_loss_gradients"} <= {
+        one.quantity for one in report.findings
+    }
+    assert "cannot be told from a right one" in " ".join(report.notes)
+
+
+@pytest.mark.parametrize(
+    ("name", "quantity"),
+    [
+        ("MeantDetach", "forces"),
+        ("SavedSlope", "hvp"),
+        ("HiddenParameter", "force_loss_gradients"),
+        ("VolumeTermMissing", "stress"),
+        ("NoEnvelope", "energy"),
+    ],
+)
+def test_a_fault_is_found_without_float64(name, quantity):
+    report = check(in_float32_only(name))
+    assert "own precision" in str(report.notes)
+    assert quantity in report.wrong, report
+
+
+def test_a_total_that_hides_the_slopes_is_no_verdict():
+    class Offset(Float32Only):
+        def forward(self, batch):
+            return super().forward(batch) + 1e6
+
+    report = check(Offset())
+    assert report.outcome is Outcome.CANNOT_TELL and not report.ok, report
+    assert "reference energies" in report.failures[0].cause
+
+
+def test_low_precision_is_not_blamed_on_a_cache():
+    causes = {one.cause for one in check(made("Bfloat16Products")).failures}
+    assert causes and all(cause.startswith("low precision") for cause in causes)
+
+
+def test_a_float32_sum_that_loses_digits_on_a_large_cell_is_wrong():
+    class Summed(Sound):
+        def total(self, energies, batch):
+            return super().total(energies - 2041.3, batch)
+
+    crystal = bulk("C", cubic=True).repeat(5)
+    crystal.rattle(0.05)
+    report = check(Summed(), structures=crystal)
+    assert report.wrong == ["energy"], report
+    assert "float32 sum" in report.failures[0].cause
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_perfect_crystal_raises_no_alarm(seed):
+    report = check(made("Sound", seed), structures=bulk("C", cubic=True), seed=seed)
+    assert report.ok, report
+    assert "rattled" in " ".join(report.notes)
+
+
+@pytest.mark.parametrize("mode", [torch.inference_mode, torch.no_grad])
+def test_the_callers_mode_changes_no_verdict(mode):
+    with mode():
+        assert check(made("Sound")).ok
+        assert "hvp" in check(made("SavedSlope")).wrong
+
+
+def test_a_calculator_is_checked_to_its_first_derivatives():
+    report = check(EMT(), structures=bulk("Cu", cubic=True))
+    assert report.ok, report
+    assert {one.quantity for one in report.findings} == {"energy", "forces", "stress"}
+    assert {"hvp", "force_loss_gradients"} <= report.skipped.keys()
+
+
+@pytest.mark.parametrize("name", ["OwnInputs", "SmoothPairs"])
+def test_a_strategy_needs_a_model_that_takes_a_batch(name):
+    with pytest.raises(InputError, match="takes a Batch"):
+        check(made(name), "compile")
