@@ -43,7 +43,6 @@ FAULTS = {
     "NoEnvelope": ("energy", "crossing the cutoff"),
     "LinearEnvelope": ("forces", "crossing the cutoff"),
     "DropsNeighbours": ("forces", "dropped past"),
-    "SumInFloat32": ("forces", "rounds to float32 at faulty_models.py"),
     "KeepsEveryGraph": ("memory", "stays alive"),
     "CentresItsInput": ("inputs", "in place"),
     "Dropout": ("energy", "model.eval()"),
@@ -73,6 +72,14 @@ def test_a_fault_is_named_with_its_quantity_and_cause(name):
     found = [f"{one.probe}: {one.cause}" for one in report.failures if one.quantity == quantity]
     assert any(words in text for text in found), report
     assert quantity in str(report).splitlines()[0]
+
+
+def test_a_cast_to_float32_is_a_fault_only_in_a_float64_model():
+    report = check(made("SumInFloat32"), dtype=torch.float64)
+    assert "forces" in report.wrong, report
+    assert "rounds to float32 at faulty_models.py" in report.failures[0].cause
+    report = check(made("SumInFloat32"))
+    assert report.ok and "own precision" in str(report.notes), report
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])

@@ -122,16 +122,28 @@ def test_low_precision_is_not_blamed_on_a_cache():
     assert causes and all(cause.startswith("low precision") for cause in causes)
 
 
-def test_a_float32_sum_that_loses_digits_on_a_large_cell_is_wrong():
+def with_reference_energies_on_a_large_cell(seed, dtype):
     class Summed(Sound):
         def total(self, energies, batch):
             return super().total(energies - 2041.3, batch)
 
+    torch.manual_seed(seed)
     crystal = bulk("C", cubic=True).repeat(5)
-    crystal.rattle(0.05)
-    report = check(Summed(), structures=crystal)
+    crystal.rattle(0.05, seed=seed)
+    return check(Summed(), structures=crystal, dtype=dtype, seed=seed)
+
+
+def test_a_float32_sum_that_loses_digits_on_a_large_cell_is_wrong():
+    report = with_reference_energies_on_a_large_cell(0, torch.float32)
     assert report.wrong == ["energy"], report
     assert "float32 sum" in report.failures[0].cause
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(20))
+def test_a_large_total_in_float64_raises_no_alarm(seed):
+    report = with_reference_energies_on_a_large_cell(seed, torch.float64)
+    assert report.ok, report
 
 
 @pytest.mark.parametrize("seed", range(3))

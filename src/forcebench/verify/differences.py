@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
+from functools import cache
 from math import isnan
 
 import torch
@@ -55,6 +56,9 @@ class Slopes:
         volume = (torch.linalg.det(cell).abs() * self.batch.pbc.any(1)).cpu()[:, None, None]
         strain = torch.randn(cell.shape, generator=generator, dtype=torch.float64) * (volume > 0)
         strain = (strain + strain.mT) / 8  # moves neighbours about as far as a normal direction
+        # With the stress's own signs its terms cannot cancel, which would hide a wrong factor.
+        stress = self.claimed["stress"] + self.claimed["stress"].mT
+        strain = torch.where(stress * strain < 0, -strain, strain)
 
         def integrals(step: float) -> Quantities:
             outputs = self.evaluate(
@@ -104,12 +108,19 @@ class Slopes:
 
 
 def _best_errors(integrals: Integrals, predictions: Predictions) -> dict[str, float]:
-    best = dict.fromkeys(predictions, float("nan"))
-    for step in tolerances.FINITE_DIFFERENCE_STEPS:
-        ahead, behind = integrals(step), integrals(-step)
+    best, at = dict.fromkeys(predictions, float("nan")), cache(integrals)
+
+    def central(quantity: str, step: float) -> Tensor:
+        return (at(step)[quantity] - at(-step)[quantity]).cpu() / (2 * step)
+
+    def fourth_order(quantity: str, step: float) -> Tensor:
+        return (4 * central(quantity, step) - central(quantity, 2 * step)) / 3
+
+    ways = [(central, step) for step in tolerances.FINITE_DIFFERENCE_STEPS]
+    for difference, step in [*ways, (fourth_order, tolerances.FINITE_DIFFERENCE_LONG_STEP)]:
         for quantity, (predicted, scale) in predictions.items():
-            slope = (ahead[quantity] - behind[quantity]).cpu() / (2 * step)
-            unresolved = tolerances.FINITE_DIFFERENCE_RESOLUTION * largest(ahead[quantity])
+            slope = difference(quantity, step)
+            unresolved = tolerances.FINITE_DIFFERENCE_RESOLUTION * largest(at(step)[quantity])
             scale = max(scale, largest(slope), unresolved, tolerances.NEGLIGIBLE)
             error = largest(slope - predicted) / scale
             if isnan(best[quantity]) or error < best[quantity]:

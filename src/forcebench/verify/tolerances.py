@@ -19,6 +19,8 @@ FLOAT32_CAP = 2e-3
 FINITE_DIFFERENCES = 1e-5
 # Tried in turn. Long steps straddle the kink of a cosine cutoff; short ones drown in rounding.
 FINITE_DIFFERENCE_STEPS = (1e-5, 1e-6, 1e-4, 1e-7, 1e-3)
+# Tried last, to the fourth order, for a total whose rounding drowns them all.
+FINITE_DIFFERENCE_LONG_STEP = 5e-3
 # Rounding hides a slope below this share of the value even at the longest step, so it is the least
 # scale. Without it, a slope that is truly zero would be called wrong.
 FINITE_DIFFERENCE_RESOLUTION = 1e-7
