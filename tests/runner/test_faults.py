@@ -12,6 +12,7 @@ import pytest
 from toy_potential import job
 
 from forcebench.analysis.report import write_report
+from forcebench.core.cache import CHECKSUM
 from forcebench.records import read_records
 from forcebench.worker.cell import run_job
 from forcebench.worker.load import LoadMeter
@@ -77,7 +78,7 @@ def test_two_processes_fill_one_kernel_cache(tmp_path):
     }
     builders = [subprocess.Popen([sys.executable, "-c", code], **options) for _ in range(2)]
     assert [builder.wait(300) for builder in builders] == [0, 0]
-    assert {path.suffix for path in (tmp_path / "kernels").iterdir()} - {".lock"} == {".so"}
+    assert {path.suffix for path in (tmp_path / "kernels").iterdir()} - {".lock"} == {".so", CHECKSUM}
 
 
 def test_a_full_results_disk_is_one_clear_error_and_loses_nothing(worker):

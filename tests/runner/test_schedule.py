@@ -93,7 +93,7 @@ def test_a_checkpoint_is_converted_once_and_its_content_decides_reuse(worker, mo
         return scratch / "converted"
 
     monkeypatch.setitem(
-        sys.modules, "forcebench.models.checkpoints", SimpleNamespace(convert=convert)
+        sys.modules, "forcebench.models.checkpoints", SimpleNamespace(convert=convert, load=None)
     )
     checkpoint = worker.folder / "mine.model"
     worker.arguments += [f"model.checkpoint={checkpoint}", "model.trust_checkpoint=true"]

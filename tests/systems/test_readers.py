@@ -90,7 +90,7 @@ def test_text_that_is_not_utf_8_is_named(name, encoding, tmp_path):
 
 def test_damage_that_would_change_a_structure_is_placed(tmp_path):
     with pytest.raises(InputError, match=r"BOX BOUNDS .* not 'pp pp p'"):
-        read(tmp_path, "a.dump", DUMP.replace("pp pp pp", "pp pp p"), type_map=["O", "H"])
+        read(tmp_path, "a.dump", DUMP.replace("pp pp ff", "pp pp p"), type_map=["O", "H"])
     with pytest.raises(InputError, match="line 2 must start with ATOM"):
         read(tmp_path, "a.pdb", pdb_atom(" N", 0) + " " + pdb_atom(" C", 2))
     with pytest.raises(InputError, match="the symbol NA must be written Na"):

@@ -18,8 +18,8 @@ from forcebench.verify.verdict import Outcome, outcome_of
 MOST_GRAPHS_FOR_SIZES = 3
 
 UNRESOLVED = (
-    "rounding or kinks hide the answer. In float32 a large total does that: take the reference "
-    "energies out, try smaller structures, or let the model run in float64."
+    "rounding, kinks or sharp bends hide the answer. Let the model run in float64 if it can. "
+    "If its total is large, take the reference energies out or try smaller structures."
 )
 _SUM = (
     "A float32 sum of many large atomic energies loses digits: add the reference energies, "
