@@ -78,7 +78,8 @@ def test_two_processes_fill_one_kernel_cache(tmp_path):
     }
     builders = [subprocess.Popen([sys.executable, "-c", code], **options) for _ in range(2)]
     assert [builder.wait(300) for builder in builders] == [0, 0]
-    assert {path.suffix for path in (tmp_path / "kernels").iterdir()} - {".lock"} == {".so", CHECKSUM}
+    suffixes = {path.suffix for path in (tmp_path / "kernels").iterdir()}
+    assert suffixes - {".lock"} == {".so", CHECKSUM}
 
 
 def test_a_full_results_disk_is_one_clear_error_and_loses_nothing(worker):
