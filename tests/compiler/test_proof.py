@@ -92,6 +92,7 @@ def test_a_large_batch_is_proved_on_a_part(monkeypatch):
 
 
 def test_norms_train_as_in_eager_on_one_graph_and_count_each_call_once():
+    torch.manual_seed(10)  # the first bias, which has no gradient, gets the most rounding
     instances = nn.InstanceNorm1d(2, affine=True, track_running_stats=True)
     layers = [nn.Linear(1, 6), nn.BatchNorm1d(6), nn.GELU(), nn.Unflatten(1, (2, 3)), instances]
     model = Spring(nn.Sequential(*layers, nn.GLU(1), nn.Mish()).double())

@@ -77,12 +77,12 @@ def test_force_and_stress_losses_have_the_right_gradient_in_each_parameter(name)
     values, parameters = losses(), dict(model.named_parameters())
     assert values.min() > 0
     gradients = [
-        torch.autograd.grad(loss, parameters, retain_graph=True, materialize_grads=True)
+        torch.autograd.grad(loss, [*parameters.values()], retain_graph=True, materialize_grads=True)
         for loss in values
     ]
-    for key, parameter in parameters.items():
+    for place, (key, parameter) in enumerate(parameters.items()):
         direction = random_like(parameter)
-        actual = torch.stack([(gradient[key] * direction).sum() for gradient in gradients])
+        actual = torch.stack([(gradient[place] * direction).sum() for gradient in gradients])
         expected = slope(lambda h, p=parameter, d=direction: losses_at(p, p + h * d))
         # Some slopes are truly zero, such as a final bias's, and leave only the loss's rounding.
         limit = TOLERANCE * expected.abs() + 1e-13 / STEP * values

@@ -17,6 +17,7 @@ from forcebench._torch.repairs import reads_after_writes, sums_of_any_length
 from forcebench._torch.tracing import Trace
 
 with private_names():
+    from torch._dispatch.python import enable_python_dispatcher
     from torch._functorch.compile_utils import fx_graph_cse
     from torch._functorch.partitioners import min_cut_rematerialization_partition
     from torch._guards import TracingContext, tracing
@@ -156,7 +157,8 @@ def _compile(module: GraphModule) -> Any:
     output.meta["original_output_strides"] = strides
     output.meta["user_visible_output_idxs"] = [k for k, s in enumerate(strides) if s is not None]
     examples = [node.meta["val"] for node in module.graph.find_nodes(op="placeholder")]
-    with torch.no_grad():
+    # As `compile_fx` does. Without it, torch 2.11 fails on an inverse FFT of varying size.
+    with torch.no_grad(), enable_python_dispatcher():
         return compile_fx_inner(module, examples)
 
 

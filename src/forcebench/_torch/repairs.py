@@ -8,6 +8,8 @@ from contextlib import AbstractContextManager
 from typing import Any
 from unittest.mock import patch
 
+import torch
+
 from forcebench._torch import private_names
 
 with private_names():
@@ -63,5 +65,30 @@ def inputs_always_checked() -> AbstractContextManager[Any]:
         wrapper.prefix.writeline('#define getenv(name) "1"')
         generate(wrapper)
         wrapper.prefix.writeline("#undef getenv")
+        if torch.__version__ < "2.13":
+            wrapper.prefix.splice(_equal_sizes_checked())
 
     return patch.object(CppWrapperCpu, "generate_input_output_runtime_checks", with_checks)
+
+
+def _equal_sizes_checked() -> str:
+    """Torch 2.11 takes a size from the first input that has it, and reads past a shorter one."""
+    first: dict[Any, str] = {}
+    equalities = ["true"]
+    for place, tensor in enumerate(V.graph.graph_inputs.values()):
+        for axis, size in enumerate(tensor.get_size()):
+            here = f"size_of(inputs[{place}], {axis})"
+            equalities.append(f"{first.setdefault(size, here)} == {here}")
+    return f"""
+        static int64_t size_of(AtenTensorHandle tensor, int64_t axis) {{
+            int64_t size;
+            AOTI_TORCH_ERROR_CODE_CHECK(aoti_torch_get_size(tensor, axis, &size));
+            return size;
+        }}
+        static void check_with_sizes(AtenTensorHandle* inputs, AtenTensorHandle* outputs) {{
+            __check_inputs_outputs(inputs, outputs);
+            if (!({" && ".join(equalities)}))
+                throw std::runtime_error("the inputs differ in a size that they share");
+        }}
+        #define __check_inputs_outputs check_with_sizes
+    """

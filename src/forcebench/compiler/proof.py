@@ -13,6 +13,7 @@ from forcebench.core.derivatives import Outputs
 from forcebench.errors import WrongDerivative
 from forcebench.verify import tolerances
 from forcebench.verify.comparison import by_quantity, largest, relative_errors
+from forcebench.verify.rounding import beyond_rounding
 from forcebench.verify.verdict import Verdict, doubt_about
 from forcebench.verify.weights import random_direction
 
@@ -65,6 +66,7 @@ def _verdict(graph: CompiledGraph, inputs: Inputs, stress: bool, rattle: float) 
 
     def errors_of(found: Outputs) -> dict[str, float]:
         errors = relative_errors(found, expected, precision, tolerances.ROUNDING * eps)
+        errors = beyond_rounding(errors, expected) if dtype == torch.float64 else errors
         return {key: e for key, e in errors.items() if not (forceless and key.startswith("forces"))}
 
     def judged(eager_errors: dict[str, float]) -> Verdict:

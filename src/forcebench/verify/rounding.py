@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from forcebench.verify import tolerances
-from forcebench.verify.comparison import Quantities, largest, relative_errors
+from forcebench.verify.comparison import Quantities, largest, magnitudes, relative_errors
 
 
 def roughness(along: Callable[[float], Quantities]) -> dict[str, float]:
@@ -29,6 +29,22 @@ def is_rougher_than_float64(rough: dict[str, float]) -> bool:
 def can_explain(dtype: torch.dtype, error: float) -> bool:
     """Whether a cast to `dtype` may cause this error. A difference keeps half the digits."""
     return error <= tolerances.FLOAT32_TIMES_EAGER * sqrt(torch.finfo(dtype).eps)
+
+
+def beyond_rounding(errors: dict[str, float], expected: Quantities) -> dict[str, float]:
+    """Without the float64 gradients that are only rounding on both sides.
+
+    A bias before a batch norm has none, and eager's own runs differ there by more than the limit.
+    """
+    whole, share = magnitudes(expected), tolerances.GRADIENT_IS_PRESENT
+
+    def is_rounding(key: str) -> bool:
+        quantity, _, parameter = key.partition("/")
+        difference = errors[key] * tolerances.GRADIENT_SCALE_FLOOR[torch.float64]
+        is_absent = largest(expected[key]) <= share * whole[quantity]
+        return bool(parameter) and is_absent and difference <= share
+
+    return {key: 0.0 if is_rounding(key) else error for key, error in errors.items()}
 
 
 def last_digits(values: Tensor, precision: torch.dtype) -> float:

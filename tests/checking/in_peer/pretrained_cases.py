@@ -18,8 +18,8 @@ def partly_hidden(values):
 def sevennet(planted):
     model = runpy.run_path(EXAMPLES / "check_sevennet.py")["SevenNet"]()
     if planted:
-        envelope = model.network.edge_embedding.cutoff_function
-        envelope.register_forward_hook(lambda _, inputs, output: partly_hidden(output))
+        basis = model.network.edge_embedding.basis_function
+        basis.register_forward_hook(lambda _, inputs, output: partly_hidden(output))
     return model
 
 
