@@ -60,7 +60,7 @@ class OwnForces(Sound):
 
 class Kinked(Sound):
     def activation(self, values):
-        return values.relu()
+        return nn.functional.leaky_relu(values, 0.1)  # four plain ones can all be dead
 
 
 class LargeOffset(Sound):

@@ -73,5 +73,6 @@ def search_for_jump(
 
 
 def _judged(quantity: str, error: float, rounding: float, place: float = 0.0) -> Jump:
-    limit = tolerances.CUTOFF_JUMP[quantity]
+    """A float32 total shows no jump below its last digits, so they are the limit, up to the cap."""
+    limit = max(tolerances.CUTOFF_JUMP[quantity], min(rounding, tolerances.FLOAT32_CAP))
     return Jump(error, limit, is_resolved(error, limit, rounding), place)
