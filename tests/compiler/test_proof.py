@@ -127,6 +127,22 @@ def test_a_buffer_that_is_assigned_anew_is_updated():
     assert_same_outputs(*found)
 
 
+def test_a_strided_buffer_keeps_its_updates():
+    class Ramp(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.strengths = nn.Buffer(torch.ones(2, 3, dtype=torch.float64).T)
+
+        def forward(self, x):
+            self.strengths.mul_(2)
+            return x.square() * self.strengths.sum()
+
+    fast = prepare(Spring(Ramp()), "compile")
+    for _ in range(3):
+        fast(batch_for(fast, molecule()))
+    assert (fast.shape.strengths == 8).all()
+
+
 def test_dropout_and_a_crystal_at_rest_raise_no_alarm():
     layers = [nn.Linear(1, 5), nn.Dropout(0.3), nn.Tanh(), nn.Linear(5, 5), nn.Dropout(0.1)]
     model = Spring(nn.Sequential(*layers)).float()

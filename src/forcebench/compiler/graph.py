@@ -74,6 +74,14 @@ class CompiledGraph:
                 outputs = self.forward(inputs.tensors)[0]
         return dict(zip(self._names, outputs, strict=True))
 
+    def for_model(self, inputs: Inputs) -> Outputs:
+        """A call on the model's own tensors. The graph updates only a copy of a strided buffer."""
+        outputs = self(inputs)
+        for slot in self._artefact["updated"]:
+            if not (own := inputs.owned[inputs.ties.index(slot)]).is_contiguous():
+                own.detach().copy_(inputs.tensors[slot].detach())
+        return outputs
+
     def forward(self, tensors: Sequence[Tensor]) -> tuple[list[Tensor], list[Any]]:
         """The outputs, and what the backward pass needs. Updates the buffers as the model would."""
         arguments, updated = list(tensors), self._artefact["updated"]

@@ -66,7 +66,7 @@ class Compile(Eager):
         self._calls += 1
         found = self._candidates.find(batch, self.kernels, _Candidate.fits)
         if found and found[0].proved:
-            return found[0].graph(found[1])
+            return found[0].graph.for_model(found[1])
         with _ONE_AT_A_TIME:
             if (found := self._candidate(batch)) is None:
                 outputs = super().__call__(batch)
@@ -74,7 +74,7 @@ class Compile(Eager):
                     self._prove(*found, batch)
                 return outputs
             self._prove(*found, batch)
-        return found[0].graph(found[1]) if found[0].proved else super().__call__(batch)
+        return found[0].graph.for_model(found[1]) if found[0].proved else super().__call__(batch)
 
     def on(self, inputs: Inputs) -> Outputs:
         found = self._candidates.find(inputs.batch(inputs.tensors), self.kernels, _Candidate.fits)
