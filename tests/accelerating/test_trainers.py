@@ -31,7 +31,8 @@ def both_ways(tmp_path, make, *later, processes=1):
     for way in ("plain", "launched"):
         (folder := tmp_path / way).mkdir()
         training = make(folder)
-        for command in [training.command, *(step(folder, training.command) for step in later)]:
+        for step in [None, *later]:
+            command = step(folder, training.command) if step else training.command
             variables = {"GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1]}
             printed = run(training.family, command, folder, way == "launched", 1, variables)
             replaced = printed.count("forcebench: replaced the forward")

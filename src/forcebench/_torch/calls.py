@@ -15,6 +15,9 @@ from forcebench._torch.modules import GLOBAL_HOOKS, TABLES
 def divert_calls(owner: nn.Module | type[nn.Module], call: Callable[..., Any]) -> None:
     """On a class, `call` is a method, and serves each instance that has none of its own."""
     owner._compiled_call_impl = call
+    if isinstance(owner, nn.Module):  # or TorchScript would try to give the call a type
+        key = "__jit_ignored_attributes__"
+        vars(owner)[key] = sorted({*getattr(owner, key, ()), key, "_compiled_call_impl"})
 
 
 def plain_call(module: nn.Module) -> Callable[..., Any]:

@@ -36,8 +36,12 @@ def twin_of(model: nn.Module, stand_ins: Mapping[int, Tensor]) -> nn.Module:
         if isinstance(value, ScriptModule):
             twins[id(value)] = _scripted_twin(value, stand_ins)
         elif isinstance(value, nn.Module):
-            twins[id(value)] = made = object.__new__(type(value))
+            flag = getattr(type(value), "_view_flag", None)
+            twins[id(value)] = made = object.__new__(value.__class__ if flag else type(value))
             vars(made).update({key: twin(x) for key, x in vars(value).copy().items()})
+            if flag:  # a view keeps these two outside its attributes
+                children = {name: twin(x) for name, x in value._modules.items()}
+                vars(made).update({"_modules": children, flag: True})
             vars(made)["_twin_of"] = original(value)
         elif type(value) in (dict, OrderedDict):
             twins[id(value)] = made = type(value)()
@@ -115,6 +119,7 @@ def _view_class(kind: Any, flag: str) -> Any:
         "__eq__": lambda self, other: self._viewed[0] == other,
         "__hash__": lambda self: hash(self._viewed[0]),
         "_modules": property(lambda self: self._viewed[1]),
+        "_view_flag": flag,
         flag: property(lambda _: True),
     }
     return type(kind)(kind.__name__, (kind,), members)

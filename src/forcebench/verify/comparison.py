@@ -63,6 +63,6 @@ def relative_errors(
             if parameter:
                 scale = max(scale, tolerances.GRADIENT_SCALE_FLOOR[dtype] * whole[quantity])
             elif quantity == "energy":
-                scale = max(scale, whole["forces"] * tolerances.ENERGY_SCALE_LENGTH)
+                scale = max(scale, whole.get("forces", 0) * tolerances.ENERGY_SCALE_LENGTH)
             errors[key] = largest(value - reference) / max(scale, tolerances.NEGLIGIBLE)
     return errors

@@ -37,7 +37,7 @@ def compare(said, call=None, train=True, **changes):
 
 
 def check_architectures():
-    compare("our TensorNet", prior_model=["LearnableAtomref"], prior_args=[{"max_z": 10}])
+    compare("our TensorNet", prior_model=["Atomref"], prior_args=[{"max_z": 10, "trainable": True}])
     compare("our TensorNet", trainable_rbf=True, equivariance_invariance_group="SO(3)")
     compare("our TensorNet", static_shapes=True)
     compare("our SchNet", model="graph-network", trainable_rbf=True)
