@@ -40,7 +40,8 @@ def unregister_aliases(model: nn.Module) -> None:
     seen: set[nn.Module | None] = set()
     for parent in list(model.modules()):
         for name, child in list(parent._modules.items()):
-            if child in seen:
+            # One without tensors stays, or a Sequential would lose its shared activation.
+            if child in seen and child is not None and child.state_dict():
                 parent.__dict__[name] = parent._modules.pop(name)
             seen.add(child)
 
