@@ -1,4 +1,6 @@
 name: makers_compile
+# True mends the order of Inductor's loops, as `compile` does.
+repaired: null
 
 expect:
   - when:

@@ -4,7 +4,8 @@ The causes are in `codegen/cpp.py`, `codegen/cpp_wrapper_cpu.py` and `scheduler.
 github.com/pytorch/pytorch/tree/v2.13.0/torch/_inductor
 """
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 from unittest.mock import patch
 
@@ -13,6 +14,7 @@ import torch
 from forcebench._torch import private_names
 
 with private_names():
+    from torch._functorch import config as aot_config
     from torch._inductor.codegen.cpp import CppKernel
     from torch._inductor.codegen.cpp_wrapper_cpu import CppWrapperCpu
     from torch._inductor.dependencies import StarDep, WeakDep
@@ -52,6 +54,20 @@ def reads_after_writes() -> AbstractContextManager[Any]:
         node.set_read_writes(accesses.rename(node.mutation_renames))
 
     return patch.object(SchedulerNode, "recompute_size_and_body", remembering)
+
+
+@contextmanager
+def repaired_torch_compile() -> Iterator[None]:
+    """`reads_after_writes`, around a call of what `torch.compile` returned.
+
+    The backward graph is compiled at once, and neither graph is cached among the faulty ones.
+    """
+    with (
+        reads_after_writes(),
+        aot_config.patch(force_non_lazy_backward_lowering=True),
+        torch.compiler.config.patch(cache_key_tag="reads_after_writes"),
+    ):
+        yield
 
 
 def inputs_always_checked() -> AbstractContextManager[Any]:

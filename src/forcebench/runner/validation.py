@@ -51,7 +51,7 @@ _LIKE_NULL = {
     "system.format": "",
     **dict.fromkeys(_ONLY_IF_SET, ""),
     **dict.fromkeys(["strategy.mode", "strategy.backend"], ""),
-    **dict.fromkeys(["strategy.dynamic", "strategy.fullgraph"], False),
+    **dict.fromkeys(["strategy.dynamic", "strategy.fullgraph", "strategy.repaired"], False),
     **dict.fromkeys(PATH_KEYS, ""),
 }
 

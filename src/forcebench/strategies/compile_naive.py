@@ -1,6 +1,7 @@
 """Plain `torch.compile(model)`, differentiated by autograd: what people try first."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from itertools import chain
 from typing import Any
 
@@ -8,6 +9,7 @@ import torch
 from torch import nn
 
 from forcebench._torch.modules import reparametrized
+from forcebench._torch.repairs import repaired_torch_compile
 from forcebench._torch.tracing import dynamo_graphs
 from forcebench.compiler.inputs import Inputs
 from forcebench.core.batch import Batch
@@ -16,10 +18,14 @@ from forcebench.strategies import Strategy
 
 
 class CompileNaive(Strategy):
-    def __init__(self, model: nn.Module, stress: bool, **options: Any) -> None:
-        """`options` are arguments of `torch.compile`."""
+    _repaired = False
+
+    def __init__(
+        self, model: nn.Module, stress: bool, repaired: bool = False, **options: Any
+    ) -> None:
+        """`repaired` mends Inductor as `compile` does. `options` go to `torch.compile`."""
         super().__init__(model, stress)
-        self._options = options
+        self._repaired, self._options = repaired, options
         self._compiled = self.compile(model)
         self._graphs = 0
 
@@ -48,7 +54,8 @@ class CompileNaive(Strategy):
 
     def __call__(self, batch: Batch) -> Outputs:
         before = dynamo_graphs()
-        outputs = self._compiled(batch)
+        with repaired_torch_compile() if self._repaired else nullcontext():
+            outputs = self._compiled(batch)
         self._graphs += dynamo_graphs() - before
         return outputs
 
