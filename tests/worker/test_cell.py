@@ -53,6 +53,7 @@ def test_the_process_needs_only_torch_and_numpy(tmp_path):
     assert set(record["parameter_errors"]) == set(Toy().state_dict())
     assert record["errors"].keys() == record["tolerances"].keys()
     assert "aten::addmm" in (tmp_path / "profile" / "operations.txt").read_text()
+    assert len(record["metrics"]) == 4 and min(record["metrics"].values()) > 0
     trace = (tmp_path / "profile" / "trace.json").read_text()
     assert json.loads(trace)["traceEvents"]
     assert str(tmp_path) not in trace

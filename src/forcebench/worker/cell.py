@@ -158,7 +158,8 @@ class _Cell:
             self.fields["overhead_seconds"] = brief.steps(work)
         self.fields["matmul_rate"] = self.sampler.matmul_rate(gate.probe.dtype)
         if self.job.get("profile"):
-            save_profile(step, Path(self.job["profile"]), self.target.device.type == "cuda")
+            folder, on_gpu = Path(self.job["profile"]), self.target.device.type == "cuda"
+            self.fields["metrics"] |= save_profile(step, folder, on_gpu)
 
 
 def build_model(config: dict[str, Any], checkpoint: str | None, elements: list[int]) -> nn.Module:
