@@ -13,15 +13,16 @@ from ..deepmd import DeepPot
 from .options import places, require, require_unset
 from .plain import PlainCheckpoint, Settings
 
-_ACTIVATIONS = {name: name for name in ("tanh", "silu", "sigmoid")}
-_ACTIVATIONS |= {"linear": "identity", "none": "identity"}
+ACTIVATIONS = {name: name for name in ("tanh", "silu", "sigmoid")}
+ACTIVATIONS |= {"linear": "identity", "none": "identity"}
 
 # Settings that we implement, or that steer only how upstream initialises and trains.
 _NETWORK = ("type", "neuron", "resnet_dt", "activation_function", "precision", "trainable", "seed")
 _DESCRIPTOR = (*_NETWORK, "rcut", "rcut_smth", "sel", "axis_neuron", "type_one_side")
 _DESCRIPTOR_TRAINING = ("set_davg_zero", "ntypes", "type_map")
 _FITTING = (*_NETWORK, "rcond", "atom_ener", "ntypes", "type_map", "dim_descrpt")
-_MODEL = ("type", "type_map", "descriptor", "fitting_net", "preset_out_bias", "info")
+_MODEL = ("type", "type_map", "descriptor", "fitting_net", "preset_out_bias")
+_MODEL_NOTES = ("info", "model_branch_alias")
 _MODEL_TRAINING = ("data_stat_nbatch", "data_stat_protect", "data_bias_nsample", "finetune_head")
 _ONLY_WITH_TABLE = ("srtab_add_bias", "smin_alpha", "sw_rmin", "sw_rmax")
 _ONLY_WITH_BRIDGING = ("bridging_r_inner", "bridging_r_outer")
@@ -33,21 +34,31 @@ _BLOCK = "atomic_model.descriptor.sea"
 _HEAD = "atomic_model.fitting_net"
 
 
-def check(model: Settings) -> None:
+def family_of(model: Settings) -> str:
     """`model` is the "model" section of upstream's input file."""
+    return "dpa3" if model.get("descriptor", {}).get("type") == "dpa3" else "deepmd"
+
+
+def check_energy_model(model: Settings, also_fitted: Sequence[str] = ()) -> None:
+    """All but the descriptor and the activations."""
     require("type", model.get("type", "standard"), "standard")
-    harmless = (*_MODEL_TRAINING, *_ONLY_WITH_TABLE, *_ONLY_WITH_BRIDGING)
+    harmless = (*_MODEL_NOTES, *_MODEL_TRAINING, *_ONLY_WITH_TABLE, *_ONLY_WITH_BRIDGING)
     require_unset("", model, (*_MODEL, *harmless))
-    descriptor, fitting = model["descriptor"], model["fitting_net"]
-    require("descriptor.type", descriptor["type"], "se_e2_a", "se_a")
+    fitting = model["fitting_net"]
     require("fitting_net.type", fitting.get("type", "ener"), "ener")
-    require_unset("descriptor.", descriptor, (*_DESCRIPTOR, *_DESCRIPTOR_TRAINING))
-    require_unset("fitting_net.", fitting, _FITTING)
-    for name in ("descriptor", "fitting_net"):
-        activation = model[name].get("activation_function", "tanh").lower()
-        require(f"{name}.activation_function", activation, *_ACTIVATIONS)
+    require_unset("fitting_net.", fitting, (*_FITTING, *also_fitted))
     if any(energy is not None for energy in fitting.get("atom_ener") or []):
         raise InputError("the model sets fitting_net.atom_ener, which is not implemented")
+
+
+def check(model: Settings) -> None:
+    check_energy_model(model)
+    descriptor = model["descriptor"]
+    require("descriptor.type", descriptor["type"], "se_e2_a", "se_a")
+    require_unset("descriptor.", descriptor, (*_DESCRIPTOR, *_DESCRIPTOR_TRAINING))
+    for name in ("descriptor", "fitting_net"):
+        activation = model[name].get("activation_function", "tanh").lower()
+        require(f"{name}.activation_function", activation, *ACTIVATIONS)
 
 
 def resolved(given: Settings, model: Any) -> Settings:
@@ -88,9 +99,13 @@ def build(checkpoint: PlainCheckpoint, wanted: Sequence[int]) -> nn.Module:
         one_side=descriptor["type_one_side"],
         embedding_time_steps=descriptor["resnet_dt"],
         fitting_time_steps=fitting["resnet_dt"],
-        embedding_activation=_ACTIVATIONS[descriptor["activation_function"].lower()],
-        fitting_activation=_ACTIVATIONS[fitting["activation_function"].lower()],
+        embedding_activation=ACTIVATIONS[descriptor["activation_function"].lower()],
+        fitting_activation=ACTIVATIONS[fitting["activation_function"].lower()],
     )
+
+
+def references(theirs: dict[str, Tensor]) -> Tensor:
+    return theirs[f"{_HEAD}.bias_atom_e"].flatten() + theirs["atomic_model.out_bias"].flatten()
 
 
 def state(
@@ -98,8 +113,7 @@ def state(
 ) -> dict[str, Tensor]:
     descriptor, fitting = settings["model"]["descriptor"], settings["model"]["fitting_net"]
     order = places(wanted, settings["numbers"])
-    biases = theirs[f"{_HEAD}.bias_atom_e"].flatten() + theirs["atomic_model.out_bias"].flatten()
-    ours = {"references": biases[order]}
+    ours = {"references": references(theirs)[order]}
     for name, source in (("mean", "mean"), ("std", "stddev")):
         table = theirs[f"{_BLOCK}.{source}"][order]
         sections = table.split(descriptor["sel"], dim=1)

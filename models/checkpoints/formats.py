@@ -6,7 +6,13 @@ from pathlib import Path
 
 from forcebench.errors import InputError
 
-PEERS = {"tensornet": "torchmd", "schnet": "torchmd", "deepmd": "deepmd", "mace": "mace"}
+PEERS = {
+    "tensornet": "torchmd",
+    "schnet": "torchmd",
+    "deepmd": "deepmd",
+    "mace": "mace",
+    "dpa3": "deepmd",
+}
 # What each environment's package is imported as.
 MODULES = {"torchmd": "torchmdnet", "deepmd": "deepmd", "mace": "mace"}
 
@@ -25,7 +31,7 @@ def check_file(path: Path, family: str) -> None:
         raise InputError(f"checkpoints exist for {', '.join(PEERS)}, not for {family!r}")
     if not path.is_file():
         raise InputError(f"there is no checkpoint file {path}")
-    if family == "deepmd" and path.suffix == ".pb":
+    if PEERS[family] == "deepmd" and path.suffix == ".pb":
         raise InputError(f"{path.name} is for TensorFlow: `dp convert-backend` makes a .pth of it")
     pickled = _pickle(path)
     found = [peer for peer, (_, marks) in _MARKS.items() if any(m in pickled for m in marks)]

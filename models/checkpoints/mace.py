@@ -5,8 +5,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from forcebench.errors import InputError
-
 from ..mace import MACE
 from ..mace.couplings import NOISE, Couplings
 from .options import chosen, places
@@ -24,19 +22,6 @@ _TRANSFORM = "radial_embedding.distance_transform"
 
 def elements(settings: Settings) -> list[int]:
     return sorted(settings["numbers"])
-
-
-def kept_heads(settings: Settings, head: str | None) -> list[int]:
-    """Without a name, the only head or upstream's default one, as in its own calculator."""
-    heads = settings.get("heads", [])
-    if head is None:
-        found = [n for n, name in enumerate(heads) if len(heads) == 1 or name.lower() == "default"]
-    else:
-        found = [n for n, name in enumerate(heads) if name == head]
-    if not found:
-        problem = "several heads, so choose one with head=" if head is None else f"no head {head!r}"
-        raise InputError(f"the model has {problem}; its heads are {heads}")
-    return found[:1]
 
 
 def build(checkpoint: PlainCheckpoint, wanted: Sequence[int]) -> nn.Module:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from forcebench.errors import InputError
 
-from . import deepmd, mace, torchmd
+from . import deepmd, dpa3, mace, torchmd
 from .plain import Arrays, PlainCheckpoint, Settings
 
 Tensors = dict[str, Tensor]
@@ -34,6 +34,7 @@ FAMILIES: dict[str, Family] = {
     "schnet": torchmd,
     "deepmd": deepmd,
     "mace": mace,
+    "dpa3": dpa3,
 }
 
 

@@ -33,6 +33,18 @@ def places(elements: Sequence[int], known: Sequence[int]) -> list[int]:
     return [list(known).index(number) for number in elements]
 
 
+def place_of_head(heads: Sequence[str], head: str | None) -> int:
+    """Without a name, the only head or upstream's default one, as in its own calculator."""
+    if head is None:
+        found = [n for n, name in enumerate(heads) if len(heads) == 1 or name.lower() == "default"]
+    else:
+        found = [n for n, name in enumerate(heads) if name == head]
+    if not found:
+        problem = "several heads, so choose one with head=" if head is None else f"no head {head!r}"
+        raise InputError(f"the model has {problem}; its heads are {list(heads)}")
+    return found[0]
+
+
 def chosen(tensor: Tensor, rows: list[int], axis: int = 0) -> Tensor:
     """No copy where all rows stay as they are: an accelerated model maps on every step."""
     if rows == list(range(tensor.shape[axis])):

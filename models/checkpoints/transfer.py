@@ -19,6 +19,7 @@ from forcebench.verify.tolerances import FLOAT64
 from forcebench.verify.verdict import Verdict
 
 from ..deepmd import DeepPot
+from ..dpa3 import DPA3
 from ..mace import MACE
 from ..schnet import SchNet
 from ..tensornet import TensorNet
@@ -28,7 +29,13 @@ from .mapping import to_model, updated_arrays
 from .peer import Python, run_extractor
 from .plain import PlainCheckpoint
 
-_FAMILIES = {TensorNet: "tensornet", SchNet: "schnet", DeepPot: "deepmd", MACE: "mace"}
+_FAMILIES = {
+    TensorNet: "tensornet",
+    SchNet: "schnet",
+    DeepPot: "deepmd",
+    MACE: "mace",
+    DPA3: "dpa3",
+}
 _WORKLOAD_FRAMES = 8
 _RATTLE = 0.02  # Å
 
@@ -48,7 +55,8 @@ def import_checkpoint(
 
     It must equal upstream on `frames` in float64. `trust` allows a format that can run code when
     it is read. `elements` keeps only those atomic numbers, which makes a smaller model. `head`
-    picks one of a MACE's heads. `python` has the package, where this interpreter does not.
+    picks one of a MACE's heads, or a branch of a multi-task deepmd-kit model. `python` has the
+    package, where this interpreter does not.
     """
     if dtype not in (None, torch.float32, torch.float64):
         raise InputError(f"dtype must be torch.float32 or torch.float64, not {dtype!r}")
@@ -69,7 +77,7 @@ def export_checkpoint(
 ) -> None:
     """Write a copy of `original`, the file that `model` came from, with the model's weights."""
     original, path = Path(original), Path(path)
-    if not isinstance(model, TensorNet | SchNet | DeepPot | MACE):
+    if not isinstance(model, TensorNet | SchNet | DeepPot | MACE | DPA3):
         raise InputError(f"model must come from import_checkpoint, not be a {type(model).__name__}")
     if path.suffix != original.suffix:
         raise InputError(f"{path.name} must end in {original.suffix!r}: the format stays the same")

@@ -255,6 +255,9 @@ class UpstreamDPA3(DeePMDAdapter):
         # The `compile` strategy keeps a last axis fixed only in floating-point topology.
         return topology | {"neighbours": rows.to(batch.positions.dtype)}
 
+    def package_model(self) -> tuple[nn.Module, dict[str, Any]]:
+        return self.network, _by_element(self.elements)
+
     def neighbours(self, topology: Topology, extended: Tensor) -> Tensor:
         # The unpadded code (`use_dynamic_sel`) is faster, but its shapes depend on the distances.
         block = self.network.get_descriptor().repflows

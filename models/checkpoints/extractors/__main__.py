@@ -12,7 +12,6 @@ from torch import Tensor
 from forcebench.errors import InputError
 
 from ..formats import MODULES, PEERS, package_name
-from ..mace import kept_heads
 from ..mapping import FAMILIES
 from ..options import places
 from ..plain import PlainCheckpoint
@@ -20,8 +19,6 @@ from . import Extractor
 
 
 def answer(extractor: Extractor, request: PlainCheckpoint, gradients: bool) -> PlainCheckpoint:
-    if (head := request.settings.get("head")) is not None or "heads" in extractor.settings:
-        extractor.settings["kept_heads"] = kept_heads(extractor.settings, head)
     known = FAMILIES[request.family].elements(extractor.settings)
     results: dict[str, list[Tensor]] = {}
     for frame in request.frames:
@@ -61,7 +58,7 @@ def main() -> int:
             raise InputError(f"{sys.executable} has no {package_name(peer)} to read it with")
         module = import_module(f"{__package__}.{peer}")
         extractor: Extractor = module.Checkpoint(
-            arguments.checkpoint, request.family, arguments.trust
+            arguments.checkpoint, request.family, arguments.trust, request.settings.get("head")
         )
         if arguments.write:
             extractor.write(request.arrays, arguments.write)

@@ -17,26 +17,32 @@ from forcebench.core.neighbours import neighbour_list
 from forcebench.errors import InputError
 
 from ...upstream.deepmd import SavedDeepPot
-from ..deepmd import check, resolved
+from .. import deepmd, dpa3
+from ..options import place_of_head
 from ..plain import Arrays, Settings
 from . import assign, padded_cell, read
 
-_PREFIX = "model.Default."
-
 
 class Checkpoint:
-    def __init__(self, path: Path, family: str, trust: bool) -> None:
+    def __init__(self, path: Path, family: str, trust: bool, head: str | None = None) -> None:
         saved = read(path, trust)
         if hasattr(saved, "model_def_script"):
-            given, state = json.loads(saved.model_def_script), saved.state_dict()
+            (_, given), state = (
+                _branch(json.loads(saved.model_def_script), head),
+                saved.state_dict(),
+            )
         else:
             saved = saved.get("model", saved) if isinstance(saved, dict) else {}
             if not isinstance(saved, dict) or "_extra_state" not in saved:
                 raise InputError("it is not a deepmd-kit checkpoint: it has no model_params")
-            given = deepcopy(saved["_extra_state"]["model_params"])
-            state = {k.removeprefix(_PREFIX): x for k, x in saved.items() if k.startswith(_PREFIX)}
+            name, given = _branch(deepcopy(saved["_extra_state"]["model_params"]), head)
+            prefix = f"model.{name}."
+            state = {k.removeprefix(prefix): x for k, x in saved.items() if k.startswith(prefix)}
         self._saved, self._state = saved, state
-        check(given)
+        if deepmd.family_of(given) == "dpa3" != family:
+            raise InputError(f"it holds a DPA-3, so its model is dpa3 and not {family}")
+        self._reader = dpa3 if family == "dpa3" else deepmd
+        self._reader.check(given)
         if any("compress_data" in name and x.numel() for name, x in state.items()):
             raise InputError(
                 "it is compressed, which is not implemented: use the uncompressed file"
@@ -47,14 +53,19 @@ class Checkpoint:
         for section in ("descriptor", "fitting_net"):
             given[section]["precision"] = "float64"
         self.model = get_model(given)
-        self.model.load_state_dict(state)
+        # An older release's file lacks some buffers, which keep their defaults as upstream's do.
+        self.model.load_state_dict(dict(self.model.named_buffers(remove_duplicate=False)) | state)
         numbers = [symbols.index(name) + 1 for name in given["type_map"]]
-        self.settings: Settings = {"model": resolved(given, self.model), "numbers": numbers}
+        self.settings: Settings = {
+            "model": self._reader.resolved(given, self.model),
+            "numbers": numbers,
+        }
         self.constants: Arrays = {}
 
     def evaluate(self, frame: Frame, training: bool) -> dict[str, Tensor]:
         types = np.array([self.settings["numbers"].index(number) for number in frame.numbers])
-        self._require_slots(frame, types)
+        if self._reader is deepmd:
+            self._require_slots(frame, types)
         cell = padded_cell(frame, self.model.get_rcut()) if frame.pbc.any() else None
         outputs = self.model.train(training)(
             torch.tensor(frame.positions)[None],
@@ -83,6 +94,18 @@ class Checkpoint:
             torch.save({"model": self._saved}, path)
         else:
             torch.jit.save(self._saved, path)
+
+
+def _branch(model: Settings, head: str | None) -> tuple[str, Settings]:
+    """Its name and settings. Upstream calls the only branch of a single-task model `Default`."""
+    branches = model.get("model_dict", {"Default": model})
+    names = {
+        alias: name
+        for name, branch in branches.items()
+        for alias in (name, *branch.get("model_branch_alias", []))
+    }
+    name = list(names.values())[place_of_head(list(names), head)]
+    return name, branches[name]
 
 
 def subject(path: Path, family: str, trust: bool) -> nn.Module:

@@ -15,14 +15,14 @@ from forcebench.errors import InputError
 
 from ...upstream.mace import MACESubject
 from ..formats import is_torchscript
-from ..mace import kept_heads
+from ..options import place_of_head
 from ..plain import Arrays
 from . import assign, read
 from .mace_architecture import describe, wigner_blocks
 
 
 class Checkpoint:
-    def __init__(self, path: Path, family: str, trust: bool) -> None:
+    def __init__(self, path: Path, family: str, trust: bool, head: str | None = None) -> None:
         if is_torchscript(path):
             raise InputError("it is TorchScript, which hides the architecture: use the .model file")
         self._saved = read(path, trust)
@@ -30,6 +30,7 @@ class Checkpoint:
             raise InputError("it holds no MACE architecture: use the .model file of the run")
         self.model = deepcopy(self._saved).double()
         self.settings = describe(self.model)
+        self.settings["kept_heads"] = [place_of_head(self.settings["heads"], head)]
         self.constants = wigner_blocks(self.model)
 
     def evaluate(self, frame: Frame, training: bool) -> dict[str, Tensor]:
@@ -59,5 +60,5 @@ class Checkpoint:
 
 def subject(path: Path, family: str, trust: bool) -> nn.Module:
     checkpoint = Checkpoint(path, family, trust)
-    (head,) = kept_heads(checkpoint.settings, None)
+    (head,) = checkpoint.settings["kept_heads"]
     return MACESubject(checkpoint.model.to(torch.get_default_dtype()), head)

@@ -60,7 +60,9 @@ def subject(path: Path, family: str, trust: bool) -> nn.Module:
 
 
 class Checkpoint:
-    def __init__(self, path: Path, family: str, trust: bool) -> None:
+    def __init__(self, path: Path, family: str, trust: bool, head: str | None = None) -> None:
+        if head is not None:
+            raise InputError(f"the model has no head {head!r}: torchmd-net's models have none")
         self._saved, self.settings = _read(path, family, trust)
         use_plain_path()
         self.model = _model(self._saved)

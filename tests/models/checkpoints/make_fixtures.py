@@ -113,6 +113,56 @@ def deepmd_checkpoints(folder):
         perturb(model)
         wrapper = ModelWrapper(model, model_params=settings)
         torch.save({"model": wrapper.state_dict()}, folder / f"{name}.pt")
+    dpa3_checkpoints(folder, type_map, sample)
+
+
+def dpa3_checkpoints(folder, type_map, sample):
+    from deepmd.pt.model.model import get_model
+    from deepmd.pt.train.wrapper import ModelWrapper
+
+    base = {"n_dim": 5, "e_dim": 3, "a_dim": 2, "nlayers": 3, "axis_neuron": 2}
+    base |= {"e_rcut": CUTOFF, "e_rcut_smth": 3.0, "a_rcut": 2.6, "a_rcut_smth": 2.2}
+    base |= {"smooth_edge_update": True, "update_residual": 0.5}
+    published = {"a_compress_rate": 1, "a_compress_e_rate": 2, "a_compress_use_split": True}
+    published |= {"edge_init_use_dist": True, "use_exp_switch": True}
+    silut = {"activation_function": "silut:0.6"}  # low, so that both of its sides are in use
+    for name, (repflow, descriptor, fitting) in {
+        # Upstream's example for water, with so few slots that it drops edges and angles.
+        "dpa3_padded": (published | {"e_sel": 20, "a_sel": 7}, silut, silut),
+        "dpa3_dynamic": (
+            {"e_sel": 60, "a_sel": 30, "use_dynamic_sel": True, "fix_stat_std": 0.0, "n_dim": 6},
+            {"precision": "float32"},
+            {"precision": "float32", "neuron": [6, 12, 4]},
+        ),
+        "dpa3_branches": (
+            published
+            | {"e_sel": 60, "a_sel": 30, "use_dynamic_sel": True, "nlayers": 2}
+            | {"sequential_update": True, "a_compress_use_split": False},
+            {"activation_function": "custom_silu:0.6"}
+            | {"add_chg_spin_ebd": True, "default_chg_spin": [-1, 2]},
+            {"dim_case_embd": 2, "numb_fparam": 2, "default_fparam": [0.3, 1.0]},
+        ),
+    }.items():
+        settings = {
+            "type_map": type_map,
+            "descriptor": {"type": "dpa3", "repflow": base | repflow} | descriptor,
+            "fitting_net": {"neuron": [4, 4]} | fitting,
+        }
+        branches = {"Default": settings}
+        if "dim_case_embd" in fitting:
+            branches = {"ions": settings, "water": settings | {"model_branch_alias": ["Default"]}}
+        models = {key: get_model(deepcopy(branch)) for key, branch in branches.items()}
+        for case, model in enumerate(models.values()):
+            model.get_descriptor().compute_input_stats([sample])
+            model.atomic_model.out_bias.normal_()
+            if len(models) > 1:
+                model.set_case_embd(case)
+                model.get_fitting_net().fparam_avg.normal_()
+                model.get_fitting_net().fparam_inv_std.normal_()
+            perturb(model)
+        settings = {"model_dict": branches} if len(models) > 1 else settings
+        wrapper = ModelWrapper(models, model_params=settings)
+        torch.save({"model": wrapper.state_dict()}, folder / f"{name}.pt")
 
 
 def mace_checkpoints(folder):

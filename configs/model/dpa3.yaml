@@ -1,0 +1,20 @@
+name: dpa3
+family: dpa3
+_target_: forcebench.models.dpa3.DPA3
+cutoff: 6.0
+angle_cutoff: 4.0
+channels: 128
+edge_channels: 64
+angle_channels: 32
+layers: 6
+axis: 4
+fitting: [240, 240, 240]
+switch: polynomial
+neighbours: 120.0
+angle_neighbours: 40.0
+activation: silu
+embed_distance: false
+sequential: false
+exported_neighbours: 40
+checkpoint: null
+trust_checkpoint: false

@@ -1,0 +1,218 @@
+"""deepmd-kit's DPA-3 checkpoints as `DPA3`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from forcebench.errors import InputError
+
+from ..dpa3 import DPA3
+from . import deepmd
+from .deepmd import elements as elements
+from .options import chosen, places, require, require_unset
+from .plain import PlainCheckpoint, Settings
+
+# Settings that we implement, or that change only how upstream initialises, trains and computes.
+_DESCRIPTOR = (
+    *("type", "repflow", "activation_function", "add_chg_spin_ebd", "default_chg_spin"),
+    *("precision", "trainable", "seed", "use_loc_mapping", "ntypes", "type_map"),
+)
+_REPFLOW = (
+    *("n_dim", "e_dim", "a_dim", "nlayers", "axis_neuron", "sequential_update"),
+    *("e_rcut", "e_rcut_smth", "e_sel", "a_rcut", "a_rcut_smth", "a_sel", "use_exp_switch"),
+    *("a_compress_rate", "a_compress_e_rate", "a_compress_use_split", "edge_init_use_dist"),
+    *("use_dynamic_sel", "sel_reduce_factor", "fix_stat_std", "skip_stat", "optim_update"),
+    *("update_residual", "update_residual_init"),
+)
+# Of each, upstream's default and the one value that we implement.
+_FIXED = {
+    "smooth_edge_update": (False, True),
+    "update_angle": (True, True),
+    "update_style": ("res_residual", "res_residual"),
+    "n_multi_edge_message": (1, 1),
+}
+_FITTING = ("numb_fparam", "default_fparam", "dim_case_embd")
+
+_DESCRIPTOR_STATE = "atomic_model.descriptor"
+_BLOCK = f"{_DESCRIPTOR_STATE}.repflows"
+_HEAD = "atomic_model.fitting_net"
+
+
+def check(model: Settings) -> None:
+    """`model` is the "model" section of upstream's input file."""
+    deepmd.check_energy_model(model, _FITTING)
+    descriptor, fitting = model["descriptor"], model["fitting_net"]
+    require("descriptor.type", descriptor["type"], "dpa3")
+    require_unset("descriptor.", descriptor, _DESCRIPTOR)
+    require_unset("descriptor.repflow.", descriptor["repflow"], (*_REPFLOW, *_FIXED))
+    for name, (default, ours) in _FIXED.items():
+        require(f"descriptor.repflow.{name}", descriptor["repflow"].get(name, default), ours)
+    for section, option, default in (
+        ("descriptor", "add_chg_spin_ebd", "default_chg_spin"),
+        ("fitting_net", "numb_fparam", "default_fparam"),
+    ):
+        if model[section].get(option) and model[section].get(default) is None:
+            raise InputError(
+                f"the model sets {section}.{option} without {default}, which is not implemented"
+            )
+    _activation("descriptor", descriptor.get("activation_function", "silu"))
+    _activation("fitting_net", fitting.get("activation_function", "tanh"))
+
+
+def _activation(section: str, name: str) -> str:
+    kind, colon, threshold = name.lower().partition(":")
+    if kind in ("silut", "custom_silu"):
+        return f"silut{colon}{threshold}"
+    require(f"{section}.activation_function", name.lower(), *deepmd.ACTIVATIONS, "silut")
+    return deepmd.ACTIVATIONS[kind]
+
+
+def resolved(given: Settings, model: Any) -> Settings:
+    """With upstream's defaults, from its model, for whatever the input file left out."""
+    descriptor, fitting = model.get_descriptor(), model.get_fitting_net()
+    repflow = given["descriptor"]["repflow"] | vars(descriptor.repflow_args)
+    own = {"repflow": repflow, "activation_function": descriptor.activation_function}
+    names = ("neuron", "resnet_dt", "activation_function", *_FITTING)
+    return given | {
+        "descriptor": given["descriptor"] | own,
+        "fitting_net": given["fitting_net"] | {name: getattr(fitting, name) for name in names},
+    }
+
+
+def build(checkpoint: PlainCheckpoint, wanted: Sequence[int]) -> nn.Module:
+    check(model := checkpoint.settings["model"])
+    places(wanted, checkpoint.settings["numbers"])
+    descriptor, fitting = model["descriptor"], model["fitting_net"]
+    flow, std = descriptor["repflow"], checkpoint.arrays[f"{_BLOCK}.stddev"]
+    if checkpoint.arrays[f"{_BLOCK}.mean"].any() or (std != std[:, :1]).any():
+        raise InputError("the descriptor's mean is not zero, or its stddev differs between slots")
+    reduction = flow["sel_reduce_factor"] if flow["use_dynamic_sel"] else 1
+    return DPA3(
+        wanted,
+        cutoff=flow["e_rcut"],
+        angle_cutoff=flow["a_rcut"],
+        channels=flow["n_dim"],
+        edge_channels=flow["e_dim"],
+        angle_channels=flow["a_dim"],
+        layers=flow["nlayers"],
+        axis=flow["axis_neuron"],
+        fitting=fitting["neuron"],
+        switch="exponential" if flow["use_exp_switch"] else "polynomial",
+        switch_width=flow["e_rcut"] - flow["e_rcut_smth"],
+        angle_switch_width=flow["a_rcut"] - flow["a_rcut_smth"],
+        neighbours=flow["e_sel"] / reduction,
+        angle_neighbours=flow["a_sel"] / reduction,
+        slots=(flow["e_sel"], flow["a_sel"]),
+        activation=_activation("descriptor", descriptor["activation_function"]),
+        fitting_activation=_activation("fitting_net", fitting["activation_function"]),
+        fitting_time_steps=fitting["resnet_dt"],
+        embed_distance=flow["edge_init_use_dist"],
+        angle_inputs=_angle_inputs(flow),
+        project_inputs=bool(flow["a_compress_rate"]) and not flow["a_compress_use_split"],
+        sequential=flow["sequential_update"],
+        conditions=fitting["numb_fparam"] + fitting["dim_case_embd"],
+        charge_spin=descriptor["default_chg_spin"] if descriptor.get("add_chg_spin_ebd") else None,
+    )
+
+
+def _angle_inputs(flow: Settings) -> tuple[int, int]:
+    if rate := flow["a_compress_rate"]:
+        return flow["a_dim"] // rate, flow["a_dim"] // (2 * rate) * flow["a_compress_e_rate"]
+    return flow["n_dim"], flow["e_dim"]
+
+
+def state(
+    settings: Settings, theirs: dict[str, Tensor], wanted: Sequence[int]
+) -> dict[str, Tensor]:
+    flow, fitting = settings["model"]["descriptor"]["repflow"], settings["model"]["fitting_net"]
+    order = places(wanted, settings["numbers"])
+    ours = {
+        "references": chosen(deepmd.references(theirs), order),
+        "std": chosen(theirs[f"{_BLOCK}.stddev"].mean(1), order),
+        "embedding": chosen(_table(theirs, "type_embedding"), order),
+        "edge_weight": theirs[f"{_BLOCK}.edge_embd.matrix"],
+        "edge_bias": theirs[f"{_BLOCK}.edge_embd.bias"],
+    }
+    if flow["sequential_update"] or flow["nlayers"] > 1:
+        ours["angle_weight"] = theirs[f"{_BLOCK}.angle_embd.matrix"]
+    if fitting["numb_fparam"] or fitting["dim_case_embd"]:
+        ours["conditions"] = conditions(theirs)[0]
+    if settings["model"]["descriptor"].get("add_chg_spin_ebd"):
+        ours["charge_spin.charges"] = _table(theirs, "chg_embedding")
+        ours["charge_spin.spins"] = _table(theirs, "spin_embedding")
+        ours |= _linear("charge_spin.mix", theirs, f"{_DESCRIPTOR_STATE}.mix_cs_mlp")
+    for index in range(flow["nlayers"]):
+        own = _layer(flow, theirs, index)
+        ours |= {f"layers.{index}.{name}": tensor for name, tensor in own.items()}
+    network, depth = f"{_HEAD}.filter_layers.networks.0.layers", len(fitting["neuron"])
+    for index in range(depth):
+        ours |= _linear(f"fitting.{index}.linear", theirs, f"{network}.{index}")
+        if (step := theirs.get(f"{network}.{index}.idt")) is not None:
+            ours[f"fitting.{index}.step"] = step
+    return ours | _linear(f"fitting.{depth}", theirs, f"{network}.{depth}")
+
+
+def conditions(theirs: dict[str, Tensor], given: Tensor | None = None) -> Tensor:
+    """For each row of frame parameters, or for the default: those normalised, then the case."""
+    parts = []
+    if (mean := theirs.get(f"{_HEAD}.fparam_avg")) is not None:
+        rows = theirs[f"{_HEAD}.default_fparam_tensor"][None] if given is None else given
+        parts.append((rows - mean) * theirs[f"{_HEAD}.fparam_inv_std"])
+    if (case := theirs.get(f"{_HEAD}.case_embd")) is not None:
+        parts.append(case.expand(1 if given is None else len(given), -1))
+    return torch.cat(parts, 1)
+
+
+def _table(theirs: dict[str, Tensor], name: str) -> Tensor:
+    """Upstream's is a layer on one-hot rows, with a skip connection if the widths allow one."""
+    matrix = theirs[f"{_DESCRIPTOR_STATE}.{name}.embedding.embedding_net.layers.0.matrix"]
+    rows, width = matrix.shape
+    if width not in (rows, 2 * rows):
+        return matrix
+    return matrix + torch.eye(rows, dtype=matrix.dtype, device=matrix.device).repeat(
+        1, width // rows
+    )
+
+
+def _linear(name: str, theirs: dict[str, Tensor], source: str) -> dict[str, Tensor]:
+    ours = {f"{name}.weight": theirs[f"{source}.matrix"].T}
+    if (bias := theirs.get(f"{source}.bias")) is not None:
+        ours[f"{name}.bias"] = bias
+    return ours
+
+
+def _layer(flow: Settings, theirs: dict[str, Tensor], index: int) -> dict[str, Tensor]:
+    """The last layers have weights that cannot reach the energy, and those are left out."""
+    layer, ours = f"{_BLOCK}.layers.{index}", {}
+    later = 2 if flow["sequential_update"] else flow["nlayers"] - 1 - index
+
+    def joined(name: str, source: str, of_angles: bool) -> None:
+        matrix = theirs[f"{layer}.{source}.matrix"]
+        if of_angles:  # upstream has the sender before the receiver
+            _, arm = _angle_inputs(flow)
+            own, sender, receiver = matrix.split([len(matrix) - 2 * arm, arm, arm])
+            ours[f"{name}.weight"] = torch.cat([own, receiver, sender])
+        else:  # and the edge after its ends
+            ours[f"{name}.weight"] = matrix.roll(flow["e_dim"], 0)
+        ours[f"{name}.bias"] = theirs[f"{layer}.{source}.bias"]
+
+    ours |= _linear("nodes.own", theirs, f"{layer}.node_self_mlp")
+    ours |= _linear("nodes.shape", theirs, f"{layer}.node_sym_linear")
+    joined("nodes.message", "node_edge_linear", of_angles=False)
+    for place, name in enumerate(("own", "shape", "message")):
+        ours[f"nodes.{name}_step"] = theirs[f"{layer}.n_residual.{place}"]
+    if later >= 1:
+        joined("edges.linear", "edge_self_linear", of_angles=False)
+        joined("from_angles.message", "edge_angle_linear1", of_angles=True)
+        ours |= _linear("from_angles.linear", theirs, f"{layer}.edge_angle_linear2")
+        ours["edges.step"] = theirs[f"{layer}.e_residual.0"]
+        ours["from_angles.step"] = theirs[f"{layer}.e_residual.1"]
+        if f"{layer}.a_compress_n_linear.matrix" in theirs:
+            ours |= _linear("seen_node", theirs, f"{layer}.a_compress_n_linear")
+            ours |= _linear("seen_edge", theirs, f"{layer}.a_compress_e_linear")
+    if later >= 2:
+        joined("angles.linear", "angle_self_linear", of_angles=True)
+        ours["angles.step"] = theirs[f"{layer}.a_residual.0"]
+    return ours
