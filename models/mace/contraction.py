@@ -35,30 +35,41 @@ class SymmetricContraction(nn.Module):
         couplings: Couplings | None = None,
     ) -> None:
         super().__init__()
-        size, couplings = (max_l + 1) ** 2, couplings or Couplings()
-        self.weights = nn.ParameterList()
-        terms: Terms = defaultdict(dict)
-        projections: list[Array] = []
-        for ell in range(out_l + 1):
-            for degree in range(1, correlation + 1):
-                basis = couplings.product_basis(max_l, ell, degree)
-                paths = basis.shape[-1]
-                self.weights.append(torch.randn(elements, paths, channels) / paths**0.5)
-                polynomials = without_noise(_as_polynomials(basis), couplings.noise)
-                polynomials, projection = _independent(polynomials, couplings.noise)
-                start = sum(len(earlier) for earlier in projections)
-                projections.append(projection)
-                for (path, m, factor, *others), coefficient in _nonzero(polynomials):
-                    # Component `size` is the constant 1, which brings all terms to one degree.
-                    padded = (*others, *[size] * (max(correlation, 2) - degree))
-                    terms[start + path, ell**2 + m, factor][padded] = coefficient
-        blocks = [torch.tensor(projection, device="cpu") for projection in projections]
-        self.projection = Constant(torch.block_diag(*blocks).numpy())
-        self.polynomial = Polynomial(terms, size, len(self.projection.exact), (out_l + 1) ** 2)
+        couplings = couplings or Couplings()
+        bases = [
+            [couplings.product_basis(max_l, ell, degree) for degree in range(1, correlation + 1)]
+            for ell in range(out_l + 1)
+        ]
+        counts = [basis.shape[-1] for by_degree in bases for basis in by_degree]
+        self.weights = nn.ParameterList(torch.randn(elements, n, channels) / n**0.5 for n in counts)
+        self.projection, self.polynomial = reduced_polynomial(bases, couplings.noise)
 
     def forward(self, x: Tensor, species: Tensor) -> Tensor:
         weights = self.projection.value @ torch.cat(list(self.weights), 1)
         return self.polynomial(x, weights, species)
+
+
+def reduced_polynomial(bases: list[list[Array]], noise: float) -> tuple[Constant, "Polynomial"]:
+    """The map from all paths' weights to those of the independent ones, and their polynomial.
+
+    `bases` holds (components, *factors, paths) for each output, by rising degree.
+    """
+    terms: Terms = defaultdict(dict)
+    projections: list[Array] = []
+    size, outputs = bases[0][0].shape[1], 0
+    for by_degree in bases:
+        for degree, basis in enumerate(by_degree, 1):
+            polynomials = without_noise(_as_polynomials(basis), noise)
+            polynomials, projection = _independent(polynomials, noise)
+            start = sum(len(earlier) for earlier in projections)
+            projections.append(projection)
+            for (path, m, factor, *others), coefficient in _nonzero(polynomials):
+                # Component `size` is the constant 1, which brings all terms to one degree.
+                padded = (*others, *[size] * (max(len(by_degree), 2) - degree))
+                terms[start + path, outputs + m, factor][padded] = coefficient
+        outputs += len(by_degree[0])
+    matrix = torch.block_diag(*(torch.tensor(each, device="cpu") for each in projections))
+    return Constant(matrix.numpy()), Polynomial(terms, size, len(matrix), outputs)
 
 
 def _nonzero(array: Array) -> Iterator[tuple[list[int], float]]:

@@ -14,6 +14,7 @@ Array = NDArray[np.float64]
 # 1 / sqrt(E[silu(z)^2]) for a standard normal z. e3nn estimates it by sampling.
 SILU_NORM = 1.676532470331092
 NOISE = 1e-13
+FLOAT32_NOISE = 1e-6
 
 
 @dataclass(frozen=True)

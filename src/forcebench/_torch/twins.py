@@ -94,16 +94,43 @@ def view_of(module: nn.Module, marked: Callable[[nn.Module], bool], flag: str) -
     A view shares its module's attributes, and is equal to it. So it never goes stale, and what
     `forward` writes arrives where it would without the view.
     """
+    return _view(module, marked, lambda each: _view_class(each.__class__, flag))
+
+
+def rerouted(module: nn.Module, forwards: Mapping[int, Callable[..., Any]]) -> nn.Module:
+    """A view in which each module whose `id` is given has that `forward`."""
+
+    def class_for(each: nn.Module) -> Any:
+        kind = _view_class(each.__class__, "_rerouted")
+        return _with_forward(kind) if id(each) in forwards else kind
+
+    return _view(module, lambda each: id(each) in forwards, class_for, forwards)
+
+
+def _view(
+    module: nn.Module,
+    marked: Callable[[nn.Module], bool],
+    class_for: Callable[[nn.Module], Any],
+    *more: object,
+) -> nn.Module:
     children = module._modules
     if isinstance(module, ScriptModule):
         return module
-    views = {name: x if x is None else view_of(x, marked, flag) for name, x in children.items()}
+    views = {
+        name: x if x is None else _view(x, marked, class_for, *more) for name, x in children.items()
+    }
     if not marked(module) and all(views[name] is x for name, x in children.items()):
         return module
-    view = object.__new__(_view_class(module.__class__, flag))  # type: ignore[arg-type]
+    view = object.__new__(class_for(module))
     object.__setattr__(view, "__dict__", vars(module))
-    object.__setattr__(view, "_viewed", (module, MappingProxyType(views)))
+    object.__setattr__(view, "_viewed", (module, MappingProxyType(views), *more))
     return view
+
+
+@cache
+def _with_forward(kind: Any) -> Any:
+    forward = property(lambda self: self._viewed[2][id(self._viewed[0])])
+    return type(kind)(kind.__name__, (kind,), {"__slots__": [], "forward": forward})
 
 
 @cache

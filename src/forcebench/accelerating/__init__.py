@@ -3,6 +3,7 @@
 `launching` imports this before the trainer has set up its threads, so torch waits for the call.
 """
 
+from pkgutil import resolve_name
 from types import MethodType
 from typing import TYPE_CHECKING, TypeVar
 
@@ -19,7 +20,9 @@ Module = TypeVar("Module", bound="nn.Module")
 def accelerate(model: Module, strategy: str = "custom_op") -> Module:
     """The same object, whose calls now run on forcebench's kernels.
 
-    `model` is mace-torch's, TorchMD-Net's or deepmd-kit's own, or a module that holds such models.
+    `model` is mace-torch's, TorchMD-Net's or deepmd-kit's own, any model with an e3nn convolution,
+    or a module that holds such models.
+    A mesh calculator of torch-pme keeps its k-space filter instead.
     Its parameters, `state_dict`, arguments and outputs stay as they are, and a copy, a pickle or a
     script of it is the plain model. The first call is proved against the package's own forward.
     Whatever cannot be sped up runs as before, and the reason is printed.
@@ -27,17 +30,24 @@ def accelerate(model: Module, strategy: str = "custom_op") -> Module:
     from torch import jit, nn
 
     from forcebench._torch.calls import divert_calls
-    from forcebench.accelerating.calls import AcceleratedCall
+    from forcebench.accelerating.equivariant.call import ReplacedCall, models_in
 
     if not isinstance(model, nn.Module):
         raise InputError(f"model must be a torch.nn.Module, not {type(model).__name__}")
     require_strategy(strategy)
     known = [(module, package) for module in model.modules() if (package := package_of(module))]
     for module, package in known:
-        divert_calls(module, MethodType(AcceleratedCall(module, package, strategy), module))
-    if not known:
+        if (version := package.version()) != package.tried:
+            say(f"warning: {package.name} {version} is untried, unlike {package.tried}")
+        call = resolve_name(package.call)(module, package, strategy)
+        divert_calls(module, MethodType(call, module))
+    others = [] if known else list(models_in(model))
+    for module in others:
+        divert_calls(module, MethodType(ReplacedCall(module, None, strategy), module))
+    if not (known or others):
         names = ", ".join(package.name for package in PACKAGES)
-        scripted = isinstance(model, jit.ScriptModule)
-        reason = "TorchScript hides its modules" if scripted else f"it is no model of {names}"
+        reason = f"it is no model of {names}, and holds no e3nn convolution"
+        if isinstance(model, jit.ScriptModule):
+            reason = "TorchScript hides its modules"
         say(f"{type(model).__name__} runs as before: {reason}")
     return model

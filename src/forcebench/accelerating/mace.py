@@ -21,11 +21,10 @@ from forcebench.errors import Unsupported
 from forcebench.models.checkpoints.extractors.mace_architecture import describe, wigner_blocks
 from forcebench.models.checkpoints.plain import Arrays, Settings
 from forcebench.models.layers.potential import sum_per_structure, sum_rows
-from forcebench.models.mace.couplings import components
+from forcebench.models.mace.couplings import FLOAT32_NOISE, components
 
 _SERVED = ("data", "training", "compute_force", "compute_virials", "compute_stress")
 _NEVER_COMPUTED = ("edge_forces", "atomic_virials", "atomic_stresses", "hessian")
-_FLOAT32_NOISE = 1e-6
 
 
 class MaceAdapter(Adapter):
@@ -33,7 +32,7 @@ class MaceAdapter(Adapter):
         settings = describe(model)
         settings["kept_heads"] = list(range(len(settings["heads"])))
         if model.r_max.dtype == torch.float32:
-            settings["noise"] = _FLOAT32_NOISE
+            settings["noise"] = FLOAT32_NOISE
         return settings | {"family": "mace", "elements": settings["numbers"]}
 
     def is_built_in(self, name: str) -> bool:

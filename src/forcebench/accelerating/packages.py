@@ -3,6 +3,8 @@
 import sys
 from dataclasses import dataclass
 
+BY_MODULE = "forcebench.accelerating.equivariant.call:ReplacedCall"
+
 
 @dataclass(frozen=True)
 class Package:
@@ -10,7 +12,8 @@ class Package:
     tried: str  # the version in `peers/`
     module: str  # which defines the classes
     classes: tuple[str, ...]  # of its whole models, with their subclasses
-    adapter: str
+    adapter: str  # empty if `call` needs none
+    call: str = "forcebench.accelerating.calls:AcceleratedCall"  # stands in for the model's call
 
     def version(self) -> str:
         from importlib.metadata import PackageNotFoundError, version
@@ -46,6 +49,16 @@ PACKAGES = (
         "deepmd.pt.model.model.model",
         ("BaseModel",),
         "forcebench.accelerating.deepmd:DeePMDAdapter",
+    ),
+    Package("sevenn", "0.13.0", "sevenn.nn.sequential", ("AtomGraphSequential",), "", BY_MODULE),
+    Package("nequip", "0.19.1", "nequip.nn.graph_model", ("GraphModel",), "", BY_MODULE),
+    Package(
+        "torch-pme",
+        "0.5.0",
+        "torchpme.calculators.pme",
+        ("PMECalculator",),
+        "",
+        "forcebench.accelerating.torchpme:CachedCall",
     ),
 )
 

@@ -32,9 +32,8 @@ def prove(
     like = next(native.parameters())
     verdict, devices = Verdict(), [like.device] if like.is_cuda else []
     with torch.enable_grad(), torch.random.fork_rng(devices=devices):
-        subject = adapter.for_proof(deepcopy(model), like.dtype).requires_grad_()
-        weights = copy_of(subject, [name for name, x in trainable(subject).items() if x.numel()])
-        assign(subject, stepped(weights, random_direction(weights, 0), _WEIGHT_STEP))
+        subject = adapter.for_proof(deepcopy(model), like.dtype)
+        names = with_moved_weights(subject)
         copies = {like.dtype: subject}
         if like.dtype != torch.float64:
             copies[torch.float64] = adapter.for_proof(deepcopy(subject), torch.float64)
@@ -42,7 +41,7 @@ def prove(
 
         def theirs(probe: Arguments, dtype: torch.dtype) -> Quantities:
             result = adapter.reference(copies[dtype], _fresh(probe, dtype))
-            expected = _results(adapter, copies[dtype], list(weights), result)
+            expected = _results(adapter, copies[dtype], names, result)
             if dtype == torch.float64:
                 verdict.doubt = verdict.doubt or doubt_about(expected, ["forces", FORCE_LOSS])
             return expected
@@ -53,11 +52,19 @@ def prove(
             except Unsupported as reason:
                 return Verdict(doubt=f"on a part of this batch, {reason}")
             result = engine(request, engine.indexed(request))
-            found = _results(adapter, subject, list(weights), result)
+            found = _results(adapter, subject, names, result)
             errors, limits = against_float64(found, partial(theirs, probe), like.dtype)
             verdict.tolerances |= limits
             verdict.add("first call", errors)
     return verdict
+
+
+def with_moved_weights(copy: nn.Module) -> list[str]:
+    """Makes every weight trainable, moves it a little, and gives the names."""
+    names = [name for name, x in trainable(copy.requires_grad_()).items() if x.numel()]
+    weights = copy_of(copy, names)
+    assign(copy, stepped(weights, random_direction(weights, 0), _WEIGHT_STEP))
+    return names
 
 
 def _results(adapter: Adapter, model: nn.Module, names: list[str], result: Any) -> Quantities:

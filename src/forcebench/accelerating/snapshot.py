@@ -1,23 +1,29 @@
 """Whether a model is still the one that was proved: only its weights' values may have moved."""
 
+from collections.abc import Callable, Sequence
+
 import torch
 from torch import Tensor, nn
 
-from forcebench.accelerating.adapter import Adapter
 from forcebench.compiler.reads import Reads
 
 
 class Snapshot:
-    def __init__(self, model: nn.Module, adapter: Adapter) -> None:
+    def __init__(
+        self,
+        model: nn.Module,
+        unwatched: Sequence[str] = ("training",),
+        is_built_in: Callable[[str], bool] = lambda name: False,
+    ) -> None:
         paths = [f"{path}." if path else "" for path, _ in model.named_modules()]
-        self._reads = Reads(model, {path + name for path in paths for name in adapter.unwatched})
+        self._reads = Reads(model, {path + name for path in paths for name in unwatched})
         # Kept alive, so that no other tensor can take one of their ids.
         self._tensors = self._reads.tensors() or []
         self._outline = _outline(self._tensors)
         self._values = [
             (x, x.detach().clone())
             for path, x in zip(self._reads.tensor_paths, self._tensors, strict=True)
-            if x.numel() and (not isinstance(x, nn.Parameter) or adapter.is_built_in(path))
+            if x.numel() and (not isinstance(x, nn.Parameter) or is_built_in(path))
         ]
 
     def holds(self) -> bool:

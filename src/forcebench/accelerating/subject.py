@@ -4,15 +4,18 @@ It is the engine of an accelerated model, on the cell's ready neighbour list as 
 The gate takes the place of the proof, so a wrong result fails the cell and nothing falls back.
 """
 
+from functools import partial
 from pkgutil import resolve_name
 from typing import Any
 
 from torch import Tensor
 
+from forcebench.accelerating.adapter import Adapter
 from forcebench.accelerating.engine import Mapped, native_for
-from forcebench.accelerating.packages import package_of
+from forcebench.accelerating.equivariant.replacement import Replacement
+from forcebench.accelerating.packages import BY_MODULE, package_of
 from forcebench.core.batch import Batch
-from forcebench.core.derivatives import Outputs
+from forcebench.core.derivatives import Outputs, by_autograd
 from forcebench.errors import InputError, Unsupported
 from forcebench.models.layers.potential import sum_per_structure
 from forcebench.strategies import Strategy, load_strategy
@@ -20,9 +23,24 @@ from forcebench.strategies import Strategy, load_strategy
 
 def strategy_for(name: str, model: Any, stress: bool, **options: Any) -> Strategy:
     """`model.package_model()` gives the package's own, and what to change in its settings."""
-    if (kind := load_strategy(name)).kernels:
-        return _Accelerated(model, stress, name)
-    return kind(model, stress, **options)
+    if not (kind := load_strategy(name)).kernels:
+        return kind(model, stress, **options)
+    package = package_of(model.package_model()[0])
+    assert package is not None
+    if package.call == BY_MODULE:
+        return _Replaced(model, stress, name)
+    return _Accelerated(model, stress, name, resolve_name(package.adapter)())
+
+
+class _Replaced(Strategy):
+    def __init__(self, model: Any, stress: bool, name: str) -> None:
+        super().__init__(model, stress)
+        if name != "custom_op":
+            raise Unsupported("only modules of its forward are replaced, and that is not compiled")
+        self._replacement = Replacement(model)
+
+    def __call__(self, batch: Batch) -> Outputs:
+        return by_autograd(partial(self._replacement, self.model), batch, self.stress)
 
 
 class _WithReferences(Mapped):
@@ -35,12 +53,9 @@ class _WithReferences(Mapped):
 
 
 class _Accelerated(Strategy):
-    def __init__(self, model: Any, stress: bool, name: str) -> None:
+    def __init__(self, model: Any, stress: bool, name: str, adapter: Adapter) -> None:
         super().__init__(model, stress)
         network, changes = model.package_model()
-        package = package_of(network)
-        assert package is not None
-        adapter = resolve_name(package.adapter)()
         try:
             settings = adapter.describe(network) | changes
         except InputError as reason:

@@ -2,9 +2,11 @@
 
 import copy
 from itertools import chain
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from forcebench._torch.dispatch import CustomOpDef
 from forcebench.errors import InputError
@@ -42,6 +44,17 @@ class Copies:
                 if isinstance(value, Tensor) and value.is_floating_point():
                     vars(module)[name] = value.to(dtype)
         return model
+
+
+class Widened(TorchFunctionMode):
+    """Code that names float32 gets float64 instead, so that a float64 copy of its model runs."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        def wide(x: object) -> object:
+            return torch.float64 if x is torch.float32 else x
+
+        options = {name: wide(x) for name, x in (kwargs or {}).items()}
+        return (Tensor.double if func is Tensor.float else func)(*map(wide, args), **options)
 
 
 def _tensors_in(value: object) -> list[Tensor]:

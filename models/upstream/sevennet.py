@@ -1,0 +1,39 @@
+"""SevenNet, with the trained weights that its wheel holds."""
+
+# mypy: disable-error-code="import-not-found"
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from sevenn.util import load_checkpoint
+from torch import Tensor, nn
+
+from forcebench.core.batch import Batch
+from forcebench.verify.copies import Widened
+
+
+class UpstreamSevenNet(nn.Module):
+    def __init__(self, elements: Sequence[int], pretrained: str = "7net-0") -> None:
+        """It knows the elements that it was trained on, whichever the system has."""
+        super().__init__()
+        network = load_checkpoint(pretrained).build_model()
+        network.delete_module_by_key("force_output")  # the strategy takes the derivatives
+        network.key_grad = None
+        self.network = network.to(torch.get_default_dtype())
+        self.cutoff, self.elements = network.cutoff, sorted(network.type_map)
+
+    def package_model(self) -> tuple[nn.Module, dict[str, Any]]:
+        return self.network, {}
+
+    def forward(self, batch: Batch) -> Tensor:
+        data = {
+            "atomic_numbers": batch.numbers,
+            "batch": batch.structure,
+            "edge_index": batch.edges,
+            "edge_vec": batch.vectors(),
+        }
+        # Its embedding of the elements is float32 in any model.
+        with Widened() if batch.positions.dtype == torch.float64 else nullcontext():
+            return self.network(data)["inferred_total_energy"]
