@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from forcebench.core.batch import Batch, Topology
 from forcebench.core.pairs import pair_topology
+from forcebench.core.sums import BatchWithoutFloat64, sum_in_parts
 from forcebench.errors import InputError
 
 
@@ -53,6 +54,8 @@ def require_at_least(least: int, **arguments: int | Sequence[int]) -> None:
 
 def sum_per_structure(values: Tensor, batch: Batch) -> Tensor:
     # A running float32 sum over thousands of atoms would lose digits that the atoms have.
+    if isinstance(batch, BatchWithoutFloat64):
+        return sum_in_parts(values, batch)
     if batch.cell.shape[0] == 1:  # Inductor fails an assertion on a threaded index_add into one row
         return values.sum(0, keepdim=True, dtype=torch.float64).to(values.dtype)
     totals = values.new_zeros(batch.cell.shape[0], dtype=torch.float64)

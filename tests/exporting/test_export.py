@@ -15,8 +15,11 @@ from toy_potential import Toy
 
 from forcebench import export
 from forcebench.cli import main
+from forcebench.compiler.operations import against_poptorch
 from forcebench.errors import InputError, Unsupported, WrongDerivative
+from forcebench.exporting.formats import format_of
 from forcebench.exporting.inputs import NeighbourOverflow
+from forcebench.models.layers.potential import sum_per_structure
 
 NAMES = ("energy", "forces", "stress")
 
@@ -30,6 +33,8 @@ def from_source(written, atoms):
 def test_a_static_graph_is_exact_for_any_padding_and_any_elements(name, tmp_path):
     model, first = tiny_model(name), [molecule(), crystal()]
     written = export(model, first, tmp_path / "graph.py", stress=True, neighbours=30)
+    assert not against_poptorch(written._graph.module.graph.graph)
+    assert all(x.numel() for x in runpy.run_path(str(written.path))["Forces"]().buffers())
     second = [molecule(), crystal()]
     second[0].positions *= 1.6  # fewer pairs
     second[0].numbers, second[1].numbers = [8, 8, 1, 6, 6, 6], [1, 1, 1, 1]
@@ -45,6 +50,30 @@ def test_a_dynamic_graph_takes_other_sizes_and_lone_atoms(model, tmp_path):
         [Atoms("O", cell=[9] * 3, pbc=True)] * 2,
     ):
         assert_same_outputs(from_source(written, atoms), evaluate(model, atoms))
+
+
+class Heavy(nn.Module):
+    """Each atom has an oxygen's total energy, so a running float32 sum drifts."""
+
+    cutoff = 1.5
+
+    def forward(self, batch):
+        return sum_per_structure(batch.positions[:, 0].sin() / 100 - 2041.8396, batch)
+
+
+@pytest.mark.parametrize("suffix", [".py", ".onnx", pytest.param(".pt2", marks=pytest.mark.slow)])
+def test_a_static_graph_sums_the_energy_as_well_as_float64_does(suffix, tmp_path):
+    if suffix == ".onnx":
+        pytest.importorskip("onnxruntime")
+    atoms = [crystal() * 10, other_crystal()]
+    written = export(Heavy(), atoms, tmp_path / f"graph{suffix}", static=True)
+    inputs = written.inputs(atoms)
+    energies = inputs["positions"][:, 0].sin() / 100 - 2041.8396
+    exact = torch.zeros(2).double().index_add(0, inputs["structure"], energies.double())
+    running = torch.zeros(2).index_add(0, inputs["structure"], energies)
+    found, _ = format_of(written.path).load(written.path)(inputs)
+    eps = torch.finfo(torch.float32).eps
+    assert (found / exact - 1).abs().max() < eps < (running / exact - 1).abs().max() / 20
 
 
 def test_a_model_that_counts_far_pairs_is_never_padded(tmp_path):

@@ -49,7 +49,7 @@ def make_parser() -> argparse.ArgumentParser:
         "--neighbours", type=int, metavar="N", help="static, with room for N per atom"
     )
     audit = commands.add_parser(
-        "audit", help="list the ops of a force graph that an accelerator lacks"
+        "audit", help="list what an accelerator cannot take in a force graph"
     )
     audit.add_argument(
         "--ops", type=Path, metavar="FILE", help="the ops that it has; default PopTorch's"

@@ -12,7 +12,12 @@ from typing import Any
 import torch
 from torch import nn
 
-from forcebench.compiler.operations import missing, ordinary_graph, read_operations
+from forcebench.compiler.operations import (
+    against_poptorch,
+    missing,
+    ordinary_graph,
+    read_operations,
+)
 from forcebench.core.batch import Batch
 from forcebench.core.declared import cutoff_of
 from forcebench.core.frames import Frame
@@ -46,10 +51,11 @@ def export_command(options: Namespace) -> int:
 
 def audit_command(options: Namespace) -> int:
     arguments, listed, stress = options.overrides, options.ops, options.stress
-    available, passed = read_operations(listed), True
+    audit = partial(missing, available=read_operations(listed)) if listed else against_poptorch
+    passed = True
     has_model = any(argument.startswith("model=") for argument in arguments)
     configs = _configs([*arguments, *[_FAMILIES] * (not has_model)], multirun=True)
-    print(f"Ops of each force graph that {listed or 'PopTorch 3.4'} lacks, with their counts")
+    print(f"What {listed or 'PopTorch 3.4'} cannot take in each force graph, with counts")
     for config in configs:
         print(f"\n{config['model']['name']} on {config['system']['name']}")
         with _subject(config) as (model, frames):
@@ -59,7 +65,7 @@ def audit_command(options: Namespace) -> int:
                 ("decomposed", partial(ordinary_graph, core=True)),
                 ("static", static_graph),
             ):
-                lacking = missing(graph(model, batch, stress), available)
+                lacking = audit(graph(model, batch, stress))
                 print(f"  {label:<11}{_verdict(lacking)}", flush=True)
         passed = passed and not lacking
     return 0 if passed else 1

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx import GraphModule
 
 from forcebench._torch.tracing import UNSAFE_INDEX_PUT, core_aten_decompositions, get_decompositions
 
@@ -17,7 +18,9 @@ aten = torch.ops.aten
 
 def decompositions() -> dict[Any, Any]:
     table = dict(core_aten_decompositions())
-    table |= get_decompositions([aten.native_layer_norm_backward, aten.linalg_vector_norm])
+    # PopTorch's layer norm gives no mean or rstd, which the derivative needs.
+    norms = [aten.native_layer_norm, aten.native_layer_norm_backward, aten.linalg_vector_norm]
+    table |= get_decompositions(norms)
     table |= {
         aten.index_add.default: _index_add,
         aten.index_put.default: _index_put,
@@ -29,6 +32,20 @@ def decompositions() -> dict[Any, Any]:
         aten.detach.default: _same,
     }
     return table
+
+
+def drop_unread(module: GraphModule, leading: int) -> list[int]:
+    """Removes the `leading` inputs that no op reads, and gives the places of those that stay.
+
+    A model may keep an empty buffer, which PopTorch refuses even if nothing reads it.
+    """
+    inputs = module.graph.find_nodes(op="placeholder")[:leading]
+    kept = [place for place, node in enumerate(inputs) if node.users]
+    for node in inputs:
+        if not node.users:
+            module.graph.erase_node(node)
+    module.recompile()
+    return kept
 
 
 def _index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: float = 1) -> Tensor:

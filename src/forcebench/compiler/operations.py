@@ -1,4 +1,4 @@
-"""Which operations of a force graph an accelerator lacks, given the list of those it has."""
+"""What an accelerator cannot take in a force graph: ops it lacks, and uses it refuses."""
 
 from collections import Counter
 from collections.abc import Set
@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from forcebench._torch.tracing import core_aten_decompositions
 from forcebench.compiler.inputs import Inputs
@@ -17,6 +17,10 @@ from forcebench.errors import InputError
 
 # Listing `index_put` does not promise that it adds, so this form has a name of its own.
 ACCUMULATING = "index_put(accumulate)"
+# What PopTorch refuses even in the ops that it has.
+ZERO_SIZED = "zero-sized tensor"
+NORM_STATISTICS = "native_layer_norm's mean or rstd"
+FLOAT64 = "float64 in a float32 graph"
 # Bookkeeping that a tracer does itself.
 _FREE = {"alias", "empty", "empty_strided", "lift_fresh", "lift_fresh_copy"}
 _PUBLIC_NAMES = {"_to_copy": "to", "_unsafe_index_put": "index_put"}
@@ -55,6 +59,25 @@ def _name_of(node: Any) -> str:
     name = _plain_name(str(node.target))
     adds = name == "index_put" and (any(node.args[3:4]) or node.kwargs.get("accumulate"))
     return ACCUMULATING if adds else name
+
+
+def against_poptorch(graph: torch.fx.Graph) -> Counter[str]:
+    """How often the graph has each op that PopTorch lacks, and each thing that it refuses."""
+    found = missing(graph, read_operations())
+    results = graph.output_node().all_input_nodes
+    is_float32 = any(x.dtype == torch.float32 for node in results for x in _tensors_of(node))
+    for node in graph.nodes:
+        # An op with several results may leave some empty; those in use have nodes of their own.
+        tensors = _tensors_of(node)
+        found[ZERO_SIZED] += any(x.numel() == 0 for x in tensors)
+        found[FLOAT64] += is_float32 and any(x.dtype == torch.float64 for x in tensors)
+        if node.target is torch.ops.aten.native_layer_norm.default:
+            found[NORM_STATISTICS] += any(user.args[1] != 0 and user.users for user in node.users)
+    return +found
+
+
+def _tensors_of(node: torch.fx.Node) -> list[Tensor]:
+    return [value] if isinstance(value := node.meta.get("val"), Tensor) else []
 
 
 def ordinary_graph(model: nn.Module, batch: Batch, stress: bool, core: bool) -> torch.fx.Graph:

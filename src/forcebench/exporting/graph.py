@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from forcebench._torch.tracing import Trace, holds, is_concrete_int
 from forcebench.compiler.inputs import Inputs
-from forcebench.compiler.lowering import decompositions
+from forcebench.compiler.lowering import decompositions, drop_unread
 from forcebench.compiler.trace import (
     Sizes,
     actual_sizes,
@@ -102,7 +102,8 @@ class ForceGraph:
     @cached_property
     def module(self) -> "GraphWithWeights":
         """Takes the inputs in the order of `example`, and gives the outputs as a tuple."""
-        return GraphWithWeights(self._trace.graph, self._state)
+        graph, state = self._trace.graph, self._state
+        return GraphWithWeights(graph, [state[slot] for slot in drop_unread(graph, len(state))])
 
     def program(self) -> torch.export.ExportedProgram:
         stand_ins = placeholders(self._inputs, self.stress, self._sizes)[len(self._state) :]
@@ -119,7 +120,7 @@ class ForceGraph:
 
     @cached_property
     def _inputs(self) -> Inputs:
-        given, wrapper = dict(self.example), OnPairs(self.model)
+        given, wrapper = dict(self.example), OnPairs(self.model, self.static)
         fields = [given.pop(name) for name in (*BATCH_INPUTS, "pairs", "shifts")]
         half = Batch(**dict(zip(TENSOR_FIELDS, fields, strict=True)), cutoff=wrapper.cutoff)
         half._topologies[wrapper] = given

@@ -7,6 +7,7 @@ from forcebench._torch.twins import original
 from forcebench.core.batch import Batch, Topology
 from forcebench.core.declared import cutoff_of
 from forcebench.core.derivatives import Outputs
+from forcebench.core.sums import BatchWithoutFloat64
 from forcebench.errors import Unsupported
 
 
@@ -16,9 +17,9 @@ class OnPairs(nn.Module):
     A model would divide by that pair's length of zero, so it is moved beyond the cutoff.
     """
 
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, model: nn.Module, static: bool) -> None:
         super().__init__()
-        self.model, self.cutoff = model, cutoff_of(model)
+        self.model, self.cutoff, self._static = model, cutoff_of(model), static
         self._indexed = [module for module in model.modules() if hasattr(type(module), "topology")]
         for module in self._indexed:
             if not hasattr(module, "portable_topology"):
@@ -40,7 +41,7 @@ class OnPairs(nn.Module):
             is_real[:, None], half.shifts, self._far_shift(cell[half.structure[0:1]])
         )
         edges = torch.cat([half.edges, torch.stack([second, first])], 1)
-        batch = Batch(
+        batch = (BatchWithoutFloat64 if self._static else Batch)(
             half.numbers,
             half.structure,
             half.positions,
