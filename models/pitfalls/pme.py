@@ -32,17 +32,20 @@ class NaiveCache(HotSpot):
         return kernel
 
 
-class CachingPME(PME):
-    """Gets forces and stress by `energy.backward()`, as a simulation script does."""
+def by_backward(energies: Callable[[Batch], Tensor], batch: Batch, retain_graph: bool) -> Outputs:
+    """Forces and stress by `energy.backward()`, as a simulation script gets them."""
+    positions = batch.positions.detach().requires_grad_()
+    strain = torch.zeros_like(batch.cell, requires_grad=True)
+    energy = energies(strained(batch, positions, strain))
+    energy.sum().backward(retain_graph=retain_graph)
+    assert positions.grad is not None and strain.grad is not None
+    return outputs_from_gradients(batch, energy.detach(), positions.grad, strain.grad)
 
+
+class CachingPME(PME):
     def __init__(self, detach: bool = False, retain_graph: bool = False, **sizes: Any) -> None:
         super().__init__(**sizes)
         self.cache, self.retain_graph = NaiveCache(detach), retain_graph
 
     def forward(self, batch: Batch) -> Outputs:  # type: ignore[override]
-        positions = batch.positions.detach().requires_grad_()
-        strain = torch.zeros_like(batch.cell, requires_grad=True)
-        energy = super().forward(strained(batch, positions, strain))
-        energy.sum().backward(retain_graph=self.retain_graph)
-        assert positions.grad is not None and strain.grad is not None
-        return outputs_from_gradients(batch, energy.detach(), positions.grad, strain.grad)
+        return by_backward(super().forward, batch, self.retain_graph)

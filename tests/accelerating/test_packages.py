@@ -20,9 +20,9 @@ def test_the_tried_versions_are_those_that_the_peers_pin():
 
 
 @pytest.mark.peers
-@pytest.mark.parametrize("package", ["mace", "torchmd", "deepmd", "torchsim"])
+@pytest.mark.parametrize("package", ["mace", "torchmd", "deepmd", "torchsim", "torchpme"])
 def test_its_models_give_the_same_results(package, tmp_path):
-    require(peer := "torchmd" if package == "torchsim" else package)
+    require(peer := "torchmd" if package in ("torchsim", "torchpme") else package)
     script = HERE / f"in_peer/{package}_cases.py"
     code = f"import runpy, sys; sys.path.append({str(script.parent)!r}); "
     done = run_in_peer(
