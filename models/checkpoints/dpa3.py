@@ -200,12 +200,12 @@ def _layer(flow: Settings, theirs: dict[str, Tensor], index: int) -> dict[str, T
 
     ours |= _linear("nodes.own", theirs, f"{layer}.node_self_mlp")
     ours |= _linear("nodes.shape", theirs, f"{layer}.node_sym_linear")
-    joined("nodes.message", "node_edge_linear", of_angles=False)
+    joined("edges.message", "node_edge_linear", of_angles=False)
     for place, name in enumerate(("own", "shape", "message")):
         ours[f"nodes.{name}_step"] = theirs[f"{layer}.n_residual.{place}"]
     if later >= 1:
-        joined("edges.linear", "edge_self_linear", of_angles=False)
-        joined("from_angles.message", "edge_angle_linear1", of_angles=True)
+        joined("edges.update", "edge_self_linear", of_angles=False)
+        joined("angles.message", "edge_angle_linear1", of_angles=True)
         ours |= _linear("from_angles.linear", theirs, f"{layer}.edge_angle_linear2")
         ours["edges.step"] = theirs[f"{layer}.e_residual.0"]
         ours["from_angles.step"] = theirs[f"{layer}.e_residual.1"]
@@ -213,6 +213,6 @@ def _layer(flow: Settings, theirs: dict[str, Tensor], index: int) -> dict[str, T
             ours |= _linear("seen_node", theirs, f"{layer}.a_compress_n_linear")
             ours |= _linear("seen_edge", theirs, f"{layer}.a_compress_e_linear")
     if later >= 2:
-        joined("angles.linear", "angle_self_linear", of_angles=True)
+        joined("angles.update", "angle_self_linear", of_angles=True)
         ours["angles.step"] = theirs[f"{layer}.a_residual.0"]
     return ours

@@ -1,47 +1,77 @@
 """The shared activations, and SiLUT: SiLU up to a threshold, and a bounded tanh above it."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from forcebench.errors import InputError
 from forcebench.kernels.expression import Expression
+from forcebench.kernels.fusable import Fusable
+from forcebench.kernels.op import run
+from forcebench.kernels.program import OWN_ROW, Formula
 
-from ..layers.activations import ACTIVATIONS, activation_forms
+from ..layers.activations import ACTIVATIONS
 
 # Formulas cannot compare, so a step is a tanh that one rounding error below the threshold takes
 # to exactly -1. The offset takes it to +1 on the threshold itself.
 _STEEPNESS, _OFFSET = 1e24, 64.0
 
 
-class Activation(nn.Module):
+class ActivationForms:
     """`name` is a shared activation's, `silut`, or `silut:THRESHOLD`."""
 
     def __init__(self, name: str) -> None:
-        super().__init__()
         self.threshold = _threshold(name)
-        self.forms = activation_forms("silu" if self.threshold else name)
+        self.below = ACTIVATIONS["silu" if self.threshold else name]
         sigmoid = 1 / (1 + math.exp(-self.threshold))
         self.height = self.threshold * sigmoid
         self.slope = sigmoid + self.height * (1 - sigmoid)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def plain(self, x: Tensor) -> Tensor:
         if not self.threshold:
-            return self.forms.plain(x)
+            return self.below.plain(x)
         bounded = torch.tanh(self.slope * (x - self.threshold)) + self.height
-        return torch.where(x < self.threshold, self.forms.plain(x), bounded)
+        return torch.where(x < self.threshold, self.below.plain(x), bounded)
 
-    def formula(self, x: Expression, fixed: Expression) -> Expression:
-        """`fixed` is x again, from detached inputs, so that the step is never differentiated."""
+    def inputs(self, tensors: list[Tensor]) -> list[Tensor]:
+        """For `formula`. The step reads them again, detached, and so is never differentiated."""
+        return [*tensors, *(x.detach() for x in tensors if self.threshold)]
+
+    def formula(self, read: Callable[[], Any]) -> Any:
+        """Of each entry of the array that `read` makes from inputs that it declares."""
         if not self.threshold:
-            return self.forms.formula(x)
+            return np.array([self.below.formula(x) for x in read()])
+        return np.array([self._silut(x, fixed) for x, fixed in zip(read(), read(), strict=True)])
+
+    def _silut(self, x: Expression, fixed: Expression) -> Expression:
         above = 0.5 * ((fixed - self.threshold) * _STEEPNESS + _OFFSET).tanh() + 0.5
         below = 1 - above
         # One sigmoid serves both sides, as tanh(y) = 2 sigmoid(2 y) - 1.
         stretch = 2 * self.slope * above
         sigmoid = ((below + stretch) * x - self.threshold * stretch).sigmoid()
         return (below * x + 2 * above) * sigmoid + (self.height - 1) * above
+
+
+class TallActivation(Fusable):
+    """For (rows, channels) with many rows."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.forms = ActivationForms(name)
+
+    def plain(self, x: Tensor) -> Tensor:
+        return self.forms.plain(x)
+
+    def native(self, x: Tensor) -> Tensor:
+        return run(self.program, self.forms.inputs([x[:, None]]), [], [x.shape[0]])[0].flatten(1)
+
+    def describe(self, formula: Formula) -> None:
+        values = self.forms.formula(lambda: formula.input(1)[OWN_ROW])
+        formula.add(formula.output(1), OWN_ROW, values)
 
 
 def _threshold(name: str) -> float:

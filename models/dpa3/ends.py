@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from forcebench.errors import InputError
 
-from .activation import Activation
+from .activation import ActivationForms
 
 CHARGES, SPINS = range(-100, 100), range(100)
 
@@ -30,7 +30,8 @@ class ChargeSpinEmbedding(nn.Module):
         self.default = [int(number) for number in default]
         self.charges = nn.Parameter(torch.randn(len(CHARGES), channels))
         self.spins = nn.Parameter(torch.randn(len(SPINS), channels))
-        self.mix, self.activation = nn.Linear(2 * channels, channels), Activation(activation)
+        self.mix = nn.Linear(2 * channels, channels)
+        self.activation = ActivationForms(activation).plain
 
     def forward(self, states: Tensor | None, structure: Tensor) -> Tensor:
         """`states` is (structures, 2)."""
@@ -47,7 +48,7 @@ class FittingLayer(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, activation: str, time_steps: bool) -> None:
         super().__init__()
-        self.linear, self.activation = nn.Linear(inputs, outputs), Activation(activation)
+        self.linear, self.activation = nn.Linear(inputs, outputs), ActivationForms(activation).plain
         self.copies = outputs // inputs if outputs in (inputs, 2 * inputs) else 0
         self.step = None
         if time_steps and self.copies:

@@ -5,11 +5,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ..layers.linear import TallLinear
-from .activation import Activation
-from .links import DirectedSum, Joined, JoinedLinear, Links, LinkUpdate, MessageSum
+from forcebench.kernels.fusable import Fusable
+from forcebench.kernels.op import run
+from forcebench.kernels.program import OWN_ROW, Formula
 
-_FIRST_STEP = 0.1
+from ..layers.linear import TallLinear
+from ..layers.potential import sum_rows
+from .activation import ActivationForms, TallActivation
+from .links import Exchange, Features, Joined, Links, learnt_step
 
 
 class Graphs(NamedTuple):
@@ -30,68 +33,68 @@ class Widths(NamedTuple):
     seen_edge: int  # and of each arm
 
 
-def _step(width: int) -> nn.Parameter:
-    return nn.Parameter(torch.full((width,), _FIRST_STEP))
+class DirectedSum(Fusable):
+    """Each atom's (3, channels) sum of an edge's vector times its row of x, or its neighbour's."""
+
+    def __init__(self, of_neighbours: bool) -> None:
+        super().__init__()
+        self.of_neighbours = of_neighbours
+
+    def plain(self, x: Tensor, graphs: Graphs, atoms: int) -> Tensor:
+        centre, neighbour, _ = graphs.edges
+        x = x.index_select(0, neighbour) if self.of_neighbours else x
+        return sum_rows(graphs.vectors[:, :, None] * x[:, None], centre, atoms)
+
+    def native(self, x: Tensor, graphs: Graphs, atoms: int) -> Tensor:
+        return run(self.program, [x[:, None], graphs.vectors], graphs.edges[:2], [atoms])[0]
+
+    def describe(self, formula: Formula) -> None:
+        centre, neighbour = formula.index(), formula.index()
+        x = formula.input(1)[neighbour if self.of_neighbours else OWN_ROW]
+        formula.add(formula.output(3), centre, x * formula.input(3, channelled=False)[OWN_ROW])
 
 
 class NodeUpdate(nn.Module):
-    """The change of the atoms' features: from themselves, the shape around them, and messages."""
+    """The atoms' new features: from themselves, the shape around them, and what they heard."""
 
     def __init__(self, widths: Widths, axis: int, activation: str) -> None:
         super().__init__()
         node, edge = widths.node, widths.edge
-        self.axis, self.activation = axis, Activation(activation)
-        self.own, self.own_step = nn.Linear(node, node), _step(node)
-        self.directed = DirectedSum()
-        self.shape, self.shape_step = nn.Linear(axis * (edge + node), node), _step(node)
-        self.message, self.message_step = JoinedLinear((edge, node, node), node), _step(node)
-        self.sum = MessageSum(activation)
+        self.axis, self.activation = axis, ActivationForms(activation).plain
+        self.own, self.own_step = nn.Linear(node, node), learnt_step(node)
+        self.along_edges, self.along_neighbours = DirectedSum(False), DirectedSum(True)
+        self.shape, self.shape_step = TallLinear(axis * (edge + node), node), learnt_step(node)
+        self.message_step = learnt_step(node)
 
-    def forward(self, nodes: Tensor, edges: Tensor, graphs: Graphs) -> Tensor:
-        centre, neighbour, _ = graphs.edges
-        every_edge = torch.arange(centre.shape[0], device=centre.device)
-        invariants = []
-        for x, source in ((edges, every_edge), (nodes, neighbour)):
-            sums = self.directed(x, source, graphs.vectors, centre, nodes.shape[0])
-            invariants.append((sums[:, :, : self.axis].mT @ sums).flatten(1))
-        messages = self.sum(self.message(Joined(edges, nodes, nodes)), graphs.edges)
+    def forward(self, nodes: Tensor, edges: Tensor, heard: Tensor, graphs: Graphs) -> Tensor:
+        atoms = nodes.shape[0]
+        sums = self.along_edges(edges, graphs, atoms), self.along_neighbours(nodes, graphs, atoms)
+        invariants = torch.cat([((x[:, :, : self.axis] / 3).mT @ x).flatten(1) for x in sums], 1)
         return (
-            self.own_step * self.activation(self.own(nodes))
-            + self.shape_step * self.activation(self.shape(torch.cat(invariants, 1) / 3))
-            + self.message_step * messages
+            nodes
+            + self.own_step * self.activation(self.own(nodes))
+            + self.shape_step * self.activation(self.shape(invariants))
+            + self.message_step * heard
         )
 
 
-class Update(nn.Module):
-    """The new features of the edges or of the angles, from their own and their ends'."""
-
-    def __init__(self, widths: tuple[int, int, int], activation: str) -> None:
-        super().__init__()
-        self.linear, self.step = JoinedLinear(widths, widths[0]), _step(widths[0])
-        self.finish = LinkUpdate(activation)
-
-    def forward(self, x: Joined, links: Links) -> Tensor:
-        return self.finish(self.linear(x), links, x.own, self.step)
-
-
 class FromAngles(nn.Module):
-    """The change of each edge's features by the angles that it is an arm of."""
+    """The change of each edge's features by what it heard as an arm of angles."""
 
-    def __init__(self, widths: tuple[int, int, int], edge: int, activation: str) -> None:
+    def __init__(self, edge: int, activation: str) -> None:
         super().__init__()
-        self.message, self.sum = JoinedLinear(widths, edge), MessageSum(activation)
-        self.linear, self.step = TallLinear(edge, edge), _step(edge)
-        self.activation = Activation(activation)
+        self.linear, self.step = TallLinear(edge, edge), learnt_step(edge)
+        self.activation = TallActivation(activation)
 
-    def forward(self, x: Joined, graphs: Graphs) -> Tensor:
+    def forward(self, heard: Tensor, graphs: Graphs) -> Tensor:
         """An edge without angles still changes, by the bias. The unused arm works that out once."""
-        sums = self.sum(self.message(x), graphs.angles)
-        changes = self.step * self.activation(self.linear(sums))
+        changes = self.step * self.activation(self.linear(heard))
         return changes.index_select(0, graphs.arm_of_edge)
 
 
 class Layer(nn.Module):
-    """`later` layers follow. What could not reach the energy through them is left out.
+    """`earlier` layers come before and `later` ones after. What could not reach the energy through
+    those is left out.
 
     All updates start from the layer's input or, if `sequential`, each from the one before.
     """
@@ -101,44 +104,67 @@ class Layer(nn.Module):
         widths: Widths,
         axis: int,
         activation: str,
+        *,
         project: bool,
         sequential: bool,
+        earlier: int,
         later: int,
     ) -> None:
         super().__init__()
-        self.widths, self.sequential = widths, sequential
+        self.widths, self.project, self.sequential = widths, project, sequential
+        self.has_angles = sequential or later >= 1
         self.nodes = NodeUpdate(widths, axis, activation)
-        self.edges = self.from_angles = self.angles = self.seen_node = self.seen_edge = None
-        of_angle = widths.angle, widths.seen_node + widths.seen_edge, widths.seen_edge
-        if sequential or later >= 1:
-            self.edges = Update((widths.edge, widths.node, widths.node), activation)
-            self.from_angles = FromAngles(of_angle, widths.edge, activation)
-            if project:
-                self.seen_node = nn.Linear(widths.node, widths.seen_node, bias=False)
-                self.seen_edge = nn.Linear(widths.edge, widths.seen_edge, bias=False)
-        if sequential or later >= 2:
-            self.angles = Update(of_angle, activation)
+        self.edges = Exchange(
+            (widths.edge, widths.node, widths.node),
+            widths.node,
+            activation,
+            updates=self.has_angles,
+            sequential=sequential,
+        )
+        if not self.has_angles:
+            return
+        self.angles = Exchange(
+            (widths.angle, widths.seen_node + widths.seen_edge, widths.seen_edge),
+            widths.edge,
+            activation,
+            updates=sequential or later >= 2,
+            sequential=sequential,
+            multiples=not earlier,
+        )
+        self.from_angles = FromAngles(widths.edge, activation)
+        if project:
+            self.seen_node = nn.Linear(widths.node, widths.seen_node, bias=False)
+            self.seen_edge = nn.Linear(widths.edge, widths.seen_edge, bias=False)
 
     def forward(
-        self, nodes: Tensor, edges: Tensor, angles: Tensor, graphs: Graphs
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        new_edges, new_angles = edges, angles
-        if self.edges is not None and self.from_angles is not None:
-            new_edges = self.edges(Joined(edges, nodes, nodes), graphs.edges)
-            arms = self._arms(nodes, new_edges if self.sequential else edges, graphs)
-            if self.angles is not None:
-                new_angles = self.angles(Joined(angles, *arms), graphs.angles)
-            heard = Joined(new_angles if self.sequential else angles, *arms)
-            new_edges = new_edges + self.from_angles(heard, graphs)
-        change = self.nodes(nodes, new_edges if self.sequential else edges, graphs)
-        return nodes + change, new_edges, new_angles
+        self, nodes: Tensor, edges: Tensor, angles: Features, graphs: Graphs
+    ) -> tuple[Tensor, Tensor, Features]:
+        if self.sequential:
+            return self._in_turn(nodes, edges, angles, graphs)
+        new_edges, heard = self.edges(Joined(edges, nodes, nodes), graphs.edges)
+        if self.has_angles:
+            arms = self._arms(nodes, edges, graphs)
+            angles, by_arms = self.angles(Joined(angles, *arms), graphs.angles)
+            new_edges = new_edges + self.from_angles(by_arms, graphs)
+        return self.nodes(nodes, edges, heard, graphs), new_edges, angles
+
+    def _in_turn(
+        self, nodes: Tensor, edges: Tensor, angles: Features, graphs: Graphs
+    ) -> tuple[Tensor, Tensor, Features]:
+        edges = self.edges.updated(Joined(edges, nodes, nodes), graphs.edges)
+        arms = self._arms(nodes, edges, graphs)
+        angles = self.angles.updated(Joined(angles, *arms), graphs.angles)
+        by_arms = self.angles.sums(Joined(angles, *arms), graphs.angles)
+        edges = edges + self.from_angles(by_arms, graphs)
+        heard = self.edges.sums(Joined(edges, nodes, nodes), graphs.edges)
+        return self.nodes(nodes, edges, heard, graphs), edges, angles
 
     def _arms(self, nodes: Tensor, edges: Tensor, graphs: Graphs) -> tuple[Tensor, Tensor]:
         """As receivers and as senders. The receiver brings the angle's atom along."""
         arms = edges.index_select(0, graphs.edge_of_arm)
-        if self.seen_node is None or self.seen_edge is None:
-            nodes, arms = nodes[:, : self.widths.seen_node], arms[:, : self.widths.seen_edge]
-        else:
+        if self.project:
             nodes, arms = self.seen_node(nodes), self.seen_edge(arms)
+        else:
+            nodes, arms = nodes[:, : self.widths.seen_node], arms[:, : self.widths.seen_edge]
         centres = nodes.index_select(0, graphs.edges.receiver[graphs.edge_of_arm])
         return torch.cat([centres, arms], 1), arms

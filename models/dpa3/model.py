@@ -11,11 +11,11 @@ from forcebench.errors import InputError
 from ..layers.linear import TallProduct
 from ..layers.pairs import PairVectors, both_directions, lengths, pair_topology
 from ..layers.potential import Potential, require_at_least, sum_per_structure
-from .activation import Activation
+from .activation import TallActivation
 from .ends import ChargeSpinEmbedding, fitting_network
 from .geometry import GUARD, SWITCHES, AngleGeometry
 from .layer import Graphs, Layer, Widths
-from .links import Links
+from .links import Features, Links, Multiples
 from .selection import ranks, room_for, select_angles
 
 
@@ -87,7 +87,7 @@ class DPA3(Potential):
         self.conditions = nn.Buffer(torch.zeros(conditions)) if conditions else None
 
         self.vectors, self.geometry, self.product = PairVectors(), AngleGeometry(), TallProduct()
-        self.activation = Activation(activation)
+        self.activation = TallActivation(activation)
         self.embedding = nn.Parameter(torch.randn(len(elements), channels))
         self.charge_spin = None
         if charge_spin is not None:
@@ -99,8 +99,16 @@ class DPA3(Potential):
             self.angle_weight = nn.Parameter(torch.randn(1, angle_channels))
         widths = Widths(channels, edge_channels, angle_channels, *angle_inputs)
         self.layers = nn.ModuleList(
-            Layer(widths, axis, activation, project_inputs, sequential, later)
-            for later in reversed(range(layers))
+            Layer(
+                widths,
+                axis,
+                activation,
+                project=project_inputs,
+                sequential=sequential,
+                earlier=index,
+                later=layers - 1 - index,
+            )
+            for index in range(layers)
         )
         self.fitting = fitting_network(
             [channels + conditions, *fitting], fitting_activation or activation, fitting_time_steps
@@ -141,17 +149,16 @@ class DPA3(Potential):
 
     def learnt_energies(self, batch: Batch, topology: Topology) -> Tensor:
         """Of each atom, without its element's reference."""
-        graphs, radial, angles = self._graphs(batch, topology)
+        graphs, radial, cosines = self._graphs(batch, topology)
         nodes = self.embedding.index_select(0, topology["species"])
         if self.charge_spin is not None:
             nodes = nodes + self.charge_spin(topology.get("charge_spin"), batch.structure)
-        nodes, edges = (
-            self.activation(nodes),
-            self.product(radial, self.edge_weight, self.edge_bias),
-        )
+        nodes = self.activation.plain(nodes)
+        edges = self.product(radial, self.edge_weight, self.edge_bias)
         edges = edges if self.embed_distance else self.activation(edges)
+        angles: Features = cosines  # a model of one layer never looks at them
         if self.angle_weight is not None:
-            angles = self.product(angles, self.angle_weight)
+            angles = Multiples(cosines, self.angle_weight)
         for layer in self.layers:
             nodes, edges, angles = layer(nodes, edges, angles, graphs)
         if "conditions" in topology:
