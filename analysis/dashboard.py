@@ -1,113 +1,220 @@
-"""The parts of the results page that are no plain table: the advice, the grid and the CSV."""
+"""The site: a few linked pages of static HTML, which open from a file and need no network."""
 
-import math
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from functools import cache
+from itertools import chain
+from pathlib import Path
 from typing import Any
 
+import jinja2
 import pandas as pd
+import yaml
+from markupsafe import Markup, escape
 
-from .identity import EQUAL_SUBJECT, in_order
-from .listings import Row
+from . import history, launches, listings, pitfalls
+from .answers import answers, place
+from .diagnoses import catalogue
+from .figures import commits, growth, ratios, write_charts
+from .figures.bars import Bars
+from .gains import gain_table, leading, prominence
+from .identity import EQUAL_SUBJECT, EQUAL_WORK
+from .names import TARGETS, TASKS, config_name, readable
+from .scaling import one_size_per_sweep, scaling_table, sweeps
 from .tables import winners
-from .units import MEGABYTE, MISSING, count, number, times
+from .units import plural
+from .upstream import headlines, ladder_table
 
-TASKS = ("forces", "stress", "train", "hvp", "md", "train_loop")
-TARGETS = ("cpu", "cuda", "aoti", "onnxruntime", "ipu")
-# The defaults, which a card leaves unsaid so that every model fits on the first screen.
-_USUAL = re.compile(r", (float32|warm heap)\b")
-_CSV = [
-    *("suite", "machine", "model", "strategy", "task", "system", "workload", "target", "dtype"),
-    *("threads", "atoms", "status", "reason", "processes", "noisy", "seconds", "seconds_low"),
-    *("seconds_high", "speedup", "speedup_low", "speedup_high", "peak_bytes", "setup_cold_seconds"),
-    *("setup_warm_seconds", "error", "tolerance", "quantity", "torch", "commit", "command"),
-]
-
-
-@dataclass(frozen=True)
-class Advice:
-    """For one machine. A card is a strategy and lines about it, or None where nothing ran."""
-
-    hardware: str
-    tasks: list[str]
-    cards: dict[str, list[list[str] | None]]
-    unmeasured: list[str]
+# Each page's template and file, and its name in the navigation.
+PAGES = {
+    "index": "Answer",
+    "packages": "Packages",
+    "strategies": "Strategies",
+    "scaling": "Scaling",
+    "targets": "Targets",
+    "failures": "Failures",
+    "cells": "All results",
+    "history": "History",
+}
+_TEMPLATES = Path(__file__).parent / "templates"
+_MOST_BARS = 12
+Content = dict[str, Any]
 
 
-def advice(table: pd.DataFrame, hardware: dict[str, str]) -> list[Advice]:
-    found = []
-    for machine, cells in table.groupby("machine"):
-        ours = cells if cells["upstream"].all() else cells[~cells["upstream"]]
-        rivals = ours.groupby(EQUAL_SUBJECT)["strategy"].transform("size")
-        ranked = ours.assign(rivals=rivals, is_pytorch=ours["target"].str.match("cpu|cuda"))
-        ranked["is_usual"] = (ours["dtype"] == "float32") & (ours["allocator"] == "warm")
-        # Of several workloads, the one on which most strategies met.
-        best = (
-            winners(ranked)
-            .sort_values(["rivals", "is_pytorch", "is_usual", "processes", "threads", "atoms"])
-            .groupby(["model", "task"])
-            .tail(1)
-        )
-        chosen = {(row["model"], row["task"]): _card(row) for row in best.to_dict("records")}
-        tried = set(zip(ours["model"], ours["task"], strict=True))
-        tasks = sorted(set(ours["task"]), key=lambda task: (*TASKS, task).index(task))
-        cards = {
-            model: [
-                chosen.get((model, task), ["none passed"] if (model, task) in tried else None)
-                for task in tasks
-            ]
-            for model in sorted(set(ours["model"]))
-        }
-        ran = cells[cells["status"] != "unavailable"]
-        named = {name.partition(" ")[0] for name in (*ran["task"], *ran["target"])}
-        absent = [name for name in (*TASKS, *TARGETS) if name not in named]
-        found.append(Advice(hardware[str(machine)], tasks, cards, absent))
-    return found
+def write_pages(
+    everything: pd.DataFrame, machines: Mapping[str, str], notes: list[str], site: Path
+) -> None:
+    """`everything` is diagnosed, and marks with `is_trap` the cells that are no advice.
 
-
-def _card(row: Row) -> list[str]:
-    gain = times(row["speedup"], row["speedup_low"], row["speedup_high"])
-    if math.isnan(row["speedup"]):
-        gain = "eager not measured"
-    elif row["strategy"] != "eager":
-        gain += " over eager" + ", one process" * math.isnan(row["speedup_low"])
-    memory = number(row["peak_bytes"] / MEGABYTE)
-    steps = {cache: count(row[f"break_even_{cache}"]) for cache in ("cold", "warm")}
-    paid = [f"{amount} {cache}" for cache, amount in steps.items() if amount != MISSING]
-    lines = [
-        row["strategy"],
-        gain * (row["strategy"] != "eager"),
-        f"{number(1e3 * row['seconds'])} ms" + f", {memory} MB" * (memory != MISSING),
-        f"break-even steps: {', '.join(paid)}" * bool(paid),
-        f"tied with {', '.join(row['ties'])}" * bool(row["ties"]),
-        {1: "the only strategy measured", 2: "of two strategies measured"}.get(row["rivals"], ""),
-        _USUAL.sub("", row["workload"]) + ", noisy" * row["noisy"],
-    ]
-    return list(filter(None, lines))
-
-
-def grid(table: pd.DataFrame) -> dict[str, Any]:
-    """For each model and strategy, how many cells passed, and those that did not."""
-    strategies = in_order(table["strategy"])
-    boxes = {
-        key: {
-            "passed": int((cells["status"] == "ok").sum()),
-            "failed": cells[cells["status"] != "ok"].to_dict("records"),
-            "as_declared": bool(cells["as_declared"].all()),
-        }
-        for key, cells in table.groupby(["model", "strategy"])
+    A page is left out where the records hold nothing for it.
+    """
+    everything = readable(everything)
+    cells = everything[~everything["is_trap"]]
+    reduced = one_size_per_sweep(cells)
+    gains = gain_table(reduced)
+    for stale in chain((site / "figures").glob("*.svg"), (site / f"{p}.html" for p in PAGES)):
+        stale.unlink(missing_ok=True)
+    contents: dict[str, Content | None] = {
+        "index": {
+            "figure": _first_figure(reduced, gains),
+            "answers": answers(reduced, gains),
+            "machines": [f"{line}{_unmeasured(cells, name)}" for name, line in machines.items()],
+            "notes": notes,
+            "statuses": everything["status"].tolist(),
+            "surprises": int((~everything["as_declared"]).sum()),
+        },
+        "packages": _packages(reduced, gains, site.parent / "launch"),
+        "strategies": _strategies(reduced),
+        "scaling": _scaling(cells, site),
+        "targets": _targets(cells),
+        "failures": _failures(everything),
+        "cells": {
+            "cells": everything.to_dict("records"),
+            "listing": listings.all_cells(everything),
+            "tasks": listings.task_metrics(cells),
+        },
+        "history": _history(site),
     }
-    rows = {m: [boxes.get((m, s)) for s in strategies] for m in sorted(set(table["model"]))}
-    return {"strategies": strategies, "rows": rows}
+    pages = {name: PAGES[name] for name, content in contents.items() if content}
+    for name in pages:
+        page = _templates().get_template(f"{name}.html")
+        text = page.render(contents[name] or {}, pages=pages, here=name)
+        (site / f"{name}.html").write_text(text, encoding="utf-8")
+    for name in ("site.css", "site.js"):
+        (site / name).write_bytes((_TEMPLATES / name).read_bytes())
 
 
-def as_csv(table: pd.DataFrame) -> str:
-    return table[_CSV].map(_inert).to_csv(index=False, lineterminator="\n")
+@cache
+def _templates() -> jinja2.Environment:
+    glossary = yaml.safe_load((_TEMPLATES / "glossary.yaml").read_text(encoding="utf-8"))
+
+    def terms(html: str) -> dict[str, str]:
+        """Those that a reader can see in this part of a page."""
+        text = " ".join(re.sub(r"<[^>]*>", " ", html).split())
+        return {t: said for t, said in glossary.items() if re.search(rf"(?<![\w.]){t}s?\b", text)}
+
+    def with_code(text: str) -> Markup:
+        return Markup(re.sub(r"`([^`]*)`", r"<code>\1</code>", str(escape(text))))
+
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_TEMPLATES),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {"terms": terms, "with_code": with_code}
+    templates.globals |= {"diagnoses": catalogue(), "plural": plural}
+    return templates
 
 
-def _inert(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
-    if not isinstance(value, str):
-        return value
-    text = value.replace("\r", " ")  # which the writer may leave unquoted, as the end of a row
-    return f"'{text}" if text.lstrip(" ").startswith(("=", "+", "-", "@", "\t")) else text
+def _first_figure(cells: pd.DataFrame, gains: pd.DataFrame) -> Bars | None:
+    """The gain over the packages or, where none ran, over eager."""
+    if len(gains):
+        return ratios.over_packages(leading(gains))
+    best = winners(cells[cells.groupby(EQUAL_SUBJECT)["model"].transform("size") > 1])
+    if len(best := best.dropna(subset="speedup").sort_values("atoms", ascending=False)):
+        groups = [rows.drop_duplicates("model") for _, rows in best.groupby(["machine", "task"])]
+        return ratios.over_eager(max(groups, key=prominence).head(_MOST_BARS))
+    return None
+
+
+def _unmeasured(cells: pd.DataFrame, machine: str) -> str:
+    ran = cells[(cells["machine"] == machine) & (cells["status"] != "unavailable")]
+    rows = ran.to_dict("records")
+    named = {config_name(row, group) for row in rows for group in ("task", "target")}
+    absent = [title for name, title in (TASKS | TARGETS).items() if name not in named]
+    return f" Not measured: {', '.join(absent)}." * bool(absent)
+
+
+def _packages(cells: pd.DataFrame, gains: pd.DataFrame, launch: Path) -> Content | None:
+    if gains.empty:
+        return None
+    ladders, trainers = ladder_table(cells), launches.launch_table(launch)
+    groups = gains.groupby(["suite", "machine", "task", "system", "conditions"], sort=False)
+    panels: dict[tuple[str, str], list[Bars]] = {}
+    for rows in sorted((rows for _, rows in groups), key=prominence, reverse=True):
+        choice = (rows["task"].iloc[0], rows["machine"].iloc[0])
+        panels.setdefault(choice, []).append(ratios.over_packages(rows))
+    return {
+        "panels": panels,
+        "trainers": [launches.steps(trainers), launches.runs(trainers)],
+        "tables": [listings.against_upstream(headlines(ladders)), listings.ladder(ladders)],
+    }
+
+
+def _strategies(cells: pd.DataFrame) -> Content | None:
+    panels = []
+    subjects = [rivals for _, rivals in cells.groupby(EQUAL_SUBJECT, sort=False) if len(rivals) > 1]
+    order = list(dict.fromkeys(zip(cells["model"], cells["task"], strict=True)))
+    for rivals in sorted(subjects, key=len, reverse=True):
+        rows = rivals.to_dict("records")
+        drawings = (ratios.step_time, ratios.memory, ratios.setup, ratios.accuracy)
+        choice = (rows[0]["model"], rows[0]["task"], place(rows[0]), rows[0]["workload"])
+        panels.append((choice, list(filter(None, (draw(rivals) for draw in drawings))), rows))
+    panels.sort(key=lambda panel: order.index(panel[0][:2]))
+    return {"panels": panels} if panels else None
+
+
+def _scaling(cells: pd.DataFrame, site: Path) -> Content | None:
+    if (fits := scaling_table(cells)).empty:
+        return None
+    charts = write_charts(growth.scaling(cells), site / "figures")
+    failed = sweeps(cells).query("status != 'ok'").to_dict("records")
+    return {"charts": charts, "failed": failed, "listing": listings.scaling(fits)}
+
+
+def _targets(cells: pd.DataFrame) -> Content | None:
+    panels: dict[tuple[str, str, str], list[Bars]] = {}
+    for rivals in sorted(_across_targets(cells), key=lambda rows: rows["target"].nunique() == 1):
+        if rivals["seconds"].count():
+            choice = (rivals["model"].iloc[0], rivals["task"].iloc[0], rivals["machine"].iloc[0])
+            panels.setdefault(choice, []).append(ratios.targets(rivals))
+    return {"panels": panels} if panels else None
+
+
+def _across_targets(cells: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    """Cells that differ in target, or else in threads, and in nothing else but strategy."""
+    same = [*(key for key in EQUAL_WORK if key not in ("target_config", "threads")), "model_config"]
+    for _, rivals in cells.groupby(same, sort=False):
+        if rivals["target_config"].nunique() == 1:
+            rivals = rivals[rivals.groupby("strategy")["threads"].transform("nunique") > 1]
+        elif len(rivals) > _MOST_BARS:
+            yield from (rows for _, rows in rivals.groupby("threads"))
+            continue
+        yield rivals
+
+
+def _failures(everything: pd.DataFrame) -> Content | None:
+    failed = everything[everything["diagnosis"] != ""].sort_values("as_declared", kind="stable")
+    if failed.empty:
+        return None
+    cells = {name: rows.to_dict("records") for name, rows in failed.groupby("diagnosis")}
+    traps = everything[everything["is_trap"]]
+    if traps.empty and everything["model"].str.startswith("pitfall_").any():
+        traps = everything
+    sections = {name: pitfalls.section(traps, name) for name in pitfalls.SECTIONS if len(traps)}
+    # Those tables shorten a message, which stands whole beside its cell.
+    evidence = {
+        name: one.without("error, or message") for name, one in sections.items() if one.rows
+    }
+    found = [
+        (one, cells[name], [evidence.pop(key) for key in one.evidence if key in evidence])
+        for name, one in catalogue().items()
+        if name in cells
+    ]
+    found.sort(key=lambda entry: entry[1][0]["as_declared"])
+    return {"found": found, "others": list(evidence.values())}
+
+
+def _history(site: Path) -> Content | None:
+    series = history.read_history(site.parent / "asv", site / "asv")
+    has_asv_site = (site / "asv/index.html").exists()
+    if not series and not has_asv_site:
+        return None
+    drawn = (commits.history(rows) for one in series for _, rows in one.groupby("model"))
+    return {
+        "charts": write_charts(drawn, site / "figures"),
+        "tables": list(map(history.listing, series)),
+        "has_asv_site": has_asv_site,
+    }

@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 
 from .listings import Listing, Row, entries, listing_of
+from .names import model_title
 from .units import MEGABYTE, number
 
 _BENCHMARKS = {"relative": "track_relative_time", "peak_bytes": "track_memory"}
@@ -75,7 +76,7 @@ def listing(series: pd.DataFrame) -> Listing:
         "Step time in yardsticks, and peak memory. The newest commit is first.",
         pd.DataFrame(lines),
         {
-            "cell": lambda r: f"{r['model']}, {r['strategy']}, {r['task']}",
+            "cell": lambda r: f"{model_title(r['model'])}, {r['strategy']}, {r['task']}",
             **entries("shown", series["commit"].unique()[::-1]),
         },
     )

@@ -148,7 +148,7 @@ def task_metrics(table: pd.DataFrame) -> list[Listing]:
     """A table for each task that reports numbers of its own, such as `md` and `train_loop`."""
     return [
         listing_of(
-            f"The {task} task",
+            f"More numbers for {task}",
             "Medians over processes. Recompilations are counted after warm-up.",
             cells,
             {

@@ -9,12 +9,15 @@ import pandas as pd
 from forcebench.records import read_records
 
 from . import launches, listings, noise, pitfalls, study
-from .figures import growth, ratios, targets
+from .figures import growth, ratios
 from .figures import study as study_figures
+from .figures.bars import drawn
 from .figures.style import Chart
+from .gains import gain_table, leading
 from .listings import Listing
+from .names import readable
 from .quotes import quoted
-from .scaling import scaling_table, sweeps
+from .scaling import scaling_table
 from .tables import PROCESSES_FOR_INTERVAL, cell_table
 from .upstream import headlines, ladder_table
 
@@ -50,13 +53,16 @@ class Published:
         }
         return quoted(sources[source](), column, *filters)
 
-    def charts(self) -> Iterator[Chart | None]:
-        water = {suite: cells.query("system == 'water'") for suite, cells in self.cells.items()}
-        yield ratios.upstream("train", ladder_table(water["peers"]).query("task == 'train'"))
-        swept = sweeps(water["scaling"]).query("axis == 'atoms' and task == 'forces'")
-        yield growth.scaling("forces", "atoms", swept, scaling_table(water["scaling"]))
-        yield targets.targets("train", water["cpu"])
-        yield targets.targets("forces", water["targets"].query("task == 'forces'"))
+    def charts(self) -> Iterator[Chart]:
+        water = {
+            suite: readable(self.cells[suite].query("system == 'water'").assign(suite=suite))
+            for suite in ("peers", "scaling", "cpu", "targets")
+        }
+        yield drawn("upstream-train", ratios.over_packages(leading(gain_table(water["peers"]))))
+        yield from growth.scaling(water["scaling"].query("task == 'forces'"))
+        yield drawn("targets-train", ratios.targets(water["cpu"]))
+        largest = water["targets"].query("model == 'MACE' and atoms == atoms.max()")
+        yield drawn("targets-forces", ratios.targets(largest))
         yield study_figures.routes(study.ours(self._study, "train"))
         yield study_figures.conditions(study.varied(self._study))
 

@@ -1,38 +1,37 @@
-"""The results page: static HTML with its figures, and the main tables as Markdown."""
+"""The report on a results folder: the site, every cell as CSV, and the main tables as Markdown."""
 
 import json
 import math
-from itertools import chain
 from pathlib import Path
+from typing import Any
 
-import jinja2
 import pandas as pd
 
 from forcebench.errors import InputError
 from forcebench.records import Record, read_records
 
-from . import dashboard, history, listings, pitfalls
-from .figures import charts, commits, write_charts
+from . import listings
+from .dashboard import write_pages
+from .diagnoses import diagnosed
+from .gains import ACCELERATED
 from .identity import newest_cells
+from .names import model_title
 from .scaling import one_size_per_sweep, scaling_table
 from .tables import PROCESSES_FOR_INTERVAL, cell_table, winners
 from .units import number, plural
 from .upstream import headlines, ladder_table
 
-# The page's sections in order, each with the figures whose names start so.
-_SECTIONS = {
-    "Speed and accuracy": ("speedup", "tradeoff", "accuracy"),
-    "Memory": ("memory",),
-    "Scaling": ("scaling",),
-    "Targets": ("targets",),
-    "Upstream packages": ("upstream",),
-    "Pitfalls": (),
-    "History": ("history",),
-}
+_CSV = [
+    *("suite", "machine", "model", "strategy", "task", "system", "workload", "target", "dtype"),
+    *("threads", "atoms", "status", "reason", "processes", "noisy", "seconds", "seconds_low"),
+    *("seconds_high", "speedup", "speedup_low", "speedup_high", "peak_bytes", "setup_cold_seconds"),
+    *("setup_warm_seconds", "error", "tolerance", "quantity", "torch", "commit", "command"),
+    "diagnosis",
+]
 
 
 def write_report(directory: str | Path) -> Path:
-    """Write `index.html`, `summary.md`, `cells.csv` and `figures/` in `directory/site`.
+    """Write `index.html` and its fellow pages, `summary.md` and `cells.csv` in `directory/site`.
 
     A folder without records of its own is read as one suite for each folder in it. asv's results
     in `directory/asv` give the history.
@@ -57,56 +56,21 @@ def write_report(directory: str | Path) -> Path:
 
 
 def _write_site(suites: dict[str, list[Record]], site: Path) -> None:
-    everything = _side_by_side(suites)
-    is_trap = (everything["suite"] == "pitfalls") & (len(suites) > 1)
-    table, records = everything[~is_trap], [one for each in suites.values() for one in each]
+    everything = diagnosed(_side_by_side(suites))
+    everything["is_trap"] = (everything["suite"] == "pitfalls") & (len(suites) > 1)
+    table = everything[~everything["is_trap"]]
+    records = [one for each in suites.values() for one in each]
     ladders, reduced = ladder_table(table), one_size_per_sweep(table)
     answer, failures = listings.answer(winners(reduced)), listings.failures(everything)
     headline = listings.against_upstream(headlines(ladders))
     ladder, scaling = listings.ladder(ladders), listings.scaling(scaling_table(table))
     metrics, facts = listings.task_metrics(table), _machines(records)
-    traps = [pitfalls.section(everything, name) for name in pitfalls.SECTIONS]
     notes = _notes(table, ladders, cut=len(reduced) < len(table))
 
-    series = history.read_history(site.parent / "asv", site / "asv")
-    drawn = write_charts(chain(charts(table), map(commits.history, series)), site / "figures")
-    for file in (site / "figures").glob("*.svg"):
-        if file.name not in drawn:
-            file.unlink()
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    tables = {
-        "Scaling": [scaling, *metrics],
-        "Upstream packages": [headline, ladder],
-        "Pitfalls": traps if everything["model"].str.startswith("pitfall_").any() else [],
-        "History": [history.listing(one) for one in series],
-    }
-    sections = {
-        title: (
-            {file: chart for file, chart in drawn.items() if file.startswith(starts)},
-            [listing for listing in tables.get(title, ()) if listing.rows],
-        )
-        for title, starts in _SECTIONS.items()
-    }
-    page = templates.get_template("index.html").render(
-        advice=dashboard.advice(table, facts),
-        notes=notes,
-        answer=answer,
-        grid=dashboard.grid(table),
-        sections=sections,
-        has_asv_site=(site / "asv/index.html").exists(),
-        failures=failures,
-        cells=listings.all_cells(everything),
-        passed=int((everything["status"] == "ok").sum()),
-        surprises=int((~everything["as_declared"]).sum()),
-    )
-    (site / "index.html").write_text(page, encoding="utf-8")
-    (site / "cells.csv").write_text(dashboard.as_csv(everything), encoding="utf-8")
+    site.mkdir(exist_ok=True)
+    write_pages(everything, facts, notes, site)
+    as_csv = everything[_CSV].map(_inert).to_csv(index=False, lineterminator="\n")
+    (site / "cells.csv").write_text(as_csv, encoding="utf-8")
 
     summary = [
         "# forcebench results\n",
@@ -118,6 +82,14 @@ def _write_site(suites: dict[str, list[Record]], site: Path) -> None:
         ),
     ]
     (site / "summary.md").write_text("\n".join(summary), encoding="utf-8")
+
+
+def _inert(value: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula."""
+    if not isinstance(value, str):
+        return value
+    text = value.replace("\r", " ")  # which the writer may leave unquoted, as the end of a row
+    return f"'{text}" if text.lstrip(" ").startswith(("=", "+", "-", "@", "\t")) else text
 
 
 def _side_by_side(suites: dict[str, list[Record]]) -> pd.DataFrame:
@@ -204,11 +176,12 @@ def _notes(table: pd.DataFrame, ladders: pd.DataFrame, cut: bool) -> list[str]:
         )
     if cut:
         notes.append(
-            "A sweep over sizes stands in the advice, and in the speed-up and memory figures, "
-            "by one size: the largest at which most strategies passed."
+            "A sweep over sizes stands in the answers and comparisons by one size: the largest at "
+            "which most strategies passed."
         )
     paired = set(ladders["model"]) if len(ladders) else set()
-    if alone := sorted(set(table.loc[table["upstream"], "model"]) - paired):
+    paired |= set(table.loc[table["strategy"].str.startswith(ACCELERATED), "model"])
+    if alone := sorted(map(model_title, set(table.loc[table["upstream"], "model"]) - paired)):
         notes.append(
             f"No model of ours did the same work at the same sizes as {', '.join(alone)}, so there "
             "is no ratio against ours there."

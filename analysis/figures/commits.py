@@ -1,46 +1,37 @@
-"""The watched cells' time and memory over commits, on one machine."""
+"""One model's watched cells: time and memory over commits, on one machine."""
 
 import pandas as pd
 
+from ..names import model_title
 from ..units import MEGABYTE, plural, times
-from .style import FAILED, Chart, look, strategy_legend, titled_figure
+from .style import FAILED, Chart, look, time_and_memory
 
-_MOST_TICKS = 8
+_MOST_TICKS = 6
 
 
 def history(series: pd.DataFrame) -> Chart:
-    commits, models = list(series["commit"].unique()), sorted(set(series["model"]))
+    first, commits = series.iloc[0], list(series["commit"].unique())
     by_cell = series.groupby("cell")["relative"]
     widest = (by_cell.max() / by_cell.min()).max()
-    title = f"Over {plural(len(commits), 'commit')}"
+    title = f"{model_title(first['model'])}: over {plural(len(commits), 'commit')}"
     if widest >= 1:
-        title += f", no cell's time differs by more than {times(widest)}"
+        title += f", no time differs by more than {times(widest)}"
     if failures := int(series["failed"].sum()):
         title += f", with {plural(failures, 'failure')}"
-    figure = titled_figure(title, 1.3 + 0.95 * len(models))
-    panels = figure.subplots(len(models), 2, sharex=True, squeeze=False)
-    for (time, memory), model in zip(panels, models, strict=True):
-        for _, rows in series[series["model"] == model].groupby("cell"):
-            colour, marker = look(rows["strategy"].iloc[0])
-            x, style = rows["commit"].map(commits.index), {"color": colour, "markersize": 3}
-            time.plot(x, rows["relative"], marker=marker, **style)
-            time.vlines(x, rows["relative_low"], rows["relative_high"], color=colour)
-            memory.plot(x, rows["peak_bytes"] / MEGABYTE, marker=marker, **style)
-            for place in x[rows["failed"]]:
-                time.text(place, 0, "✗", color=FAILED, ha="center", va="bottom")
-        time.set_ylabel(model, fontsize=8)
-        for axes in (time, memory):
-            axes.set_ylim(0, 1.15 * axes.get_ylim()[1])
-            axes.grid(axis="y")
-    panels[0, 0].set_title("step time (yardsticks)")
-    panels[0, 1].set_title("peak memory (MB)")
+    figure, time, memory = time_and_memory(title, "step, in yardsticks", "peak MB")
+    for _, rows in series.groupby("cell"):
+        strategy, task = rows[["strategy", "task"]].iloc[0]
+        x, (colour, marker) = rows["commit"].map(commits.index), look(strategy)
+        time.plot(x, rows["relative"], marker=marker, color=colour, label=f"{strategy}, {task}")
+        time.vlines(x, rows["relative_low"], rows["relative_high"], color=colour)
+        memory.plot(x, rows["peak_bytes"] / MEGABYTE, marker=marker, color=colour)
+        for place in x[rows["failed"]]:
+            time.text(place, 0, "✗", color=FAILED, ha="center", va="bottom")
+    for axes in (time, memory):
+        axes.set_ylim(0, 1.15 * axes.get_ylim()[1])
     ticks = range(len(commits))[:: -(len(commits) // -_MOST_TICKS)]
-    for axes in panels[-1]:
-        axes.set_xticks(ticks, [commits[k] for k in ticks], rotation=45, ha="right", fontsize=7)
-    strategy_legend(figure, series["strategy"])
-    where = f"{series['machine'].iloc[0]}, {series['environment'].iloc[0]}"
-    caption = (
-        f"On {where}. A yardstick is fixed work that is timed after each step; a commit without "
-        "one has no time. Vertical lines span the quartiles."
-    )
-    return Chart(f"history-{where}", title, caption, figure)
+    memory.set_xticks(ticks, [commits[k] for k in ticks], rotation=30, ha="right")
+    figure.legend(loc="outside lower center", ncols=2)
+    where = f"{first['machine']}, {first['environment']}"
+    caption = f"On {where}. Vertical lines span the quartiles of the time in yardsticks."
+    return Chart(f"history-{first['model']}-{where}", title, caption, figure)

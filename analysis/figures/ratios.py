@@ -1,152 +1,151 @@
-"""Bars that start at 1: speed-up, memory, and the ladder from upstream. One task a figure."""
+"""The comparisons that are shown as bars. Each is of one task, and its title states the result."""
 
 import math
-import textwrap
-from typing import Any
+from collections.abc import Callable
+from dataclasses import replace
+from operator import itemgetter
+from statistics import mode
 
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
-from ..identity import EQUAL_SUBJECT
-from ..units import times
-from ..upstream import headlines
-from .style import FAILED, Chart, log_ticks, look, titled_figure
+from ..listings import Row
+from ..names import sentence, work_of
+from ..units import MEGABYTE, error, number, plural, times
+from .bars import Bar, Bars
+from .style import GAIN, look
 
-_WHISKERS = "Whiskers span the ratios between processes, where each side has three or more."
+_RANGE = "Brackets and whiskers give the range over processes."
 
 
-def speedup(task: str, cells: pd.DataFrame) -> Chart | None:
-    groups = _against_eager(cells, "speedup")
-    if not groups:
+def over_packages(gains: pd.DataFrame) -> Bars:
+    """`gains` holds rows of `gain_table`."""
+
+    def label(row: Row) -> str:
+        if row["upstream"]:
+            return f"{row['model']}, accelerated"
+        return f"{row['model']} over {row['package'] or 'its package'}"
+
+    how = "Our fastest right strategy over the package's fastest, which is the dashed line."
+    return _gains(gains, "over_best", "the speed of the packages", how, label)
+
+
+def over_eager(best: pd.DataFrame) -> Bars:
+    how = "Each model's fastest right strategy over that model in eager, which is the dashed line."
+    return _gains(best, "speedup", "the speed of eager", how, "{0[model]}, {0[strategy]}".format)
+
+
+def step_time(rivals: pd.DataFrame) -> Bars:
+    title = "No strategy passed"
+    if best := _least(rivals, "seconds"):
+        title = _fastest(rivals, itemgetter("strategy"))
+        if best["strategy"] != "eager" and best["speedup"] > 0:
+            title += f", at {times(best['speedup'])} the speed of eager"
+
+    def text(row: Row) -> str:
+        gain = times(row["speedup"], row["speedup_low"], row["speedup_high"])
+        has_gain = row["strategy"] != "eager" and row["speedup"] > 0
+        return _milliseconds(row) + f", {gain}" * has_gain
+
+    bars = [_bar(row, row["strategy"], "seconds", text(row)) for row in rivals.to_dict("records")]
+    return Bars(title, f"Time of a step, and speed over eager. {_RANGE}", bars)
+
+
+def memory(rivals: pd.DataFrame) -> Bars | None:
+    if not (best := _least(rivals, "peak_bytes")):
         return None
-    shown = pd.concat(groups.values())
-    best = shown.sort_values("speedup", ascending=False).iloc[0]
-    title = f"{task}: no strategy that passes is faster than eager"
-    if best["speedup"] > 1:
-        title = (
-            f"{task}: the largest speed-up over eager is {times(best['speedup'])}, "
-            f"for {best['model']} with {best['strategy']}"
-        )
-    figure = _bars(title, groups, "speedup", "speed over the same model in eager (right is faster)")
-    caption = f"Only where eager was measured and passed. {_WHISKERS}"
-    return Chart(f"speedup-{task}", title, caption, figure)
-
-
-def memory(task: str, cells: pd.DataFrame) -> Chart | None:
-    groups = _against_eager(cells, "memory_ratio")
-    if not groups:
-        return None
-    best = pd.concat(groups.values()).sort_values("memory_ratio").iloc[0]
-    title = f"{task}: no strategy that passes needs less memory than eager"
+    title = f"{best['strategy']} needs least memory"
     if best["memory_ratio"] < 1:
-        title = (
-            f"{task}: peak memory falls as low as {times(best['memory_ratio'])} eager's, "
-            f"for {best['model']} with {best['strategy']}"
-        )
-    label = "peak memory over the same model in eager (left is less)"
-    caption = "The most memory alive in one step, in the process that needed most."
-    return Chart(f"memory-{task}", title, caption, _bars(title, groups, "memory_ratio", label))
+        title += f", {times(best['memory_ratio'])} eager's"
+    bars = _by_strategy(rivals, "peak_bytes", lambda value: f"{number(value / MEGABYTE)} MB")
+    return Bars(title, "The most memory that is alive during a step.", bars)
 
 
-def upstream(task: str, ladders: pd.DataFrame) -> Chart | None:
-    groups = {}
-    for _, rungs in ladders.groupby("ladder"):
-        if rungs["over_eager"].isna().all():
-            continue
-        # Upstream's slower and failed configurations are in the status grid and the tables.
-        names = rungs["model"] + ", " + rungs["strategy"]
-        eager = (rungs["model"] == rungs["upstream_eager"]) & (rungs["strategy"] == "eager")
-        theirs = rungs[eager | (names == rungs["upstream_best"])].sort_values("over_eager")
-        ours = rungs[~rungs["upstream"]].assign(label=lambda rows: "ours, " + rows["strategy"])
-        groups[_heading(rungs, "ours")] = pd.concat(
-            [theirs.assign(label=names[theirs.index]), ours]
-        )
-    best = headlines(ladders).dropna(subset="over_best")
-    if not groups or best.empty:
+def setup(rivals: pd.DataFrame) -> Bars | None:
+    """With an empty cache or a full one, whichever more of the cells met."""
+    caches = {"setup_cold_seconds": "an empty", "setup_warm_seconds": "a full"}
+    column = max(caches, key=lambda name: rivals[name].count())
+    if not rivals[column].count():
         return None
-    tally = best["outcome"].value_counts()
-    low, high = times(best["over_best"].min()), times(best["over_best"].max())
-    title = (
-        f"{task}: ours runs at {low if low == high else f'{low} to {high}'} the speed of "
-        f"upstream's fastest: {tally.get('faster', 0)} won, {tally.get('tie', 0)} tied, "
-        f"{tally.get('slower', 0)} lost"
-    )
-    label = "speed over upstream in eager (right is faster)"
+    slowest = rivals.sort_values(column, ascending=False).iloc[0]
+    title = f"{slowest['strategy']} takes longest to set up, {number(slowest[column], 2)} s"
+    caption = f"Tracing, compiling and loading before the first step, with {caches[column]} cache."
+    return Bars(title, caption, _by_strategy(rivals, column, lambda s: f"{number(s, 2)} s"))
+
+
+def accuracy(rivals: pd.DataFrame) -> Bars | None:
+    shares = (rivals["error"] / rivals["tolerance"]).where(rivals["status"] == "ok")
+    if not shares.count():
+        return None
+    title = f"Those that pass use at most {number(100 * shares.max(), 2)} % of their tolerance"
+    caption = "The relative error against float64 that is nearest to its limit, the dashed line."
+    bars = [
+        _bar(row, row["strategy"], "share", f"{error(row['error'])} in {row['quantity']}")
+        for row in rivals.assign(share=shares).to_dict("records")
+    ]
+    return Bars(title, caption, bars, mark=1)
+
+
+def targets(rivals: pd.DataFrame) -> Bars:
+    """One model and workload, at least one of whose cells passed."""
+
+    def label(row: Row) -> str:
+        threads = [plural(row["threads"], "thread")] * (rivals["threads"].nunique() > 1)
+        target = row["target"].replace("=none", "=baseline").replace("instruction_set=", "")
+        return ", ".join([target, *threads, row["strategy"]])
+
+    rows = rivals.sort_values("seconds", kind="stable").to_dict("records")
+    best, spread = rows[0], rivals["seconds"].max() / rivals["seconds"].min()
+    title = _fastest(rivals, label) + f", at {times(spread)} the slowest" * bool(spread > 1)
     caption = (
-        "The title compares our fastest strategy with upstream's fastest, which is hatched where "
-        f"it is not eager. Work that only upstream does is taken out. {_WHISKERS}"
+        f"{best['model']}, {best['task']}: time of a step on {best['system']}, "
+        f"{best['atoms']:,.0f} atoms, {best['dtype']}"
+        + f", {plural(best['threads'], 'thread')}" * (rivals["threads"].nunique() == 1)
+        + ". Whiskers span the processes or, with fewer than three, most of the samples."
     )
-    figure = _bars(title, groups, "over_eager", label, hatch_upstream=True)
-    return Chart(f"upstream-{task}", title, caption, figure)
+    return Bars(title, caption, [_bar(r, label(r), "seconds", _milliseconds(r)) for r in rows])
 
 
-def _against_eager(cells: pd.DataFrame, column: str) -> dict[str, pd.DataFrame]:
-    groups = {}
-    for _, rivals in cells.groupby(EQUAL_SUBJECT, sort=False):
-        others = rivals[rivals["strategy"] != "eager"]
-        if len(others) and (rivals[column] > 0).any():
-            groups[_heading(rivals, "model")] = others.assign(label=others["strategy"])
-    return groups
+def _gains(
+    cells: pd.DataFrame, column: str, baseline: str, how: str, label: Callable[[Row], str]
+) -> Bars:
+    rows = cells.sort_values(column, ascending=False, kind="stable").to_dict("records")
+    low, high = times(cells[column].min()), times(cells[column].max())
+    task = sentence(rows[0]["task"])
+    task += f" on {rows[0]['system']}" * ({rows[0]["system"]} - {"file"} == set(cells["system"]))
+    title = f"{task}: {low if low == high else f'{low} to {high}'} {baseline}"
+    if not cells[column].count():
+        title = f"{task}: none of our strategies passed"
+    usual = mode(work_of(row) for row in rows)
+    others = "".join(f"; {row['model']}: {work_of(row)}" for row in rows if work_of(row) != usual)
+    caption = f"{how} {_RANGE} Workload: {usual}{others}. Machine: {rows[0]['machine']}."
+    bars = [
+        _bar(row, label(row), column, times(*(row[column + end] for end in ("", "_low", "_high"))))
+        for row in rows
+    ]
+    return Bars(title, caption, [replace(bar, colour=GAIN) for bar in bars], mark=1)
 
 
-def _heading(cells: pd.DataFrame, model: str) -> str:
-    return f"{cells[model].iloc[0]} · {cells['workload'].iloc[0]}"
+def _fastest(rivals: pd.DataFrame, label: Callable[[Row], str]) -> str:
+    best, *others = rivals.sort_values("seconds").to_dict("records")
+    is_tied = any(row["seconds_low"] <= best["seconds_high"] for row in others)
+    return f"{label(best)} {'ties for' if is_tied else 'is'} fastest"
 
 
-def _bars(
-    title: str,
-    groups: dict[str, pd.DataFrame],
-    column: str,
-    label: str,
-    hatch_upstream: bool = False,
-) -> Figure:
-    headings = {heading: textwrap.wrap(heading, 58) for heading in groups}
-    lines = sum(len(groups[heading]) + len(text) + 0.3 for heading, text in headings.items())
-    figure = titled_figure(title, 0.7 + 0.17 * lines)
-    axes = figure.add_subplot(xscale="log")
-    y, ticks, ends = 0.0, {}, [1.0]
-    for heading, cells in groups.items():
-        for line in headings[heading]:
-            place = axes.get_yaxis_transform()
-            box = {"facecolor": "white", "linewidth": 0, "pad": 0.5}
-            axes.text(0, y, line, transform=place, va="center", weight="bold", size=8, bbox=box)
-            y += 1
-        for cell in cells.to_dict("records"):
-            ends += _bar(axes, y, cell, column, hatch_upstream and cell["upstream"])
-            ticks[y] = textwrap.shorten(cell["label"], 40, placeholder="…")
-            y += 1
-        y += 0.3
-    # Room on the right for the numbers and for the status of a failed cell.
-    span = max(max(ends) / min(ends), 2)
-    axes.set_xlim(min(ends) / span**0.04, max(max(ends) * span**0.2, span**0.45))
-    axes.set(ylim=(y - 0.5, -0.7), xlabel=label)
-    axes.set_yticks(list(ticks), list(ticks.values()), fontsize=8)
-    axes.tick_params(axis="y", length=0)
-    axes.spines["left"].set_visible(False)
-    axes.axvline(1, color="black", linewidth=0.8)
-    axes.grid(axis="x")
-    log_ticks(axes.xaxis, "×")
-    return figure
+def _by_strategy(rivals: pd.DataFrame, column: str, text: Callable[[float], str]) -> list[Bar]:
+    return [
+        _bar(row, row["strategy"], column, "not measured" if math.isnan(value) else text(value))
+        for row, value in zip(rivals.to_dict("records"), rivals[column], strict=True)
+    ]
 
 
-def _bar(axes: Axes, y: float, cell: dict[Any, Any], column: str, hatched: bool) -> list[float]:
-    """Draw one cell, and return the x values that it reaches."""
-    value = cell[column]
-    low, high = cell.get(f"{column}_low", math.nan), cell.get(f"{column}_high", math.nan)
-    reached = [x for x in (value, low, high) if x > 0]
-    text, colour = times(value), "black"
-    if cell["status"] != "ok":
-        text, colour = f"✗ {cell['status']}", FAILED
-    elif value > 0:
-        fill = look(cell["strategy"])[0]
-        style: dict[str, Any] = {"color": fill}
-        if hatched:
-            style = {"color": "white", "edgecolor": fill, "hatch": "/////"}
-        axes.barh(y, value - 1, left=1, height=0.72, **style)
-        axes.plot([low, high], [y, y], color="black", linewidth=0.9, marker="|", markersize=3)
-    end = (max([1, *reached]), y)
-    axes.annotate(
-        text, end, (4, 0), textcoords="offset points", va="center_baseline", size=8, color=colour
-    )
-    return reached
+def _bar(row: Row, label: str, column: str, text: str) -> Bar:
+    ends = (row.get(f"{column}_{end}", math.nan) for end in ("low", "high"))
+    return Bar(row, label, text, look(row["strategy"])[0], row[column], *ends)
+
+
+def _least(cells: pd.DataFrame, column: str) -> Row | None:
+    return next(iter(cells[cells[column] > 0].sort_values(column).to_dict("records")), None)
+
+
+def _milliseconds(row: Row) -> str:
+    return f"{number(1e3 * row['seconds'])} ms"

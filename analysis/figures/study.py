@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from ..identity import in_order
+from ..names import model_title
 from ..units import times
 from .style import FAILED, Chart, log_ticks, look, strategy_legend, titled_figure
 
@@ -14,7 +15,7 @@ def routes(cells: pd.DataFrame) -> Chart:
         f"Force training runs {times(best.min())} to {times(best.max())} as fast as eager PyTorch "
         "by each family's best route that is right"
     )
-    return _points("study-train", title, cells, cells["model"])
+    return _points("study-train", title, cells, cells["model"].map(model_title))
 
 
 def conditions(cells: pd.DataFrame) -> Chart:
@@ -23,7 +24,8 @@ def conditions(cells: pd.DataFrame) -> Chart:
         "Precision, allocator and threads move a route's gain by a factor of up to "
         f"{(gains.max() / gains.min()).max():.1f}"
     )
-    labels = cells["model"] + "\n" + cells["condition"].str.replace("one_thread", "1 thread")
+    settings = cells["condition"].replace({"one_thread": "1 thread", "stock": "stock heap"})
+    labels = cells["model"].map(model_title) + "\n" + settings
     return _points("study-conditions", title, cells, labels)
 
 

@@ -1,58 +1,98 @@
-"""The page in a real browser, opened from a file."""
+"""The pages in a real browser, opened from files."""
 
+import io
 import json
 import shutil
 
 import pytest
+from matplotlib.image import imread
 
+from forcebench.analysis.dashboard import PAGES
 from forcebench.analysis.report import write_report
 
 playwright = pytest.importorskip("playwright.sync_api")
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-REASON = "<img src=x onerror=alert(1)> zero forces"
+REASON = "<img src=x onerror=alert(1)> does not currently support double backward"
+# What a reader could not reach without scrolling sideways.
+CUT_OFF = """() => [document.documentElement, ...document.querySelectorAll(".scroll")]
+    .filter((box) => box.scrollWidth > box.clientWidth).length"""
+
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on the PATH")
 
 
-@pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on the PATH")
-@pytest.mark.parametrize("width", [1280, 390])
-def test_the_page_advises_explains_sorts_and_filters(tmp_path, processes, record, width):
+@pytest.fixture
+def site(tmp_path, processes, record):
     records = processes("eager", [0.9, 1, 1.2]) + processes("custom_op", [0.2, 0.25, 0.3])
-    records += processes("eager", [12, 12, 12], model="pme", task="train")
-    records.append(record("compile", status="wrong", reason=REASON))
+    records += processes("eager", [2, 2, 2], model="upstream_mace")
+    records += [record("eager", n / 2, model="pme", task="hvp", atoms=n) for n in (6, 12, 24)]
+    records.append(record("eager", 3, config={"threads": 1}))
+    records.append(record("compile_naive", status="error", reason=REASON))
     (folder := tmp_path / "a sub-path/records").mkdir(parents=True)
     for number, one in enumerate(records):
         (folder / f"{number}.json").write_text(json.dumps(one))
-    address, trouble, requests = write_report(folder.parent).as_uri(), [], []
+    return write_report(folder.parent).parent
 
+
+@pytest.fixture
+def page(site):
+    trouble, requests = [], []
     with playwright.sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=CHROMIUM, args=QUIET)
-        page = browser.new_page(viewport={"width": width, "height": 800}, offline=True)
+        page = browser.new_page(offline=True)
         for event in ("console", "pageerror", "dialog", "requestfailed"):
             page.on(event, lambda what: trouble.append(what))
         page.on("request", lambda request: requests.append(request.url))
-        page.goto(address)
-
-        first, second = page.locator(".card").all()[:2]
-        assert "custom_op\n4.00× (3.0 to 6.0) over eager" in first.inner_text()
-        assert first.bounding_box()["y"] < 400
-        assert second.inner_text() == "train: not measured"
-        assert page.evaluate("document.documentElement.scrollWidth") <= width
-
-        assert not page.locator("#grid details p").is_visible()
-        page.locator("#grid summary").click()
-        assert REASON in page.locator("#grid details p").inner_text()
-        assert (
-            "forcebench run model=mace strategy=compile" in page.locator("#grid code").inner_text()
-        )
-
-        def column(name):
-            place = page.locator("#cells th").all_inner_texts().index(name) + 1
-            return page.locator(f"#cells tbody tr:visible td:nth-child({place})").all_inner_texts()
-
-        for expected in (["250", "1,000", "12,000", "-"], ["12,000", "1,000", "250", "-"]):
-            page.get_by_role("button", name="step (ms)").click()
-            assert column("step (ms)") == expected
-        page.fill("#filter", "MACE eager")
-        assert column("step (ms)") == ["1,000"]
+        yield page
     assert not trouble
-    assert all(url.startswith(address.removesuffix("index.html")) for url in requests)
+    assert all(url.startswith(site.as_uri()) for url in requests)
+
+
+def test_a_reader_s_visit(site, page):
+    """One test, since starting the browser takes as long as the visit."""
+    page.set_viewport_size({"width": 390, "height": 844})
+    page.goto((site / "index.html").as_uri())
+    chooses_and_gets_one_answer(page)
+    page.goto((site / "cells.html").as_uri())
+    sorts_filters_and_follows_a_failure(page)
+    for name in [name for name in PAGES if name != "history"]:
+        page.goto((site / f"{name}.html").as_uri())
+        page.evaluate("document.querySelectorAll('details').forEach((one) => (one.open = true))")
+        for width in (1300, 390):
+            page.set_viewport_size({"width": width, "height": 844})
+            assert not page.evaluate(CUT_OFF), (name, width)
+    page.goto((site / "scaling.html").as_uri())
+    for scheme, is_dark in (("light", False), ("dark", True)):
+        page.emulate_media(color_scheme=scheme)
+        assert (imread(io.BytesIO(page.screenshot()))[..., :3].mean() < 0.25) == is_dark
+
+
+def chooses_and_gets_one_answer(page):
+    answer = page.locator(".panel:visible")
+    assert "MACE over mace-torch\n8.00× (6.7 to 10)" in page.locator(".bars").inner_text()
+    assert "4.00× (3.0 to 6.0) over eager" in answer.inner_text()
+    line = answer.locator(".line code")
+    assert line.inner_text() == 'fast = forcebench.prepare(model, "custom_op")'
+    assert line.bounding_box()["y"] < 800
+    page.select_option("[name=model]", "PME")
+    page.reload()
+    assert page.locator("[name=task] option").all_inner_texts() == ["Hessian-vector product (hvp)"]
+    assert "12,000 ms" in answer.inner_text() and "along one direction" in answer.inner_text()
+
+
+def sorts_filters_and_follows_a_failure(page):
+    def steps():
+        return page.locator("#cells [data-name='step (ms)']:visible").all_inner_texts()
+
+    page.fill("#filter", "PME eager")
+    page.select_option("#sort", label="step (ms) ▼")
+    assert steps() == ["12,000", "6,000", "3,000"]
+    page.set_viewport_size({"width": 1300, "height": 800})
+    page.fill("#filter", "mace")
+    page.get_by_role("button", name="step (ms)").click()
+    assert steps() == ["250", "1,000", "2,000", "3,000", "-"]
+    failure = page.locator(".failure").inner_text()
+    assert REASON in failure and 'prepare(model, "compile")' in failure
+    assert "custom_op passed" in failure
+    page.locator(".failure a").click()
+    assert "no second derivative" in page.locator(":target h2").inner_text()

@@ -43,8 +43,10 @@ def test_the_page_shows_history_and_names_each_folders_machine(tmp_path, record)
             one = record(strategy, environment={"machine": machine})
             write_json(tmp_path / machine / f"records/{strategy}.json", one)
     store(tmp_path / "asv", "a", 1000, [1.5, 2.0])
-    page = write_report(tmp_path).read_text(encoding="utf-8")
-    assert "figures/history-desk-commit.svg" in page and "1.50, 2.00 MB" in page
+    site = write_report(tmp_path).parent
+    page = (site / "history.html").read_text(encoding="utf-8")
+    assert "figures/history-mace-desk-commit.svg" in page and "1.50, 2.00 MB" in page
     assert "<b>" not in page and "asv/index.html" not in page
-    bars = (tmp_path / "site/figures/speedup-forces.svg").read_text(encoding="utf-8")
+    assert "fixed work that is timed after each step" in page
+    bars = (site / "strategies.html").read_text(encoding="utf-8")
     assert "on desk" in bars and "on laptop" in bars

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from forcebench.analysis.diagnoses import diagnosed
 from forcebench.analysis.figures import write_charts
 from forcebench.analysis.pages import GENERATED, PAGES, Published, filled
 
@@ -19,6 +20,12 @@ def test_the_docs_tables_are_those_of_the_published_records(name, published):
     page = (ROOT / name).read_text(encoding="utf-8")
     assert "<!-- table: " in page
     assert filled(page, published) == page, "run `make docs`"
+
+
+def test_every_published_failure_has_a_known_cause(published):
+    for cells in published.cells.values():
+        unknown = diagnosed(cells).query("diagnosis.str.startswith('unexplained')")
+        assert not list(unknown["command"]), "add it to analysis/templates/diagnoses.yaml"
 
 
 def test_an_edited_number_is_put_right(published):

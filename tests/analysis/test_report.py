@@ -11,7 +11,7 @@ import pytest
 from forcebench.analysis.commands import command
 from forcebench.analysis.report import write_report
 from forcebench.errors import InputError
-from forcebench.records import blank_record, read_records
+from forcebench.records import blank_record, read_records, write_json
 from forcebench.runner.cells import plan
 from forcebench.runner.overrides import parse_jobs
 
@@ -22,27 +22,31 @@ def report(folder, records):
         (folder / "records" / f"{number}.json").write_text(json.dumps(record))
     page = write_report(folder)
     assert page == folder / "site" / "index.html"
-    return page.read_text(encoding="utf-8"), (page.parent / "summary.md").read_text("utf-8")
+    pages = [page, *sorted(set(page.parent.glob("*.html")) - {page})]
+    text = "".join(one.read_text(encoding="utf-8") for one in pages)
+    return text, (page.parent / "summary.md").read_text(encoding="utf-8")
 
 
-def test_the_page_answers_first_and_needs_nothing_outside_its_folder(tmp_path, processes, record):
+def test_the_summary_has_the_tables_and_every_link_leads_into_the_folder(
+    tmp_path, processes, record
+):
     records = processes("eager", [0.9, 1, 1.2]) + processes("custom_op", [0.2, 0.25, 0.3])
     records += processes("eager", [2, 2, 2], model="upstream_mace", overhead_seconds=[0.5])
     records += processes("eager", [1, 1, 1], task="md", metrics={"ns_per_day": 0.0432})
     records.append(record("compile_naive", status="error", expected="error", reason="no backward"))
     page, summary = report(tmp_path, records)
 
-    assert page.index("Test CPU") < page.index("4.00× (3.0 to 6.0)") < page.index("<img")
+    assert "Test CPU" in page
     assert "| mace | forces | custom_op | 4.00× (3.0 to 6.0) |" in summary
     assert "| custom_op | 6.00× (5.0 to 7.5) | faster | upstream_mace, eager |" in summary
     assert "| water, 192 atoms | 1,500 | 1,500 | 1,000 | 250 | error |" in summary
     assert "| mace | eager | water, 192 atoms | ok | 0.0432 | 0 |" in summary
     assert "| error | yes | no backward |" in summary
     assert "no interval" not in page
-    anchors = {f"#{name}" for name in re.findall(r' id="([^"]*)"', page)}
-    links = set(re.findall(r'(?:src|href)="([^"]*)"', page)) - {"data:,", "cells.csv", *anchors}
-    figures = {f"figures/{file.name}" for file in (tmp_path / "site/figures").iterdir()}
-    assert links == figures - {"figures/status.svg"}  # the page has a grid of its own
+    for link in set(re.findall(r'(?:src|href)="([^"]*)"', page)) - {"data:,"}:
+        file, _, anchor = link.partition("#")
+        target = (tmp_path / "site" / (file or "failures.html")).read_text(encoding="utf-8")
+        assert not anchor or f'id="{anchor}"' in target
 
 
 def test_names_and_reasons_stay_text(tmp_path, record):
@@ -50,21 +54,23 @@ def test_names_and_reasons_stay_text(tmp_path, record):
     odd = {"model": name, "task": "../up"}
     records = [record(**odd), record("compile", status="error", reason=reason, **odd)]
     page, summary = report(tmp_path, records)
-    assert page.count("<script") == 1 and "<b>" not in page
+    assert "<script>" not in page and name not in page
     assert "&lt;script&gt;alert(1)&lt;/script&gt;" in page
     assert r"| no: expected ok | \<script\>alert(1)\</script\> a\|b next |" in summary
-    assert (tmp_path / "site/figures/speedup-up.svg").is_file()
     assert "no interval across processes" in page
 
 
 def test_a_run_in_which_no_worker_reported_still_has_a_page(tmp_path, record):
     (stale := tmp_path / "site/figures/speedup-forces.svg").parent.mkdir(parents=True)
     stale.touch()
+    (tmp_path / "site/scaling.html").touch()
     bare = blank_record() | {"schema": 1, "status": "unavailable", "reason": "run make peers"}
     cells = [record(model=model)["cell"] for model in ("mace", "upstream_mace")]
     page, _ = report(tmp_path, [bare | {"cell": cell} for cell in cells])
-    assert "No cell passed" in page and "run make peers" in page
-    assert [file.name for file in stale.parent.iterdir()] == ["status.svg"]
+    assert "No strategy passed" in page and "run make peers" in page
+    assert not stale.exists()
+    pages = {file.stem for file in (tmp_path / "site").glob("*.html")}
+    assert pages == {"index", "failures", "cells"}
 
 
 def test_the_csv_holds_no_formula(tmp_path, record):
@@ -81,11 +87,11 @@ def test_no_ratio_spans_two_suites_or_two_machines(tmp_path, processes):
         "b": processes("custom_op", [1, 1, 1]),
     }
     for name, records in suites.items():
-        (tmp_path / name).mkdir()
-        report(tmp_path / name, records)
-    page = write_report(tmp_path).read_text()
-    assert "7.00×" not in page
-    assert page.count("Measured on") == 2
+        for number, one in enumerate(records):
+            write_json(tmp_path / name / f"records/{number}.json", one)
+    page = write_report(tmp_path)
+    assert not any("7.00×" in one.read_text() for one in page.parent.glob("*.html"))
+    assert page.read_text().count("Measured on") == 2
 
 
 @pytest.mark.parametrize("suite", ["pitfalls", "targets", "scaling"])

@@ -1,41 +1,48 @@
-from matplotlib.colors import to_hex
+import math
 
-from forcebench.analysis.figures import charts, write_charts
+import pytest
+
+from forcebench.analysis.figures import growth, ratios
 from forcebench.analysis.figures.style import look
+from forcebench.analysis.gains import gain_table
+from forcebench.analysis.names import readable
 from forcebench.analysis.tables import cell_table
 
 
-def test_titles_state_what_the_records_show(record, tmp_path):
-    records = [record("eager", n / 24, atoms=n) for n in (24, 192, 1536, 6144)]
-    records += [
-        record("eager", 1, model="upstream_mace"),
-        record("custom_op", 2, peak_bytes=2**29),
-        record("compile", 0.01, status="wrong", errors={"forces": None}),
+def cells_of(records):
+    return readable(cell_table(records).assign(suite=""))
+
+
+def test_titles_state_what_the_records_show_and_a_failure_keeps_its_row(record):
+    records = [record("eager", 8), record("custom_op", 2, peak_bytes=2**29, setup_seconds=5)]
+    rivals = cells_of([*records, record("compile", 0.01, status="wrong", errors={"forces": None})])
+    figures = [draw(rivals) for draw in (ratios.step_time, ratios.memory, ratios.setup)]
+    assert [one.title for one in [*figures, ratios.accuracy(rivals)]] == [
+        "custom_op is fastest, at 4.00× the speed of eager",
+        "custom_op needs least memory, 0.50× eager's",
+        "custom_op takes longest to set up, 5.0 s",
+        "Those that pass use at most 1.0 % of their tolerance",
     ]
-    drawn = write_charts(charts(cell_table(records)), tmp_path)
-    assert {file: chart.title for file, chart in drawn.items()} == {
-        "tradeoff.svg": "The largest speed-up, 4.00×, has an error of 1e-06; "
-        "the largest error is 1e-06",
-        "upstream-forces.svg": "forces: ours runs at 0.50× the speed of upstream's fastest: "
-        "0 won, 0 tied, 1 lost",
-        "speedup-forces.svg": "forces: the largest speed-up over eager is 4.00×, "
-        "for mace with custom_op",
-        "memory-forces.svg": "forces: peak memory falls as low as 0.50× eager's, "
-        "for mace with custom_op",
-        "status.svg": "Passed the gate: 6 of 7 cells; 1 not as declared",
-        "accuracy.svg": "Over tolerance: 1 of 7 checked cells",
-        "scaling-atoms-forces.svg": "forces: time grows as atoms to the power 1.0; "
-        "in the shaded range, time per atom varies by at most 1.00×",
-    }
-    assert {file.name for file in tmp_path.iterdir()} == set(drawn)
-
-    [axes] = drawn["speedup-forces.svg"].figure.axes
-    [bar] = axes.patches
-    assert bar.get_x() + bar.get_width() == 4
-    assert to_hex(bar.get_facecolor()) == look("custom_op")[0]
-    assert "✗ wrong" in [text.get_text() for text in axes.texts]
+    eager, failed, fastest = figures[0].bars
+    assert (eager.value, fastest.value, fastest.colour) == (8, 2, look("custom_op")[0])
+    assert failed.label == "compile" and math.isnan(failed.value)
 
 
-def test_figures_without_support_are_left_out(record, tmp_path):
-    drawn = write_charts(charts(cell_table([record()])), tmp_path)
-    assert list(drawn) == ["status.svg", "accuracy.svg"]
+def test_a_tie_and_a_loss_are_called_so(record, processes):
+    tied = processes("eager", [1, 2, 3]) + processes("compile", [1, 1.5, 2])
+    assert ratios.step_time(cells_of(tied)).title.startswith("compile ties for fastest")
+    lost = cells_of([record("eager", 1, model="upstream_mace"), record("custom_op", 2)])
+    figure = ratios.over_packages(gain_table(lost))
+    assert figure.title == "Forces on water: 0.50× the speed of the packages"
+    assert figure.end == 1
+
+
+@pytest.mark.parametrize(
+    "other, lines",
+    [({"model": "pme"}, ["MACE", "PME"]), ({"strategy": "compile"}, ["eager", "compile"])],
+)
+def test_a_scaling_figure_s_lines_differ_in_one_thing(record, other, lines):
+    records = [record(seconds=n, atoms=n, **one) for one in ({}, other) for n in (24, 192, 1536)]
+    [chart] = growth.scaling(cells_of(records))
+    assert chart.title == "Forces: time grows as atoms to the power 1.0"
+    assert [text.get_text() for text in chart.figure.legends[0].texts] == lines

@@ -1,0 +1,68 @@
+import pytest
+
+from forcebench.analysis.answers import answers
+from forcebench.analysis.gains import gain_table, leading
+from forcebench.analysis.names import readable
+from forcebench.analysis.tables import cell_table
+
+
+def cells_of(records):
+    return readable(cell_table(records).assign(suite=""))
+
+
+def answered(records):
+    cells = cells_of(records)
+    return {one.choice: one for one in answers(cells, gain_table(cells))}
+
+
+def test_the_answer_is_the_fastest_that_passed_where_most_strategies_met(processes, record):
+    train = {"task": "train"}
+    records = processes("eager", [0.9, 1, 1.2], **train)
+    built = {"setup_cache": "cold", "setup_seconds": 16.0, "peak_bytes": 2**28}
+    records += processes("custom_op", [0.2, 0.25, 0.3], **built, **train)
+    records += processes("eager", [2, 2, 2], model="upstream_mace", **train)
+    records += [record("compile", 0.01, status="wrong", **train)]
+    records += [record("functional", 0.001, atoms=24, **train)]
+    [(choice, answer)] = answered(records).items()
+    assert choice == ("MACE", "training step", "desk")
+    assert answer.facts == {
+        "Gain": "4.00× (3.0 to 6.0) over eager\n8.00× (6.7 to 10) over mace-torch",
+        "Step": "250 ms",
+        "Memory": "268 MB, 0.25× eager's",
+        "Set-up": "16 s at first, repaid by step 20",
+    }
+    assert answer.launch.startswith("forcebench launch mace_run_train")
+
+
+@pytest.mark.parametrize(
+    "cell, line",
+    [
+        ({"task": "stress"}, 'fast = forcebench.prepare(model, "custom_op", stress=True)'),
+        ({"task": "md"}, 'atoms.calc = forcebench.Calculator(model, "custom_op", skin=0.0)'),
+        ({"model": "upstream_nequip"}, 'model = forcebench.accelerate(model, "custom_op")'),
+    ],
+)
+def test_the_line_suits_the_task_and_the_model(record, cell, line):
+    [answer] = answered([record("custom_op", **cell)]).values()
+    assert (answer.line, answer.facts["Gain"]) == (line, "eager was not timed")
+
+
+def test_unknown_names_stand_as_they_are_and_machines_apart(record):
+    odd = {"model": "mine", "task": "relax"}
+    elsewhere = record("magic", status="error", environment={"machine": "laptop"}, **odd)
+    found = answered([record("magic", **odd), elsewhere])
+    assert found["mine", "relax", "desk"].line == 'fast = forcebench.prepare(model, "magic")'
+    assert not found["mine", "relax", "laptop"].line
+
+
+def test_each_package_leads_once_by_our_model_or_by_its_own_on_our_kernels(record, processes):
+    records = [record("eager", 6, model="upstream_mace"), record("custom_op", 1)]
+    records += [record("custom_op", 2, model="upstream_mace")]
+    sevennet = {"model": "upstream_sevennet", "system": "crystal"}
+    for strategy, seconds in (("eager", 9), ("makers_compile", 8), ("custom_op", 2)):
+        records += processes(strategy, [seconds] * 3, **sevennet)
+    shown = leading(gain_table(cells_of(records)))
+    assert dict(zip(shown["model"], shown["over_best"], strict=True)) == {
+        "MACE": 6,
+        "SevenNet in sevenn": 4,
+    }
