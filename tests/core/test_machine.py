@@ -1,21 +1,43 @@
+import sys
+
 import pytest
 
 from forcebench.core import machine
+
+# nvidia-smi numbers the cards by their place on the bus.
+NVIDIA_SMI = """
+import os, sys
+cards = os.environ["CARDS"].split(",")
+chosen = [cards[int(word[5:])] for word in sys.argv if word.startswith("--id=")]
+print("\\n".join(chosen or cards))
+"""
+# CUDA puts the fastest first, which here is the last, and then keeps the visible ones.
+TORCH = """
+import os
+class cuda:
+    def get_device_name(device):
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES", "0,1").split(",")
+        return os.environ["CARDS"].split(",")[::-1][int(visible[device])]
+"""
 
 
 @pytest.mark.parametrize(
     ("cards", "visible", "label"),
     [
-        ("NVIDIA A100\nNVIDIA A100", "5", "-nvidia-a100"),
-        ("Quadro P400\nNVIDIA A100", "0", "-first-for-cuda"),
+        ("Quadro P400,NVIDIA A100", None, "-nvidia-a100"),
+        ("Quadro P400,NVIDIA A100", "0", "-nvidia-a100"),
+        ("Quadro P400,NVIDIA A100", "1,0", "-quadro-p400"),
+        ("NVIDIA A100,NVIDIA A100", "5", "-nvidia-a100"),  # a job sees only its own cards
         ("NVIDIA A100", "", ""),
     ],
 )
 def test_the_label_names_the_card_that_cuda_uses(cards, visible, label, tmp_path, monkeypatch):
-    for name, printed in (("nvidia-smi", cards), ("python", "First for CUDA")):
-        (tmp_path / name).write_text(f"#!/bin/sh\necho '{printed}'\n")
-        (tmp_path / name).chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    monkeypatch.setattr("sys.executable", str(tmp_path / "python"))
+    (tmp_path / "nvidia-smi").write_text(f"#!{sys.executable}{NVIDIA_SMI}")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    (tmp_path / "torch.py").write_text(TORCH)
+    for name, value in {"PATH": tmp_path, "PYTHONPATH": tmp_path, "CARDS": cards}.items():
+        monkeypatch.setenv(name, str(value))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    if visible is not None:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     assert machine.gpu_label.__wrapped__() == label
