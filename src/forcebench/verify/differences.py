@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from math import isnan
 
 import torch
@@ -12,7 +12,13 @@ from forcebench.core.batch import Batch
 from forcebench.core.derivatives import Outputs, strained
 from forcebench.verify import tolerances
 from forcebench.verify.comparison import FORCE_LOSS, WHOLE_LOSS, Quantities, largest
-from forcebench.verify.extrapolation import Integrals, Predictions, extrapolated_errors
+from forcebench.verify.extrapolation import (
+    Integrals,
+    Predictions,
+    central,
+    extrapolated_errors,
+    fourth_order,
+)
 from forcebench.verify.weights import Weights, random_direction, stepped
 
 Move = Callable[[Batch], Batch]
@@ -110,16 +116,13 @@ class Slopes:
 def _best_errors(integrals: Integrals, predictions: Predictions) -> dict[str, float]:
     best, at = dict.fromkeys(predictions, float("nan")), cache(integrals)
 
-    def central(quantity: str, step: float) -> Tensor:
-        return (at(step)[quantity] - at(-step)[quantity]).cpu() / (2 * step)
-
-    def fourth_order(quantity: str, step: float) -> Tensor:
-        return (4 * central(quantity, step) - central(quantity, 2 * step)) / 3
+    def value(quantity: str, step: float) -> Tensor:
+        return at(step)[quantity].cpu()
 
     ways = [(central, step) for step in tolerances.FINITE_DIFFERENCE_STEPS]
     for difference, step in [*ways, (fourth_order, tolerances.FINITE_DIFFERENCE_LONG_STEP)]:
         for quantity, (predicted, scale) in predictions.items():
-            slope = difference(quantity, step)
+            slope = difference(partial(value, quantity), step)
             unresolved = tolerances.FINITE_DIFFERENCE_RESOLUTION * largest(at(step)[quantity])
             scale = max(scale, largest(slope), unresolved, tolerances.NEGLIGIBLE)
             error = largest(slope - predicted) / scale

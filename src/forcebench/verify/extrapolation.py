@@ -60,12 +60,20 @@ def _error(value: Callable[[float], Tensor], predicted: Tensor, scale: float) ->
     return error, is_resolved(error, _LIMIT, uncertainty)
 
 
+def central(value: Callable[[float], Tensor], step: float) -> Tensor:
+    return (value(step) - value(-step)) / (2 * step)
+
+
+def fourth_order(value: Callable[[float], Tensor], step: float) -> Tensor:
+    """Richardson's extrapolation of the central differences at a step and its double."""
+    return (4 * central(value, step) - central(value, 2 * step)) / 3
+
+
 def _slope(value: Callable[[float], Tensor], step: float) -> tuple[Tensor, float]:
-    """Richardson's extrapolation from a step and its double, and how far off it may be."""
+    """To fourth order, and how far off it may be."""
     here = value(0.0)
-    odd, odd_far = ((value(h) - value(-h)) / (2 * h) for h in (step, 2 * step))
     even, even_far = ((value(h) + value(-h) - 2 * here) / (2 * h) for h in (step, 2 * step))
     # The curvature cancels in this, which leaves noise, and any kink between the points.
     irregular = largest(2 * even - even_far)
     rounding = torch.finfo(torch.float32).eps * largest(here) / (2 * step)
-    return (4 * odd - odd_far) / 3, worst([irregular, rounding])
+    return fourth_order(value, step), worst([irregular, rounding])
