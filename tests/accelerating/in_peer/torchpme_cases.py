@@ -164,7 +164,8 @@ def check_a_copy_a_pickle_and_a_script_are_plain():
     pair = Pair(torchpme.PMECalculator).proved()
     with torch.no_grad():  # torch-pme cannot be copied while it holds its last call's graph
         pair.meshes()
-    assert b"forcebench" not in (pickled := pickle.dumps(pair.fast))
+    pickled = pickle.dumps(pair.fast)
+    assert b"forcebench" not in pickled
     for plain in (copy.copy(pair.fast), copy.deepcopy(pair.fast), pickle.loads(pickled)):
         assert [pair.meshes(plain), pair.meshes(plain)] == [1, 1]
     torch.jit.save(torch.jit.script(pair.fast), saved := io.BytesIO())
