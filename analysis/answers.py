@@ -71,7 +71,7 @@ def _facts(cell: Row, gain: Row | None) -> dict[str, str]:
     if not is_eager:
         speed = times(cell["speedup"], cell["speedup_low"], cell["speedup_high"])
         gains.append("eager was not timed" if speed == MISSING else f"{speed} over eager")
-    if gain:
+    if gain and gain["upstream_best"] != "eager":  # which would be the same ratio again
         speed = times(gain["over_best"], gain["over_best_low"], gain["over_best_high"])
         # It may come from another suite, whose winner and workload are then named.
         speed += f" over {gain['package'] or 'its package'}"
@@ -118,6 +118,8 @@ def _launch(cell: Row) -> str:
 
 def _caveats(cell: Row) -> list[str]:
     caveats = {
+        "Here `model` is forcebench's own, not the package's.": family_of(cell) in FAMILIES
+        and not cell["upstream"],
         f"Workload: {work_of(cell)}.": True,
         f"Tied with {' and '.join(cell['ties'])}.": bool(cell["ties"]),
         "It is the only strategy measured here.": cell["rivals"] == 1,

@@ -48,7 +48,7 @@ def write_pages(
 
     A page is left out where the records hold nothing for it.
     """
-    everything = readable(everything)
+    evidence, everything = _evidence(everything), readable(everything)
     cells = everything[~everything["is_trap"]]
     reduced = one_size_per_sweep(cells)
     gains = gain_table(reduced)
@@ -67,7 +67,7 @@ def write_pages(
         "strategies": _strategies(reduced),
         "scaling": _scaling(cells, site),
         "targets": _targets(cells),
-        "failures": _failures(everything),
+        "failures": _failures(everything, evidence),
         "cells": {
             "cells": everything.to_dict("records"),
             "listing": listings.all_cells(everything),
@@ -112,7 +112,7 @@ def _first_figure(cells: pd.DataFrame, gains: pd.DataFrame) -> Bars | None:
     """The gain over the packages or, where none ran, over eager."""
     if len(gains):
         return ratios.over_packages(leading(gains))
-    best = winners(cells[cells.groupby(EQUAL_SUBJECT)["model"].transform("size") > 1])
+    best = winners(cells[cells.groupby(EQUAL_SUBJECT)["seconds"].transform("count") > 1])
     if len(best := best.dropna(subset="speedup").sort_values("atoms", ascending=False)):
         groups = [rows.drop_duplicates("model") for _, rows in best.groupby(["machine", "task"])]
         return ratios.over_eager(max(groups, key=prominence).head(_MOST_BARS))
@@ -131,7 +131,9 @@ def _packages(cells: pd.DataFrame, gains: pd.DataFrame, launch: Path) -> Content
     if gains.empty:
         return None
     ladders, trainers = ladder_table(cells), launches.launch_table(launch)
-    groups = gains.groupby(["suite", "machine", "task", "system", "conditions"], sort=False)
+    work = ["machine", "model", "task", "system", "atoms", "dtype", "threads", "allocator"]
+    once = gains.sort_values("rank").drop_duplicates(work).sort_index()
+    groups = once.groupby(["suite", "machine", "task", "system", "conditions"], sort=False)
     panels: dict[tuple[str, str], list[Bars]] = {}
     for rows in sorted((rows for _, rows in groups), key=prominence, reverse=True):
         choice = (rows["task"].iloc[0], rows["machine"].iloc[0])
@@ -185,19 +187,20 @@ def _across_targets(cells: pd.DataFrame) -> Iterator[pd.DataFrame]:
         yield rivals
 
 
-def _failures(everything: pd.DataFrame) -> Content | None:
-    failed = everything[everything["diagnosis"] != ""].sort_values("as_declared", kind="stable")
-    if failed.empty:
-        return None
-    cells = {name: rows.to_dict("records") for name, rows in failed.groupby("diagnosis")}
+def _evidence(everything: pd.DataFrame) -> dict[str, listings.Listing]:
+    """The pitfalls suite's tables, without the messages that they shorten."""
     traps = everything[everything["is_trap"]]
     if traps.empty and everything["model"].str.startswith("pitfall_").any():
         traps = everything
     sections = {name: pitfalls.section(traps, name) for name in pitfalls.SECTIONS if len(traps)}
-    # Those tables shorten a message, which stands whole beside its cell.
-    evidence = {
-        name: one.without("error, or message") for name, one in sections.items() if one.rows
-    }
+    return {name: one.without("error, or message") for name, one in sections.items() if one.rows}
+
+
+def _failures(everything: pd.DataFrame, evidence: dict[str, listings.Listing]) -> Content | None:
+    failed = everything[everything["diagnosis"] != ""].sort_values("as_declared", kind="stable")
+    if failed.empty:
+        return None
+    cells = {name: rows.to_dict("records") for name, rows in failed.groupby("diagnosis")}
     found = [
         (one, cells[name], [evidence.pop(key) for key in one.evidence if key in evidence])
         for name, one in catalogue().items()

@@ -43,7 +43,7 @@ def gain_table(cells: pd.DataFrame) -> pd.DataFrame:
             "atoms": table["atoms"],
         }
     )
-    table = table.loc[preference.sort_values(list(preference), ascending=False).index]
+    table = table.loc[preference.sort_values([*preference.columns], ascending=False).index]
     return table.assign(rank=table.groupby(["machine", "model", "task"]).cumcount()).sort_index()
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -53,7 +54,7 @@ def readable(cells: pd.DataFrame) -> pd.DataFrame:
     rows = cells.to_dict("records")
     families = [family_of(row) for row in rows]
     named = cells.assign(
-        model=cells["model"].map(model_title),
+        model=[model_title(_with_sizes(row)) for row in rows],
         package=[FAMILIES[name].package if name in FAMILIES else "" for name in families],
         task=[_titled(task, TASKS) for task in cells["task"]],
         target=[_titled(target, TARGETS) for target in cells["target"]],
@@ -98,6 +99,15 @@ def model_title(label: str) -> str:
     title, package, _ = FAMILIES[family]
     title += f" in {package}" * name.startswith("upstream_")
     return title + f" ({_VARIANTS.get(variant, variant)})" * bool(variant) + space + keys
+
+
+def _with_sizes(row: Mapping[Any, Any]) -> str:
+    """A model that is not as we ship it says so, even if no other of its name was measured."""
+    words = shlex.split(row["command"])
+    keys = [word.removeprefix("model.") for word in words if word.startswith("model.")]
+    return (
+        f"{row['model']} ({', '.join(keys)})" if keys and " " not in row["model"] else row["model"]
+    )
 
 
 def _titled(label: str, titles: Mapping[str, str]) -> str:

@@ -34,8 +34,8 @@ def _figure(cells: pd.DataFrame, line: str, exponents: "pd.Series[float]") -> Ch
         name, per_atom = rows[line].iloc[0], 1e6 / rows["atoms"]
         style = looks[name]
         time.plot(rows["size"], rows["seconds"] * per_atom, label=name, **style)
-        ends = (rows[f"seconds_{end}"] * per_atom for end in ("low", "high"))
-        time.vlines(rows["size"], *ends, color=style["color"])
+        least, most = rows["seconds_low"] * per_atom, rows["seconds_high"] * per_atom
+        time.vlines(rows["size"], least, most, color=style["color"])
         peak = rows["peak_bytes"].where(rows["peak_bytes"] > 0)
         memory.plot(rows["size"], peak / rows["atoms"] / 1e3, **style)
         failed = rows.loc[rows["status"] != "ok", "size"]

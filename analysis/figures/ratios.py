@@ -14,7 +14,7 @@ from ..units import MEGABYTE, error, number, plural, times
 from .bars import Bar, Bars
 from .style import GAIN, look
 
-_RANGE = "Brackets and whiskers give the range over processes."
+_SPREAD = "Whiskers span the processes or, with fewer than three, most of the samples."
 
 
 def over_packages(gains: pd.DataFrame) -> Bars:
@@ -22,7 +22,7 @@ def over_packages(gains: pd.DataFrame) -> Bars:
 
     def label(row: Row) -> str:
         if row["upstream"]:
-            return f"{row['model']}, accelerated"
+            return row["model"].replace(f" in {row['package']}", "") + ", accelerated"
         return f"{row['model']} over {row['package'] or 'its package'}"
 
     how = "Our fastest right strategy over the package's fastest, which is the dashed line."
@@ -47,7 +47,7 @@ def step_time(rivals: pd.DataFrame) -> Bars:
         return _milliseconds(row) + f", {gain}" * has_gain
 
     bars = [_bar(row, row["strategy"], "seconds", text(row)) for row in rivals.to_dict("records")]
-    return Bars(title, f"Time of a step, and speed over eager. {_RANGE}", bars)
+    return Bars(title, f"Time of a step, and speed over eager. {_SPREAD}", bars)
 
 
 def memory(rivals: pd.DataFrame) -> Bars | None:
@@ -95,12 +95,12 @@ def targets(rivals: pd.DataFrame) -> Bars:
 
     rows = rivals.sort_values("seconds", kind="stable").to_dict("records")
     best, spread = rows[0], rivals["seconds"].max() / rivals["seconds"].min()
-    title = _fastest(rivals, label) + f", at {times(spread)} the slowest" * bool(spread > 1)
+    title = _fastest(rivals, label) + f" on {best['atoms']:,.0f} atoms"
+    title += f", {times(spread)} as fast as the slowest" * bool(spread > 1)
     caption = (
-        f"{best['model']}, {best['task']}: time of a step on {best['system']}, "
-        f"{best['atoms']:,.0f} atoms, {best['dtype']}"
+        f"{best['model']}, {best['task']}: time of a step on {best['system']}, {best['dtype']}"
         + f", {plural(best['threads'], 'thread')}" * (rivals["threads"].nunique() == 1)
-        + ". Whiskers span the processes or, with fewer than three, most of the samples."
+        + f". {_SPREAD}"
     )
     return Bars(title, caption, [_bar(r, label(r), "seconds", _milliseconds(r)) for r in rows])
 
@@ -117,7 +117,8 @@ def _gains(
         title = f"{task}: none of our strategies passed"
     usual = mode(work_of(row) for row in rows)
     others = "".join(f"; {row['model']}: {work_of(row)}" for row in rows if work_of(row) != usual)
-    caption = f"{how} {_RANGE} Workload: {usual}{others}. Machine: {rows[0]['machine']}."
+    how += " Brackets give the range over processes." * bool(cells[f"{column}_low"].count())
+    caption = f"{how} Workload: {usual}{others}. Machine: {rows[0]['machine']}."
     bars = [
         _bar(row, label(row), column, times(*(row[column + end] for end in ("", "_low", "_high"))))
         for row in rows

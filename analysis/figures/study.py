@@ -33,7 +33,7 @@ def _points(name: str, title: str, cells: pd.DataFrame, labels: "pd.Series[str]"
     subjects = list(labels.unique())
     strategies = in_order(set(cells["strategy"]) - {"eager"})
     offsets = dict(zip(strategies, np.linspace(-0.5, 0.5, len(strategies) + 4)[2:-2], strict=True))
-    figure = titled_figure(title, 2.7, width=7.0)
+    figure = titled_figure(title, 2.7, width=max(7.0, 0.72 * len(subjects)))
     axes = figure.add_subplot(yscale="log")
     for label, cell in zip(labels, cells.to_dict("records"), strict=True):
         if cell["strategy"] == "eager":

@@ -10,6 +10,7 @@ cached_filter: torch-pme with its k-space filter kept where that is safe.
 traced: autograd over a `make_fx` trace of the forces.
 forward_mode: forces by `torch.func.jacfwd`.
 like_poptorch: the force graph under the rules of the IPU's compiler, imitated on a CPU.
+accelerated: the package's own model, after `forcebench.accelerate`.
 hvp: a Hessian-vector product is the second derivative of the energy along one direction of the positions.
 yardstick: fixed work that is timed after each step. Dividing by it takes out most of a shared machine's noise.
 warm heap: the allocator keeps freed memory, so a step does not pay the system for fresh pages.

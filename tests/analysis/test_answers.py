@@ -55,6 +55,11 @@ def test_unknown_names_stand_as_they_are_and_machines_apart(record):
     assert not found["mine", "relax", "laptop"].line
 
 
+def test_a_model_of_other_sizes_than_ours_says_so(record):
+    [(model, _, _)] = answered([record(model="upstream_dpa3", sizes={"layers": 2})])
+    assert model == "DPA-3 in DeePMD-kit (layers=2)"
+
+
 def test_each_package_leads_once_by_our_model_or_by_its_own_on_our_kernels(record, processes):
     records = [record("eager", 6, model="upstream_mace"), record("custom_op", 1)]
     records += [record("custom_op", 2, model="upstream_mace")]

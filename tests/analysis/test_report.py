@@ -73,6 +73,17 @@ def test_a_run_in_which_no_worker_reported_still_has_a_page(tmp_path, record):
     assert pages == {"index", "failures", "cells"}
 
 
+def test_a_pitfall_shows_its_working_form_and_gives_no_advice(tmp_path, record):
+    trap = {"model": "tensornet_small", "task": "train"}
+    failed = record("compile_naive", status="error", reason="double backward", **trap)
+    write_json(tmp_path / "pitfalls/records/failed.json", failed)
+    write_json(tmp_path / "pitfalls/records/cured.json", record("compile", **trap))
+    write_json(tmp_path / "study/records/mace.json", record())
+    page = write_report(tmp_path)
+    assert "TensorNet" not in page.read_text(encoding="utf-8")
+    assert '"strategy">compile</td>' in (page.parent / "failures.html").read_text(encoding="utf-8")
+
+
 def test_the_csv_holds_no_formula(tmp_path, record):
     report(tmp_path, [record(model="=cmd()", status="error", reason='@SUM(1), "x"\ny')])
     with (tmp_path / "site/cells.csv").open(newline="") as file:
