@@ -24,15 +24,10 @@ _REPFLOW = (
     *("e_rcut", "e_rcut_smth", "e_sel", "a_rcut", "a_rcut_smth", "a_sel", "use_exp_switch"),
     *("a_compress_rate", "a_compress_e_rate", "a_compress_use_split", "edge_init_use_dist"),
     *("use_dynamic_sel", "sel_reduce_factor", "fix_stat_std", "skip_stat", "optim_update"),
-    *("update_residual", "update_residual_init"),
+    *("update_residual", "update_residual_init", "smooth_edge_update"),
 )
-# Of each, upstream's default and the one value that we implement.
-_FIXED = {
-    "smooth_edge_update": (False, True),
-    "update_angle": (True, True),
-    "update_style": ("res_residual", "res_residual"),
-    "n_multi_edge_message": (1, 1),
-}
+# We implement only upstream's default of each.
+_FIXED = {"update_angle": True, "update_style": "res_residual", "n_multi_edge_message": 1}
 _FITTING = ("numb_fparam", "default_fparam", "dim_case_embd")
 
 _DESCRIPTOR_STATE = "atomic_model.descriptor"
@@ -47,8 +42,8 @@ def check(model: Settings) -> None:
     require("descriptor.type", descriptor["type"], "dpa3")
     require_unset("descriptor.", descriptor, _DESCRIPTOR)
     require_unset("descriptor.repflow.", descriptor["repflow"], (*_REPFLOW, *_FIXED))
-    for name, (default, ours) in _FIXED.items():
-        require(f"descriptor.repflow.{name}", descriptor["repflow"].get(name, default), ours)
+    for name, default in _FIXED.items():
+        require(f"descriptor.repflow.{name}", descriptor["repflow"].get(name, default), default)
     for section, option, default in (
         ("descriptor", "add_chg_spin_ebd", "default_chg_spin"),
         ("fitting_net", "numb_fparam", "default_fparam"),
@@ -112,6 +107,7 @@ def build(checkpoint: PlainCheckpoint, wanted: Sequence[int]) -> nn.Module:
         angle_inputs=_angle_inputs(flow),
         project_inputs=bool(flow["a_compress_rate"]) and not flow["a_compress_use_split"],
         sequential=flow["sequential_update"],
+        smooth=flow["smooth_edge_update"],
         conditions=fitting["numb_fparam"] + fitting["dim_case_embd"],
         charge_spin=descriptor["default_chg_spin"] if descriptor.get("add_chg_spin_ebd") else None,
     )
@@ -171,9 +167,8 @@ def _table(theirs: dict[str, Tensor], name: str) -> Tensor:
     rows, width = matrix.shape
     if width not in (rows, 2 * rows):
         return matrix
-    return matrix + torch.eye(rows, dtype=matrix.dtype, device=matrix.device).repeat(
-        1, width // rows
-    )
+    identity = torch.eye(rows, dtype=matrix.dtype, device=matrix.device)
+    return matrix + identity.repeat(1, width // rows)
 
 
 def _linear(name: str, theirs: dict[str, Tensor], source: str) -> dict[str, Tensor]:

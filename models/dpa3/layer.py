@@ -81,15 +81,22 @@ class NodeUpdate(nn.Module):
 class FromAngles(nn.Module):
     """The change of each edge's features by what it heard as an arm of angles."""
 
-    def __init__(self, edge: int, activation: str) -> None:
+    def __init__(self, edge: int, activation: str, smooth: bool) -> None:
         super().__init__()
+        self.smooth = smooth
         self.linear, self.step = TallLinear(edge, edge), learnt_step(edge)
         self.activation = TallActivation(activation)
 
-    def forward(self, heard: Tensor, graphs: Graphs) -> Tensor:
-        """An edge without angles still changes, by the bias. The unused arm works that out once."""
-        changes = self.step * self.activation(self.linear(heard))
-        return changes.index_select(0, graphs.arm_of_edge)
+    def forward(self, heard: Tensor, edges: Tensor, graphs: Graphs) -> Tensor:
+        """An edge without angles hears zeros, from the unused arm; unless `smooth`, itself."""
+        arm = graphs.arm_of_edge
+        if self.smooth:
+            return self._change(heard).index_select(0, arm)
+        is_arm = arm[:, None] < heard.shape[0] - 1
+        return self._change(torch.where(is_arm, heard.index_select(0, arm), edges))
+
+    def _change(self, heard: Tensor) -> Tensor:
+        return self.step * self.activation(self.linear(heard))
 
 
 class Layer(nn.Module):
@@ -107,6 +114,7 @@ class Layer(nn.Module):
         *,
         project: bool,
         sequential: bool,
+        smooth: bool,
         earlier: int,
         later: int,
     ) -> None:
@@ -131,7 +139,7 @@ class Layer(nn.Module):
             sequential=sequential,
             multiples=not earlier,
         )
-        self.from_angles = FromAngles(widths.edge, activation)
+        self.from_angles = FromAngles(widths.edge, activation, smooth)
         if project:
             self.seen_node = nn.Linear(widths.node, widths.seen_node, bias=False)
             self.seen_edge = nn.Linear(widths.edge, widths.seen_edge, bias=False)
@@ -145,7 +153,7 @@ class Layer(nn.Module):
         if self.has_angles:
             arms = self._arms(nodes, edges, graphs)
             angles, by_arms = self.angles(Joined(angles, *arms), graphs.angles)
-            new_edges = new_edges + self.from_angles(by_arms, graphs)
+            new_edges = new_edges + self.from_angles(by_arms, edges, graphs)
         return self.nodes(nodes, edges, heard, graphs), new_edges, angles
 
     def _in_turn(
@@ -155,7 +163,7 @@ class Layer(nn.Module):
         arms = self._arms(nodes, edges, graphs)
         angles = self.angles.updated(Joined(angles, *arms), graphs.angles)
         by_arms = self.angles.sums(Joined(angles, *arms), graphs.angles)
-        edges = edges + self.from_angles(by_arms, graphs)
+        edges = edges + self.from_angles(by_arms, edges, graphs)
         heard = self.edges.sums(Joined(edges, nodes, nodes), graphs.edges)
         return self.nodes(nodes, edges, heard, graphs), edges, angles
 

@@ -51,6 +51,7 @@ class DPA3(Potential):
         angle_inputs: Sequence[int] | None = None,
         project_inputs: bool = False,
         sequential: bool = False,
+        smooth: bool = True,
         conditions: int = 0,
         charge_spin: Sequence[int] | None = None,
         exported_neighbours: int = 40,
@@ -105,6 +106,7 @@ class DPA3(Potential):
                 activation,
                 project=project_inputs,
                 sequential=sequential,
+                smooth=smooth,
                 earlier=index,
                 later=layers - 1 - index,
             )
@@ -177,10 +179,8 @@ class DPA3(Potential):
         switch, is_arm = SWITCHES[self.switch], distances[:, 0] < self.angle_cutoff
         weights = switch(distances, self.smooth_from[0], self.cutoff)
         if self.slots:
-            weights, is_arm = (
-                weights * (rank < self.slots[0])[:, None],
-                is_arm & (rank < self.slots[1]),
-            )
+            weights = weights * (rank < self.slots[0])[:, None]
+            is_arm = is_arm & (rank < min(self.slots))
         room = topology["arm_room"].shape[0], topology["angle_room"].shape[0]
         angles = select_angles(is_arm, rank, centre, atoms, None if _can_count(rank) else room)
 

@@ -27,6 +27,16 @@ def settings_with(precision="float64", **changes):
     return {"type_map": ["O", "H", "absent"], "descriptor": descriptor, "fitting_net": fitting}
 
 
+def dpa3_with(precision="float64", descriptor=None, fitting=None, **changes):
+    flow = {"n_dim": 6, "e_dim": 4, "a_dim": 4, "nlayers": 3, "axis_neuron": 2}
+    flow |= {"e_rcut": 4.0, "e_rcut_smth": 3.0, "e_sel": 50}
+    flow |= {"a_rcut": 2.6, "a_rcut_smth": 2.2, "a_sel": 16} | changes
+    settings = settings_with(precision)
+    settings["fitting_net"] |= fitting or {}
+    own = {"type": "dpa3", "repflow": flow, "precision": precision} | (descriptor or {})
+    return settings | {"descriptor": own}
+
+
 def build(settings):
     model = get_model(deepcopy(settings))
     sample = {
@@ -52,6 +62,26 @@ def check_architectures():
     compare(build(settings_with(type_one_side=True)), "our DeepPot")
     compare(build(settings_with(type_one_side=False, resnet_dt=True)), "our DeepPot")
     compare(build(settings_with("float32")), "our DeepPot", dtype=torch.float32)
+
+
+def check_dpa3():
+    compare(build(dpa3_with(e_sel=14, a_sel=4)), "our DPA3")  # upstream drops edges and angles
+    published = {"use_dynamic_sel": True, "smooth_edge_update": True, "use_exp_switch": True}
+    published |= {"a_compress_rate": 1, "a_compress_use_split": True, "edge_init_use_dist": True}
+    settings = dpa3_with("float32", {"activation_function": "silut:0.6"}, **published)
+    compare(build(settings), "our DPA3", dtype=torch.float32)
+    compare(build(dpa3_with(update_angle=False)), "update_angle = False, which is not implemented")
+
+
+def check_dpa3_with_each_frames_own_state():
+    descriptor = {"add_chg_spin_ebd": True, "default_chg_spin": [0, 1]}
+    settings = dpa3_with("float64", descriptor, {"numb_fparam": 1, "default_fparam": [0.5]})
+    given = {
+        "fparam": torch.tensor([[0.1], [2.0]]),
+        "charge_spin": torch.tensor([[-1.0, 2], [2, 1]]),
+    }
+    compare(build(settings), "our DPA3", **given)
+    compare(build(settings), "our DPA3", box=None)
 
 
 def check_each_way_to_call():

@@ -129,6 +129,7 @@ def dpa3_checkpoints(folder, type_map, sample):
     for name, (repflow, descriptor, fitting) in {
         # Upstream's example for water, with so few slots that it drops edges and angles.
         "dpa3_padded": (published | {"e_sel": 20, "a_sel": 7}, silut, silut),
+        "dpa3_defaults": ({"e_sel": 40, "a_sel": 9, "smooth_edge_update": False}, {}, {}),
         "dpa3_dynamic": (
             {"e_sel": 60, "a_sel": 30, "use_dynamic_sel": True, "fix_stat_std": 0.0, "n_dim": 6},
             {"precision": "float32"},

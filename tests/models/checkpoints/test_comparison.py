@@ -8,7 +8,7 @@ from forcebench import Batch, prepare
 from forcebench.models.checkpoints.comparison import differences
 from forcebench.models.pme import PME
 
-ONE_OF_EACH = ["tensornet_small", "schnet_small", "deepmd_small", "mace_mp_0b"]
+ONE_OF_EACH = ["tensornet_small", "schnet_small", "deepmd_small", "dpa3_dynamic", "mace_mp_0b"]
 
 
 def test_our_model_equals_upstream(stored, learned):

@@ -26,7 +26,9 @@ def test_trained_weights_survive_the_way_back(stored, learned, float64):
     torch.testing.assert_close(again.state_dict(), model.state_dict(), rtol=0, atol=1e-13)
 
 
-@pytest.mark.parametrize("name", ["tensornet_large", "deepmd_two_sides", "mace_mp_0b2"])
+@pytest.mark.parametrize(
+    "name", ["tensornet_large", "deepmd_two_sides", "dpa3_branches", "mace_mp_0b2"]
+)
 def test_a_float32_copy_rounds_nothing_that_training_left_alone(stored, name):
     model = to_model(stored(name)).float()
     assert updated_arrays(stored(name), model, model.elements) == {}
@@ -79,6 +81,12 @@ def test_a_change_that_the_file_has_no_place_for_is_refused(stored):
         ("deepmd_small", "model.fitting_net.numb_fparam", 1),
         ("deepmd_small", "model.fitting_net.atom_ener", [0.0, None, None]),
         ("deepmd_small", "model.use_srtab", "table.txt"),
+        ("dpa3_padded", "model.descriptor.repflow.update_style", "res_avg"),
+        ("dpa3_padded", "model.descriptor.repflow.an_option_of_a_later_release", True),
+        ("dpa3_padded", "model.descriptor.env_protection", 0.01),
+        ("dpa3_padded", "model.descriptor.activation_function", "gelu"),
+        ("dpa3_padded", "model.descriptor.add_chg_spin_ebd", True),  # without a default
+        ("dpa3_padded", "model.fitting_net.numb_aparam", 1),
     ],
 )
 def test_an_option_that_we_lack_is_refused_by_name(stored, name, option, value):
@@ -92,7 +100,7 @@ def test_an_option_that_we_lack_is_refused_by_name(stored, name, option, value):
         to_model(checkpoint)
 
 
-@pytest.mark.parametrize("name", ["tensornet_small", "deepmd_small", "mace_mp_0b"])
+@pytest.mark.parametrize("name", ["tensornet_small", "deepmd_small", "dpa3_padded", "mace_mp_0b"])
 def test_an_element_without_weights_is_named(stored, name):
     with pytest.raises(InputError, match=r"no weights for atomic numbers \[26\]"):
         to_model(stored(name), [1, 26])

@@ -24,6 +24,7 @@ from forcebench.records import read_records
 
 HERE = Path(__file__).parent
 FILES = ["tensornet.ckpt", "schnet.ckpt", "deepmd.pt", "deepmd.pth", "mace.model"]
+FILES += ["dpa3.pt", "dpa3.pth"]
 PICKLED = {".pth", ".model"}
 
 
@@ -79,7 +80,7 @@ def test_fresh_fixtures_equal_upstream(peer, tmp_path):
 
 
 @pytest.mark.peers
-@pytest.mark.parametrize("name", [name for name in FILES if name != "deepmd.pth"])
+@pytest.mark.parametrize("name", [name for name in FILES if not name.endswith(".pth")])
 def test_upstreams_own_checkpoint_passes_the_gate(trained, name, tmp_path, capsys):
     path = trained(name)
     cell = [f"model={path.stem}", f"model.checkpoint={path}", "task=train", "system.atoms=24"]

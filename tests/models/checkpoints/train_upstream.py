@@ -53,10 +53,16 @@ def deepmd(family):
     for name, values in files.items():
         np.save(f"data/set.000/{name}", values.reshape(FRAMES, -1))
     descriptor = {"type": "se_e2_a", "rcut": 3.5, "rcut_smth": 0.5, "sel": [16, 32]}
+    descriptor |= {"neuron": [4, 8], "axis_neuron": 2}
+    if family == "dpa3":
+        flow = {"n_dim": 6, "e_dim": 4, "a_dim": 2, "nlayers": 3, "axis_neuron": 2}
+        flow |= {"e_rcut": 3.5, "e_rcut_smth": 3.0, "e_sel": 60, "smooth_edge_update": True}
+        flow |= {"a_rcut": 2.6, "a_rcut_smth": 2.2, "a_sel": 20, "use_dynamic_sel": True}
+        descriptor = {"type": "dpa3", "repflow": flow}
     settings = {
         "model": {
             "type_map": ["O", "H"],
-            "descriptor": descriptor | {"neuron": [4, 8], "axis_neuron": 2, "seed": 1},
+            "descriptor": descriptor | {"seed": 1},
             "fitting_net": {"neuron": [6, 6], "seed": 1},
         },
         "learning_rate": {"type": "exp", "start_lr": 0.01, "stop_lr": 0.001, "decay_steps": 1},
@@ -65,8 +71,8 @@ def deepmd(family):
     }
     Path("input.json").write_text(json.dumps(settings))
     run("dp --pt train input.json --skip-neighbor-stat")
-    run("dp --pt freeze -o deepmd.pth")
-    shutil.copy("model.ckpt.pt", "deepmd.pt")
+    run(f"dp --pt freeze -o {family}.pth")
+    shutil.copy("model.ckpt.pt", f"{family}.pt")
 
 
 def mace(family):
@@ -86,5 +92,6 @@ def mace(family):
 
 
 if __name__ == "__main__":
-    trainers = {"tensornet": torchmd, "schnet": torchmd, "deepmd": deepmd, "mace": mace}
+    trainers = {"tensornet": torchmd, "schnet": torchmd, "mace": mace}
+    trainers |= {"deepmd": deepmd, "dpa3": deepmd}
     trainers[sys.argv[1]](sys.argv[1])
