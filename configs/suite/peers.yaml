@@ -23,6 +23,10 @@ blocks:
     overrides: *water
   - axes: {model: [upstream_deepmd], task: *tasks, strategy: [eager], system: [water]}
     overrides: *water
+  - axes: {model: [dpa3], task: [train], strategy: *kernels, system: [water]}
+    overrides: *water
+  - axes: {model: [upstream_dpa3], task: [train], strategy: [eager], system: [water]}
+    overrides: *water
   - axes: {model: [pme], task: *tasks, strategy: *kernels, system: [water]}
     overrides: &charges {system.atoms: 3000}
   - axes: {model: [upstream_pme], task: *tasks, strategy: [eager], system: [water]}
