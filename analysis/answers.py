@@ -71,7 +71,8 @@ def _facts(cell: Row, gain: Row | None) -> dict[str, str]:
     if not is_eager:
         speed = times(cell["speedup"], cell["speedup_low"], cell["speedup_high"])
         gains.append("eager was not timed" if speed == MISSING else f"{speed} over eager")
-    if gain and gain["upstream_best"] != "eager":  # which would be the same ratio again
+    # A package's own model over its own eager would be the same ratio again.
+    if gain and gain["upstream_best"] != f"{gain['model']}, eager":
         speed = times(gain["over_best"], gain["over_best_low"], gain["over_best_high"])
         # It may come from another suite, whose winner and workload are then named.
         speed += f" over {gain['package'] or 'its package'}"

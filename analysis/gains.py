@@ -2,10 +2,9 @@
 
 import pandas as pd
 
-from .identity import EQUAL_SUBJECT
 from .names import config_name, family_of
-from .tables import PROCESSES_FOR_INTERVAL, interval, time_ratio
-from .upstream import headlines, ladder_table
+from .tables import PROCESSES_FOR_INTERVAL
+from .upstream import accelerated_table, headlines, ladder_table
 
 ACCELERATED = "custom_op"  # how the strategies start that put our kernels in a package's model
 
@@ -22,13 +21,7 @@ def gain_table(cells: pd.DataFrame) -> pd.DataFrame:
         covered = repeated.loc[~repeated["upstream"], "ladder"]
         chosen = ladders.index.isin(repeated.index) | ~ladders["ladder"].isin(covered)
         rows = headlines(ladders[chosen]).to_dict("records")
-    for _, rivals in cells[cells["upstream"]].groupby(EQUAL_SUBJECT, sort=False):
-        ranked = rivals.sort_values("net_seconds", kind="stable")
-        is_ours = ranked["strategy"].str.startswith(ACCELERATED)
-        if is_ours.any() and not is_ours.all():
-            ours, theirs = (ranked[side].to_dict("records")[0] for side in (is_ours, ~is_ours))
-            ratio = interval("over_best", time_ratio(theirs, ours, "net_seconds"))
-            rows.append(ours | ratio | {"upstream_best": theirs["strategy"]})
+    rows += accelerated_table(cells).to_dict("records")
     rows = [row for row in rows if row["over_best"] > 0 or row["status"] != "ok"]
     if not rows:
         return cells.iloc[:0]

@@ -22,8 +22,8 @@ FAMILIES = {
     "schnet": Family("SchNet", _TORCHMD, "torchmd-train --conf config.yaml"),
     "deepmd": Family("DeepPot-SE", _DEEPMD, "dp --pt train input.json"),
     "dpa3": Family("DPA-3", _DEEPMD),
-    "sevennet": Family("SevenNet", "sevenn"),
-    "nequip": Family("NequIP", "nequip"),
+    "sevennet": Family("SevenNet", "sevenn", "sevenn input.yaml"),
+    "nequip": Family("NequIP", "nequip", "nequip-train -cn config.yaml"),
     "pme": Family("PME", "torch-pme"),
 }
 TASKS = {

@@ -19,7 +19,7 @@ from .names import readable
 from .quotes import quoted
 from .scaling import scaling_table
 from .tables import PROCESSES_FOR_INTERVAL, cell_table
-from .upstream import headlines, ladder_table
+from .upstream import accelerated_table, headlines, ladder_table
 
 _SUITES = ("peers", "scaling", "cpu", "targets", "pitfalls", "study")
 
@@ -112,6 +112,17 @@ class Published:
             "memory",
             "their fastest",
             "over their fastest",
+        )
+
+    def accelerated(self) -> Listing:
+        cells = accelerated_table(self.cells["peers"]).sort_values(["model", "atoms"])
+        return listings.against_upstream(cells).only(
+            "model", "workload", "over their eager", "memory", "their fastest", "over their fastest"
+        )
+
+    def accelerated_cells(self) -> Listing:
+        return self._cells("peers", "family in ('sevennet', 'nequip')").only(
+            "model", "workload", "strategy", "step (ms)", "set-up, cold (s)", "set-up, warm (s)"
         )
 
     def other_systems(self) -> Listing:

@@ -32,14 +32,24 @@ def ladder_table(table: pd.DataFrame) -> pd.DataFrame:
         theirs = rivals[rivals["upstream"]].to_dict("records")
         if not theirs:
             continue
-        eager = _fastest([cell for cell in theirs if cell["strategy"] == "eager"])
-        # With our kernels in it, the package's model is no longer their own best.
-        best = _fastest([cell for cell in theirs if not cell["strategy"].startswith("custom_op")])
+        eager, best = _baselines(theirs)
         for _, ours in rivals[~rivals["upstream"]].groupby(EQUAL_SUBJECT, sort=False):
             names = {"ladder": len(ladders), "ours": ours["model"].iloc[0], "tried": len(theirs)}
             cells = [*theirs, *ours.to_dict("records")]
             ladders.append([cell | names | _ratios(cell, eager, best) for cell in cells])
     return pd.DataFrame([rung for ladder in ladders for rung in ladder])
+
+
+def accelerated_table(table: pd.DataFrame) -> pd.DataFrame:
+    """A package's own model on our kernels, with the ratios of `ladder_table` over it without."""
+    rows = []
+    for _, rivals in table[table["upstream"]].groupby(EQUAL_SUBJECT, sort=False):
+        cells = rivals.sort_values("net_seconds", kind="stable").to_dict("records")
+        ours = list(filter(_is_accelerated, cells))
+        if 0 < len(ours) < len(cells):
+            tried = {"tried": len(cells) - len(ours)}
+            rows.append(ours[0] | tried | _ratios(ours[0], *_baselines(cells)))
+    return pd.DataFrame(rows)
 
 
 def headlines(ladders: pd.DataFrame) -> pd.DataFrame:
@@ -48,6 +58,16 @@ def headlines(ladders: pd.DataFrame) -> pd.DataFrame:
         return ladders
     ours = ladders[~ladders["upstream"]].sort_values(["ladder", "seconds"], kind="stable")
     return ours.drop_duplicates("ladder", ignore_index=True)
+
+
+def _is_accelerated(cell: Mapping[Any, Any]) -> bool:
+    return bool(cell["strategy"].startswith("custom_op"))
+
+
+def _baselines(theirs: list[dict[Any, Any]]) -> tuple[dict[Any, Any] | None, ...]:
+    """Upstream's fastest in eager, and its fastest of all that has none of our kernels in it."""
+    eager = [cell for cell in theirs if cell["strategy"] == "eager"]
+    return _fastest(eager), _fastest([cell for cell in theirs if not _is_accelerated(cell)])
 
 
 def _fastest(cells: list[dict[Any, Any]]) -> dict[Any, Any] | None:

@@ -6,6 +6,7 @@ import sys
 import textwrap
 from pathlib import Path
 
+import torch
 from model_outputs import assert_same_outputs, batch_for, everything
 from tiny_structures import crystal
 
@@ -39,3 +40,10 @@ def test_a_model_from_our_modules_runs_on_their_kernels():
     batch = batch_for(model, crystal())
     assert_same_outputs(*(everything(prepare(model, way), batch) for way in ("custom_op", "eager")))
     assert check(model, "custom_op").ok
+
+
+def test_the_convolution_sums_e3nn_s_messages():
+    exec(block_with("docs/kernels.md", "Convolution(product"), shown := {})
+    messages = shown["product"](shown["x"], shown["harmonics"], shown["weights"])
+    expected = torch.stack([messages[1] + messages[2], messages[0], torch.zeros(28)])
+    torch.testing.assert_close(shown["sums"], expected)

@@ -65,6 +65,21 @@ blocks:
   - axes: {model: [upstream_dpa3], task: [forces], strategy: [eager], system: [water]}
     overrides: *once
 
+  # Packages whose own forward runs, with and without our kernels in its e3nn modules.
+  - axes: &e3nn_models
+      model: [upstream_sevennet, upstream_nequip]
+      task: [train]
+      strategy: [custom_op, eager]
+      system: [water]
+    overrides: &small_once {system.atoms: 81, repeats: 1}
+  - axes: &nequip_compiled
+      {model: [upstream_nequip], task: [train], strategy: [makers_compile], system: [water]}
+    overrides: *small_once
+  - axes: *e3nn_models
+    overrides: *once
+  - axes: *nequip_compiled
+    overrides: *once
+
   # A batch of molecules, and a crystal of eight elements.
   - axes:
       system: &others [molecules, crystal]

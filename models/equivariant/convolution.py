@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from forcebench.errors import InputError
-from forcebench.kernels.fusable import Fusable
+from forcebench.kernels.fusable import Fusable, hot_spots
 from forcebench.kernels.op import run
 from forcebench.kernels.program import OWN_ROW, Formula
 
@@ -22,10 +22,11 @@ class Convolution(nn.Module):
     """Each atom's sum of `tensor_product(x[senders], harmonics, weights)`, in e3nn's layout.
 
     `tensor_product` is an e3nn `TensorProduct` of `uvu` instructions, with `shared_weights=False`.
-    It is read once, and not kept.
+    It is read once, and not kept. The strategy decides whether the kernels run, unless `native`
+    asks for them in every call.
     """
 
-    def __init__(self, tensor_product: Any) -> None:
+    def __init__(self, tensor_product: Any, native: bool = False) -> None:
         super().__init__()
         paths = paths_of(tensor_product)
         self.inputs = shapes_of(tensor_product.irreps_in1)
@@ -39,6 +40,8 @@ class Convolution(nn.Module):
             PathsOfBlock([path for path in paths if path.source == source], self.harmonics)
             for source in self._sources
         )
+        for kernel in hot_spots(self):
+            kernel.use_native = native
 
     def forward(
         self, x: Tensor, harmonics: Tensor, weights: Tensor, senders: Tensor, receivers: Tensor

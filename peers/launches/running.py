@@ -28,8 +28,11 @@ def run(
     threads: int = 1,
     variables: Mapping[str, str] | None = None,
 ) -> str:
-    """What it printed. Unless it is `launched`, it cannot import forcebench."""
-    python = peer_python(PEERS[family])
+    """What it printed. Unless it is `launched`, it cannot import forcebench.
+
+    `family` may be the name of an environment instead.
+    """
+    python = peer_python(PEERS.get(family, family))
     environment = environment_for(str(python), threads, folder) | dict(variables or {})
     environment |= {"DP_INTRA_OP_PARALLELISM_THREADS": str(threads), "CUDA_VISIBLE_DEVICES": ""}
     environment["DP_INTER_OP_PARALLELISM_THREADS"] = "1"

@@ -12,6 +12,7 @@ from forcebench.models.checkpoints.peer import run_in_peer
 from forcebench.records import read_records
 
 HERE = Path(__file__).parent
+GUESTS = {"torchsim": "torchmd", "torchpme": "torchmd", "sevennet": "pretrained"}  # environments
 
 
 def test_the_tried_versions_are_those_that_the_peers_pin():
@@ -20,9 +21,9 @@ def test_the_tried_versions_are_those_that_the_peers_pin():
 
 
 @pytest.mark.peers
-@pytest.mark.parametrize("package", ["mace", "torchmd", "deepmd", "torchsim", "torchpme"])
+@pytest.mark.parametrize("package", ["mace", "torchmd", "deepmd", "nequip", *GUESTS])
 def test_its_models_give_the_same_results(package, tmp_path):
-    require(peer := "torchmd" if package in ("torchsim", "torchpme") else package)
+    require(peer := GUESTS.get(package, package))
     script = HERE / f"in_peer/{package}_cases.py"
     code = f"import runpy, sys; sys.path.append({str(script.parent)!r}); "
     done = run_in_peer(

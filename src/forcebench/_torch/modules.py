@@ -16,6 +16,9 @@ with private_names():
 
 # What a call consults, besides the attributes that `forward` names.
 TABLES = ("_parameters", "_buffers", "_modules", *_HOOKS)
+# Pickling or copying an fx module writes this anew:
+# github.com/pytorch/pytorch/blob/v2.13.0/torch/fx/graph_module.py
+FX_LINE_NUMBERS = "_lineno_map"
 
 
 def share_state(module: nn.Module, owner: nn.Module) -> None:

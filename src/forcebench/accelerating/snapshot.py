@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
+from forcebench._torch.modules import FX_LINE_NUMBERS
 from forcebench.compiler.reads import Reads
 
 
@@ -15,8 +16,9 @@ class Snapshot:
         unwatched: Sequence[str] = ("training",),
         is_built_in: Callable[[str], bool] = lambda name: False,
     ) -> None:
+        names = (*unwatched, FX_LINE_NUMBERS)
         paths = [f"{path}." if path else "" for path, _ in model.named_modules()]
-        self._reads = Reads(model, {path + name for path in paths for name in unwatched})
+        self._reads = Reads(model, {path + name for path in paths for name in names})
         # Kept alive, so that no other tensor can take one of their ids.
         self._tensors = self._reads.tensors() or []
         self._outline = _outline(self._tensors)

@@ -114,9 +114,13 @@ def check_each_way_to_call():
     compare(deepcopy(model), "takes compute_edge_forces", compute_edge_forces=True)
 
 
-def check_a_block_that_we_lack():
+def check_blocks_that_our_model_lacks():
     block = modules.RealAgnosticResidualNonLinearInteractionBlock
-    compare(build(interaction_cls=block), "runs as before: the model has interaction = 'RealAg")
+    kernels = "convolution ×2", "symmetric contraction ×2"
+    for dtype, said in zip((torch.float64, torch.float32), kernels, strict=True):
+        torch.set_default_dtype(dtype)
+        model = build(interaction_cls_first=block, interaction_cls=block, correlation=3)
+        compare(model, "keeps its own forward: the model has interaction = 'RealAg", said)
 
 
 def check_changes_after_the_proof():

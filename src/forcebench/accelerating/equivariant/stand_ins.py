@@ -45,9 +45,7 @@ class ForConvolution(StandIn):
     label = "convolution"
 
     def __init__(self, module: Any, widths: Widths) -> None:
-        self._convolution = convolution = Convolution(module)
-        for kernel in convolution.kernels:
-            kernel.use_native = True  # type: ignore[assignment]
+        self._convolution = convolution = Convolution(module, native=True)
         widths.gathered.add(width(convolution.inputs))
         widths.weights.add(convolution.weight_numel)
         widths.sums.add(width(convolution.outputs))
