@@ -5,7 +5,7 @@ import pytest
 import torch
 from ase.build import bulk
 from faulty_models import Sound
-from tiny_models import FAMILIES, tiny_model
+from tiny_models import FAMILIES, slow_for_dpa3, tiny_model
 
 import forcebench
 from forcebench import check
@@ -101,7 +101,7 @@ def test_a_sound_model_raises_no_alarm(name, dtype):
     assert {"forces", "hvp", "force_loss_gradients"} <= {one.quantity for one in report.findings}
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", slow_for_dpa3(FAMILIES))
 def test_our_models_pass(family):
     report = check(tiny_model(family).float())
     assert report.ok, report

@@ -8,7 +8,7 @@ import torch
 from ase import Atoms
 from faulty_models import Sound
 from model_outputs import assert_same_outputs, evaluate
-from tiny_models import MODELS, tiny_model
+from tiny_models import MODELS, slow_for_dpa3, tiny_model
 from tiny_structures import crystal, molecule, other_crystal
 from torch import nn
 from toy_potential import Toy
@@ -29,7 +29,7 @@ def from_source(written, atoms):
     return dict(zip(NAMES, outputs, strict=False))
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", slow_for_dpa3(MODELS, but="dpa3"))
 def test_a_static_graph_is_exact_for_any_padding_and_any_elements(name, tmp_path):
     model, first = tiny_model(name), [molecule(), crystal()]
     written = export(model, first, tmp_path / "graph.py", stress=True, neighbours=30)

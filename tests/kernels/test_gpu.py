@@ -8,7 +8,7 @@ import pytest
 import torch
 from ase import Atoms
 from model_outputs import assert_same_outputs, batch_for, everything
-from tiny_models import FAMILIES, MODELS, tiny_model
+from tiny_models import FAMILIES, MODELS, slow_for_dpa3, tiny_model
 from tiny_structures import crystal, molecule, other_crystal
 from toy_kernels import (
     assert_same_through_second_order,
@@ -61,7 +61,7 @@ def programs_of(name, monkeypatch):
     ("capability", "real_bytes"),
     [(80, 4), (90, 4), *(pytest.param(sm, 8, marks=pytest.mark.slow) for sm in (80, 90))],
 )
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", slow_for_dpa3(FAMILIES))
 def test_kernels_compile_for_both_architectures(name, capability, real_bytes, monkeypatch):
     import triton
     from triton.backends.compiler import GPUTarget

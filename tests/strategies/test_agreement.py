@@ -6,7 +6,7 @@ from ase import Atoms
 from hypothesis import given, settings
 from hypothesis import strategies as draw
 from model_outputs import batch_for, everything
-from tiny_models import FAMILIES, tiny_model
+from tiny_models import FAMILIES, slow_for_dpa3, tiny_model
 from torch.testing import assert_close
 
 from forcebench import prepare
@@ -37,7 +37,7 @@ def assert_agree(model, prepared, atoms):
             assert_close(value, expected[name], rtol=0, atol=1e-9 * scale)
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", slow_for_dpa3(FAMILIES))
 def test_uncompiled_strategies(name):
     model = tiny_model(name, ELEMENTS)
     prepared = [prepare(model, way, stress=True) for way in ("functional", "custom_op")]

@@ -4,7 +4,7 @@ import pytest
 import torch
 from ase import Atoms
 from model_outputs import assert_same_outputs, batch_for, everything
-from tiny_models import FAMILIES, MODELS, tiny_model
+from tiny_models import FAMILIES, MODELS, slow_for_dpa3, tiny_model
 from tiny_structures import crystal, molecule, other_crystal
 from torch.autograd import gradgradcheck
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -15,7 +15,7 @@ from forcebench.errors import Unsupported
 from forcebench.kernels.fusable import hot_spots, native_kernels
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", slow_for_dpa3(MODELS, but="dpa3"))
 def test_equals_eager_on_mixed_batches_and_without_edges(name):
     model = tiny_model(name)
     apart = Atoms("OH", [[0, 0, 0], [9, 1, 2]])
@@ -48,7 +48,7 @@ def test_kernels_run_only_for_the_prepared_model(name):
     assert not plain.by_op
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", slow_for_dpa3(FAMILIES))
 def test_energy_on_kernels_passes_gradgradcheck(name):
     model = tiny_model(name).requires_grad_(False)
     batch = batch_for(model, crystal()).indexed(model)

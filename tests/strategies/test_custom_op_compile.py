@@ -26,7 +26,8 @@ def step(fast, batch):
 @pytest.mark.parametrize(
     ("name", "dtype"),
     [
-        *((name, torch.float32) for name in FAMILIES),
+        *((name, torch.float32) for name in FAMILIES if name != "dpa3"),
+        pytest.param("dpa3", torch.float32, marks=pytest.mark.slow),
         *((n, torch.float64) for n in ("schnet", "pme")),
     ],
     ids=str,

@@ -4,7 +4,7 @@ import pytest
 import torch
 from model_outputs import assert_same_outputs, batch_for
 from pair_network import PairNetwork, assert_as_eager, results
-from tiny_models import FAMILIES, tiny_model
+from tiny_models import FAMILIES, slow_for_dpa3, tiny_model
 from tiny_structures import crystal, molecule
 from torch.utils.checkpoint import checkpoint
 
@@ -45,7 +45,7 @@ def test_a_loss_leaves_none_where_eager_does():
         assert_as_eager(fast, model, output=output)
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", slow_for_dpa3(FAMILIES))
 def test_kernels_leave_none_where_eager_does(name):
     batch = batch_for(model := tiny_model(name), crystal())
     found, expected = (results(prepare(model, way), batch) for way in ("custom_op", "eager"))

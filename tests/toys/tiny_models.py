@@ -1,5 +1,6 @@
 """Every model family and its main variants, at widths that differentiate in milliseconds."""
 
+import pytest
 import torch
 from ase.data import covalent_radii
 
@@ -45,6 +46,12 @@ MODELS = {
 }
 FAMILIES = ("tensornet", "schnet", "deepmd", "dpa3", "mace", "pme")
 LOCAL_MODELS = tuple(name for name in MODELS if name != "pme")
+
+
+def slow_for_dpa3(names, but=None):
+    """For tests that build a model's every kernel or graph, of which it has the most."""
+    slow = {name for name in names if name.startswith("dpa3") and name != but}
+    return [pytest.param(name, marks=[pytest.mark.slow] * (name in slow)) for name in names]
 
 
 def tiny_model(name, elements=ELEMENTS, seed=0, **changes):
