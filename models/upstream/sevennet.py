@@ -12,13 +12,15 @@ from torch import Tensor, nn
 
 from forcebench.core.batch import Batch
 from forcebench.verify.copies import Widened
+from forcebench.verify.reference import default_dtype
 
 
 class UpstreamSevenNet(nn.Module):
     def __init__(self, elements: Sequence[int], pretrained: str = "7net-0") -> None:
         """It knows the elements that it was trained on, whichever the system has."""
         super().__init__()
-        network = load_checkpoint(pretrained).build_model()
+        with default_dtype(torch.float32):  # sevenn builds in no other
+            network = load_checkpoint(pretrained).build_model()
         network.delete_module_by_key("force_output")  # the strategy takes the derivatives
         network.key_grad = None
         self.network = network.to(torch.get_default_dtype())
