@@ -42,16 +42,17 @@ INLINE Bits first_lanes(int count) {
 
 // The first `count` lanes, fewer than all, for the end of a row. The others load as zero.
 #if defined(__AVX512F__)
-#include <immintrin.h>
+// GCC's and Clang's builtins, as immintrin.h would take most of the time of a build.
 INLINE Vector load_first(const Real* from, int count) {
-  return BY_PRECISION(_mm512_maskz_loadu_ps, _mm512_maskz_loadu_pd)((1 << count) - 1, from);
+  return BY_PRECISION(__builtin_ia32_loadups512_mask, __builtin_ia32_loadupd512_mask)(
+      from, Vector{}, (1 << count) - 1);
 }
 INLINE void store_first(Real* to, Vector x, int count) {
-  BY_PRECISION(_mm512_mask_storeu_ps, _mm512_mask_storeu_pd)(to, (1 << count) - 1, x);
+  BY_PRECISION(__builtin_ia32_storeups512_mask, __builtin_ia32_storeupd512_mask)(
+      to, x, (1 << count) - 1);
 }
 #else
 #if defined(__AVX__)
-// The instruction itself, as immintrin.h would double the time of a build.
 INLINE Vector load_first(const Real* from, int count) {
   Vector x;
   asm(BY_PRECISION("vmaskmovps", "vmaskmovpd") " %1, %2, %0"
