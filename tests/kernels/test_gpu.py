@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from model_outputs import assert_same_outputs, batch_for, everything
 from tiny_models import FAMILIES, MODELS, slow_for_dpa3, tiny_model
 from tiny_structures import crystal, molecule, other_crystal
 from toy_kernels import (
+    MESSAGES,
     assert_same_through_second_order,
     message_inputs,
     messages,
@@ -21,8 +23,12 @@ from toy_kernels import (
 )
 
 from forcebench import prepare
-from forcebench.kernels import cpu, gpu
+from forcebench.kernels import gpu, tile_search
+from forcebench.kernels.binaries import compiled
 from forcebench.kernels.matmul import matmul
+from forcebench.kernels.program import derivative
+from forcebench.kernels.tiles import tiles_for
+from forcebench.kernels.triton_source import Variant
 
 pytest.importorskip("triton")
 TESTS = Path(__file__).parents[1]
@@ -31,6 +37,7 @@ TESTS = Path(__file__).parents[1]
 @pytest.mark.parametrize(
     ("file", "selection"),
     [
+        ("kernels/interpreted_schedules.py", "test"),
         ("kernels/test_op.py", "any_channel or any_item or accurate or nan or strided"),
         ("strategies/test_custom_op.py", "equals_eager"),
     ],
@@ -41,53 +48,76 @@ def test_interpreted_kernels_equal_plain_torch_through_second_order(file, select
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def programs_of(name, monkeypatch):
-    """Those of a training step on the GPU's paths, with their channel counts."""
-    programs = {}
+def launches_of(name, dtype, monkeypatch):
+    """Those of a training step on the GPU's paths, with the default tiles."""
+    launches = {}
 
-    def noted(program, items, channels, *tensors):
-        programs[program.key, channels] = program, channels
-        cpu.launch(program, items, channels, *tensors)
+    def noted(kernel, items, inputs, guides, outputs):
+        launches.update({x.function: x for x in kernel.launches(items, inputs, guides, outputs)})
+        for y in outputs:
+            y.fill_(1)
 
     monkeypatch.setattr(gpu, "serves", lambda tensor: True)
-    monkeypatch.setattr(gpu, "launch", noted)
-    model = tiny_model("mace_density" if name == "mace" else name)
-    forces = prepare(model, "custom_op")(batch_for(model, crystal()))["forces"]
+    monkeypatch.setattr(gpu.Kernel, "__call__", noted)
+    model = tiny_model("mace_density" if name == "mace" else name).to(dtype)
+    forces = prepare(model, "custom_op")(batch_for(model, crystal()).to(dtype))["forces"]
     forces.square().sum().backward()
-    return programs.values()
+    return launches.values()
 
 
 @pytest.mark.parametrize(
-    ("capability", "real_bytes"),
-    [(80, 4), (90, 4), *(pytest.param(sm, 8, marks=pytest.mark.slow) for sm in (80, 90))],
+    ("capability", "dtype"),
+    [
+        (90, torch.float32),
+        pytest.param(80, torch.float32, marks=pytest.mark.slow),
+        *(pytest.param(sm, torch.float64, marks=pytest.mark.slow) for sm in (80, 90)),
+    ],
 )
 @pytest.mark.parametrize("name", slow_for_dpa3(FAMILIES))
-def test_kernels_compile_for_both_architectures(name, capability, real_bytes, monkeypatch):
-    import triton
-    from triton.backends.compiler import GPUTarget
-    from triton.compiler import ASTSource
+def test_kernels_compile_for_both_architectures(name, capability, dtype, monkeypatch):
+    binaries = [compiled(launch, capability) for launch in launches_of(name, dtype, monkeypatch)]
+    assert len({binary.name for binary in binaries}) > 2
+    assert not [binary for binary in binaries if binary.spilled_bytes or binary.asserts]
+    assert any(binary.atomics for binary in binaries) == (name == "pme")  # onto its mesh
 
-    types = {"index": "*i64", "limit": "i32", "items": "i32"}
-    programs = programs_of(name, monkeypatch)
-    assert programs
-    for program, channels in programs:
-        kernel = gpu.Kernel(program, real_bytes, channels)
-        signature = {
-            argument: types.get(argument.rstrip("0123456789"), f"*fp{8 * real_bytes}")
-            for argument in kernel.function.arg_names
-        }
-        aligned = {
-            (n,): [["tt.divisibility", 16]]
-            for n, kind in enumerate(signature.values())
-            if "*" in kind
-        }
-        built = triton.compile(
-            ASTSource(kernel.function, signature, attrs=aligned),
-            GPUTarget("cuda", capability, 32),
-            {"num_warps": kernel.tile.warps, **gpu.OPTIONS},
-        )
-        assert f".target sm_{capability}" in built.asm["ptx"]
-        assert built.asm["cubin"]
+
+@pytest.mark.parametrize("capability", [80, 90])
+def test_every_tile_and_wide_offsets_compile(capability):
+    *values, receiver, sender = message_inputs(channels=256, dtype=torch.float32)
+    program = derivative(MESSAGES, (0, 1, 2), (0,))
+    inputs, outputs = [*values, values[0]], values
+    guides = gpu.guides(program, inputs, [receiver, sender], [len(y) for y in outputs])
+    for tile in tiles_for(program, 4, 256):
+        kernel = gpu.Kernel(program, Variant(4, 256, wide=True), tile)
+        passes, _ = kernel.launches(len(sender), inputs, guides, outputs)
+        assert not compiled(passes, capability).spilled_bytes
+
+
+def test_offsets_are_wide_only_where_a_tensor_needs_it(monkeypatch):
+    variants = []
+    monkeypatch.setattr(gpu, "kernel_for", lambda _, v, __: variants.append(v) or Mock())
+    for edges in (2**24 - 1, 2**24):
+        shapes = [(4, 2, 128), (edges, 1, 128), (edges, 1), (4, 2, 128)]
+        *inputs, output = (torch.empty(shape, device="meta") for shape in shapes)
+        indices = [torch.empty(edges, dtype=torch.int64, device="meta")] * 2
+        gpu.launch(MESSAGES, edges, 128, inputs, indices, [output])
+    assert [variant.wide for variant in variants] == [False, True]
+
+
+def test_a_search_keeps_a_clearly_faster_tile_for_other_processes(monkeypatch, tmp_path):
+    default, other, last = tiles_for(MESSAGES, 4, 128)
+    times, run = {default: 1.0, other: 0.5, last: 0.49}, Mock()
+    monkeypatch.setenv("FORCEBENCH_CACHE", str(tmp_path))
+    monkeypatch.setattr(tile_search, "_timeable", lambda device: "a GPU")
+    monkeypatch.setattr(tile_search, "_milliseconds", lambda run, tile, device: times[tile])
+
+    def chosen(items):
+        monkeypatch.setattr(tile_search, "_chosen", {})
+        return tile_search.chosen_tile(MESSAGES, Variant(4, 128), items, torch.device("cuda"), run)
+
+    assert (chosen(100), run.call_count) == (default, 0)
+    assert (chosen(10**6), run.call_count) == (other, 3)
+    assert (chosen(10**7), run.call_count) == (other, 3)
 
 
 def on_gpu(tensors):
@@ -134,4 +164,4 @@ def test_an_index_outside_its_tensor_stops_the_gpu():
         [sys.executable, "-c", code], cwd=TESTS / "toys", capture_output=True, text=True
     )
     assert done.returncode
-    assert "outside its tensor" in done.stdout + done.stderr
+    assert "out of bounds" in done.stdout + done.stderr

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -48,7 +49,7 @@ class Fusable(HotSpot):
     def _program(self) -> Program:
         formula = Formula()
         self.describe(formula)
-        return formula.program()
+        return replace(formula.program(), name=type(self).__name__)
 
 
 def hot_spots(model: nn.Module) -> list[HotSpot]:

@@ -1,10 +1,11 @@
-"""Runs a program on a CUDA device, as a Triton kernel."""
+"""Runs a program on a CUDA device, as Triton kernels."""
 
 import hashlib
 import runpy
-from functools import cache
+from collections.abc import Iterator, Sequence
+from functools import cache, reduce
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,12 +13,21 @@ from torch import Tensor
 from forcebench._torch.dispatch import zero_each
 from forcebench.core.cache import cached_file
 from forcebench.errors import Unavailable
+from forcebench.kernels.groups import checked, groups
 from forcebench.kernels.program import OWN_ROW, Program
 from forcebench.kernels.registry import real_bytes
-from forcebench.kernels.triton_source import accumulated, generate, tile_for
+from forcebench.kernels.schedule import Kind, layouts, piece_length
+from forcebench.kernels.tile_search import chosen_tile
+from forcebench.kernels.tiles import Tile
+from forcebench.kernels.triton_source import MERGE_TILE, Variant, generate, indexed
 
-# `debug` keeps the assertion on indices, and would also check every sum of integers.
-OPTIONS = {"debug": True, "sanitize_overflow": False, "enable_fp_fusion": True}
+# Triton 3.10 turns fusion off, and checks of overflow cost time to compile even without `debug`.
+OPTIONS = {"enable_fp_fusion": True, "sanitize_overflow": False}
+_LARGEST_NARROW = 2**31 - 1
+# Instances that keep every multiprocessor busy.
+_ENOUGH = 4096
+# Beyond this many, each takes several tiles in turn, as starting one costs time too.
+_SHORTEST_GRID, _LONGEST_SPAN = 4 * _ENOUGH, 8
 
 
 def serves(tensor: Tensor) -> bool:
@@ -25,36 +35,108 @@ def serves(tensor: Tensor) -> bool:
     return tensor.is_cuda
 
 
+def scatters() -> bool:
+    """Whether stencils add atomically, which spares a sort but varies in the last digits."""
+    return not torch.are_deterministic_algorithms_enabled()
+
+
+def guides(
+    program: Program, inputs: Sequence[Tensor], indices: Sequence[Tensor], rows: Sequence[int]
+) -> list[Tensor]:
+    """What `launch` reads in place of the indices: each one checked, then each layout's groups."""
+    counts = [*(x.shape[0] for x in inputs), *rows]
+    narrow = []
+    for tensor, index in enumerate(indices):
+        limits = [n for n, uses in zip(counts, program.addressed_by, strict=True) if tensor in uses]
+        narrow.append(checked(index, _extreme(torch.sym_min, limits)) if limits else index)
+    grouped = []
+    for layout in layouts(program, scatters()):
+        for tensor in indexed(layout):
+            most = _extreme(torch.sym_max, [rows[slot] for slot in layout.outputs])
+            grouped += groups(narrow[tensor], most)
+    return narrow + grouped
+
+
+def _extreme(choose: Any, sizes: list[int]) -> int:
+    """Equal symbols stay as they are, so that a compiler sees which calls are the same."""
+    return reduce(lambda a, b: a if str(a) == str(b) else choose(a, b), sizes)
+
+
+class Launch(NamedTuple):
+    function: Any
+    instances: int
+    arguments: list[Tensor | int]
+    warps: int
+
+    def start(self) -> None:
+        self.function[(self.instances,)](*self.arguments, num_warps=self.warps, **OPTIONS)
+
+
 class Kernel:
-    def __init__(self, program: Program, real_bytes: int, channels: int) -> None:
-        self.tile = tile_for(program, channels)
-        self.function = _load(generate(program, real_bytes, channels, self.tile))
-        self._columns = -(-channels // self.tile.channels)
-        self._zeroed = accumulated(program, channels, self.tile)
-        # For the item's own row and then for each index, the tensors that it addresses.
-        self._addressed = [
-            [slot for slot, tensors in enumerate(program.addressed_by) if tensor in tensors]
-            for tensor in range(OWN_ROW.tensor, len(program.index_widths))
-        ]
+    def __init__(self, program: Program, variant: Variant, tile: Tile) -> None:
+        self.program, self.variant, self.tile = program, variant, tile
+        self.layouts = layouts(program, variant.scatter)
+        text, name, self._instances = generate(program, variant, tile)
+        functions = _load(text)
+        self._passes, self._tails = functions[name], functions.get(f"{name}_tails")
 
     def __call__(
-        self, items: int, inputs: list[Tensor], indices: list[Tensor], outputs: list[Tensor]
+        self, items: int, inputs: list[Tensor], guides: list[Tensor], outputs: list[Tensor]
     ) -> None:
-        tensors = inputs + outputs
-        own, *limits = (
-            min([tensors[slot].shape[0] for slot in slots], default=items)
-            for slots in self._addressed
-        )
-        if own < items:
-            raise IndexError("a kernel's index points outside its tensor")
-        if zeroed := [y for y, zero in zip(outputs, self._zeroed, strict=True) if zero]:
+        if zeroed := list(self._zeroed(items, outputs)):
             zero_each(zeroed)
         if items:
-            grid = (-(-items // self.tile.items), self._columns)
             with torch.cuda.device_of(inputs[0]):
-                self.function[grid](
-                    *tensors, *indices, *limits, items, num_warps=self.tile.warps, **OPTIONS
-                )
+                for one in self.launches(items, inputs, guides, outputs):
+                    one.start()
+
+    def _zeroed(self, items: int, outputs: list[Tensor]) -> Iterator[Tensor]:
+        for layout in self.layouts:
+            for y in (outputs[slot] for slot in layout.outputs):
+                if layout.kind is Kind.SCATTERED or not items:
+                    yield y
+                elif layout.kind is Kind.OWN and len(y) > items:
+                    yield y[items:]
+
+    def launches(
+        self, items: int, inputs: list[Tensor], guides: list[Tensor], outputs: list[Tensor]
+    ) -> Iterator[Launch]:
+        program, tile, length = self.program, self.tile, piece_length(items)
+        tiles = -(-items // (tile.rows * (1 if program.channelled else tile.lanes)))
+        span = min(max(tiles // _SHORTEST_GRID, 1), _LONGEST_SPAN)
+        named: dict[str, Any] = {"items": items, "length": length, "span": span}
+        for name, tensors in (("in", inputs), ("out", outputs), ("index", guides)):
+            named |= {f"{name}{slot}": x for slot, x in enumerate(tensors)}
+        grouped = iter(guides[len(program.index_widths) :])
+        instances = merged = 0
+        for number, layout in enumerate(self.layouts):
+            blocks, tails = -(-tiles // span), 0
+            if layout.kind is Kind.GROUPED:
+                for tensor in indexed(layout):
+                    for name in ("keys", "order", "starts"):
+                        named[f"{name}{number}_{tensor}"] = next(grouped)
+                    named[f"tails{number}_{tensor}"] = tails
+                    tails += -(-items * program.index_widths[tensor] // length)
+                for slot in layout.outputs:
+                    named[f"rows{slot}"], *shape = outputs[slot].shape
+                    named[f"tail{slot}"] = outputs[slot].new_empty(tails, *shape)
+                rows = named[f"groups{number}"] = max(len(outputs[slot]) for slot in layout.outputs)
+                blocks, merged = -(-(rows + tails) // tile.rows), merged + rows * bool(tails)
+            named[f"blocks{number}"] = blocks
+            instances += blocks * self._instances[number]
+
+        def launch(function: Any, count: int, warps: int) -> Launch:
+            return Launch(function, count, [named[name] for name in function.arg_names], warps)
+
+        if instances:
+            yield launch(self._passes, instances, tile.warps)
+        if merged:
+            widest = max(y.shape[1:].numel() for y in outputs)
+            named["shares"] = min(-(-_ENOUGH // merged), -(-widest // MERGE_TILE.lanes))
+            yield launch(self._tails, merged * named["shares"], MERGE_TILE.warps)
+
+
+kernel_for = cache(Kernel)
 
 
 def launch(
@@ -65,16 +147,36 @@ def launch(
     indices: list[Tensor],
     outputs: list[Tensor],
 ) -> None:
-    kernel_for(program, real_bytes(inputs[0].dtype), channels)(items, inputs, indices, outputs)
+    """The program's `indices` may be followed by their `guides`."""
+    tensors, count = inputs + outputs, len(program.index_widths)
+    uses = zip(tensors, program.addressed_by, strict=True)
+    if any(len(x) < items for x, tensors_used in uses if OWN_ROW.tensor in tensors_used):
+        raise IndexError("a kernel's index points outside its tensor")
+    given = indices[count:] or guides(program, inputs, indices, [len(y) for y in outputs])
+    # By what was given, as a compiled graph keeps the choice that it was traced with.
+    scatter = len(given) == count + 3 * sum(len(indexed(x)) for x in layouts(program, True))
+    variant = Variant(
+        real_bytes(inputs[0].dtype), channels, _is_wide(program, items, inputs, outputs), scatter
+    )
+
+    def run(tile: Tile) -> None:
+        kernel_for(program, variant, tile)(items, inputs, given, outputs)
+
+    run(chosen_tile(program, variant, items, inputs[0].device, run))
 
 
-kernel_for = cache(Kernel)
+def _is_wide(program: Program, items: int, inputs: list[Tensor], outputs: list[Tensor]) -> bool:
+    tails = (items // piece_length(items) + 1) * sum(program.index_widths)
+    sizes = [x.numel() for x in inputs] + [
+        max(len(y), tails) * y.shape[1:].numel() for y in outputs
+    ]
+    return max(sizes) > _LARGEST_NARROW
 
 
-def _load(source: str) -> Any:
+def _load(source: str) -> dict[str, Any]:
     """Triton reads a kernel's source from its file."""
     if not find_spec("triton"):
         raise Unavailable("the GPU kernels need Triton, which a CUDA build of torch brings along")
     name = f"kernels/{hashlib.sha256(source.encode()).hexdigest()[:32]}.py"
     path = cached_file(name, lambda partial: partial.write_text(source))
-    return runpy.run_path(str(path), run_name="forcebench_kernel")["kernel"]
+    return runpy.run_path(str(path), run_name="forcebench_kernel")

@@ -40,6 +40,8 @@ def _call(
     channels: int,
 ) -> list[Tensor]:
     _PROGRAMS.setdefault(program.key, program)
+    if gpu.serves(inputs[0]):
+        indices = [*indices, *gpu.guides(program, inputs, indices, sizes[1:])]
     # Made contiguous out here too, where a compiler can fuse the copy with its neighbours.
     return kernel(program.key, [x.contiguous() for x in inputs], list(indices), sizes, channels)
 
@@ -82,7 +84,7 @@ def _execute(
     key: str, inputs: list[Tensor], indices: list[Tensor], sizes: list[int], channels: int
 ) -> list[Tensor]:
     program, (items, *rows) = _PROGRAMS[key], sizes
-    _check(program, inputs, indices, items, channels)
+    _check(program, inputs, indices[: len(program.index_widths)], items, channels)
     if any(not summed and n != items for n, summed in zip(rows, program.summed, strict=True)):
         raise InputError(f"an output that each item writes needs {items} rows, not {rows}")
     outputs = _empty_outputs(key, inputs, indices, sizes, channels)
@@ -109,6 +111,7 @@ class _Kernel(torch.autograd.Function):
     def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
         program, saved = ctx.program, ctx.saved_tensors
         inputs, indices = saved[: len(program.inputs)], saved[len(program.inputs) :]
+        indices = indices[: len(program.index_widths)]  # without a GPU's guides
         wanted = tuple(slot for slot in program.read if is_awaited(ctx.next_functions[slot][0]))
         seeds = {slot: seed for slot, seed in enumerate(cotangents) if seed is not None}
         gradients: dict[int, Tensor] = {}

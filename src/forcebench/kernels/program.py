@@ -5,7 +5,7 @@ exchanged. That closure is what gives every derivative order from one formula.
 """
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
@@ -48,6 +48,7 @@ class Program:
     index_widths: tuple[int, ...]
     nodes: tuple[Node, ...]
     stores: tuple[tuple[Place, int], ...]
+    name: str = "formula"  # for a profile
 
     @cached_property
     def key(self) -> str:
@@ -155,7 +156,8 @@ def derivative(program: Program, wanted: tuple[int, ...], seeded: tuple[int, ...
     ]
     inputs = [*program.inputs, *(program.outputs[output] for output in seeded)]
     outputs = [program.inputs[operand] for operand in wanted]
-    return _program(inputs, outputs, list(program.index_widths), graph, stores)
+    derived = _program(inputs, outputs, list(program.index_widths), graph, stores)
+    return replace(derived, name=f"d_{program.name}")
 
 
 def _program(

@@ -13,6 +13,7 @@ from forcebench._torch.dispatch import is_transformed
 from forcebench.errors import Unsupported
 
 _LIBRARY = torch.library.Library("forcebench", "DEF")
+BODIES: dict[Any, Callable[..., Any]] = {}  # by op, for a rehearsal on fake tensors
 
 
 def register(
@@ -32,7 +33,8 @@ def register(
     _LIBRARY.impl(name, execute, "CUDA")
     _LIBRARY.impl(name, differentiable, "Autograd")
     torch.library.register_fake(f"forcebench::{name}", shapes_only, lib=_LIBRARY)
-    return getattr(torch.ops.forcebench, name).default
+    BODIES[operation := getattr(torch.ops.forcebench, name).default] = execute
+    return operation
 
 
 def real_bytes(dtype: torch.dtype) -> int:
