@@ -72,14 +72,12 @@ class DeePMDAdapter(Adapter):
             Frame(numbers, place, cell.reshape(3, 3), pbc)
             for numbers, place, cell in zip(types.long().cpu().numpy(), places, cells, strict=True)
         ]
-        found = Batch.from_atoms(frames, model.get_rcut(), torch.float64)
+        like = next(weight for weight in model.parameters() if weight.numel())
+        found = Batch.from_atoms(frames, model.get_rcut(), torch.float64, like.device)
         if not _is_dpa3(model):
             _require_slots(found, model.get_sel())
         offsets = (found.shifts[:, :, None] * found.cell[found.structure[found.edges[0]]]).sum(1)
-        like = next(weight for weight in model.parameters() if weight.numel())
-        numbers, structure, edges = (
-            x.to(like.device) for x in (found.numbers, found.structure, found.edges)
-        )
+        numbers, structure, edges = found.numbers, found.structure, found.edges
         positions = positions.flatten(0, 1).to(like)
         batch = batch_of(numbers, structure, positions, edges, offsets.to(like), len(types))
         by_frame = _by_frame(model, call, like.detach()) if _is_dpa3(model) else None

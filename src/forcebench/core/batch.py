@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from forcebench._torch.twins import original
+from forcebench.core.device_neighbours import lists_on
 from forcebench.core.frames import Structures, frames_of
-from forcebench.core.neighbours import neighbour_lists
 from forcebench.errors import InputError
 
 TENSOR_FIELDS = ("numbers", "structure", "positions", "cell", "pbc", "edges", "shifts")
@@ -34,16 +34,22 @@ class Batch:
 
     @classmethod
     def from_atoms(
-        cls, atoms: Structures, cutoff: float, dtype: torch.dtype | None = None
+        cls,
+        atoms: Structures,
+        cutoff: float,
+        dtype: torch.dtype | None = None,
+        device: torch.device | str | None = None,
     ) -> "Batch":
-        """One `ase.Atoms` or several, with every edge shorter than `cutoff`."""
+        """One `ase.Atoms` or several, with every edge shorter than `cutoff`.
+
+        A CUDA `device` makes the neighbour lists of large cells itself.
+        """
         frames = frames_of(atoms)
         sizes = [len(frame.numbers) for frame in frames]
         if not sizes or 0 in sizes:
             raise InputError("a batch needs at least one structure, and each at least one atom")
-        lists = neighbour_lists(frames, cutoff)
-        starts = np.cumsum([0, *sizes[:-1]])
-        edges = [pairs + start for (pairs, _), start in zip(lists, starts, strict=True)]
+        device = torch.get_default_device() if device is None else torch.device(device)
+        edges, shifts = lists_on(frames, cutoff, device)
         dtype = dtype or torch.get_default_dtype()
         return cls(
             numbers=torch.tensor(np.concatenate([frame.numbers for frame in frames])),
@@ -51,10 +57,10 @@ class Batch:
             positions=torch.tensor(np.concatenate([f.positions for f in frames]), dtype=dtype),
             cell=torch.tensor(np.stack([frame.cell for frame in frames]), dtype=dtype),
             pbc=torch.tensor(np.stack([frame.pbc for frame in frames])),
-            edges=torch.tensor(np.concatenate(edges, axis=1)),
-            shifts=torch.tensor(np.concatenate([shifts for _, shifts in lists]), dtype=dtype),
+            edges=edges,
+            shifts=shifts.to(dtype),
             cutoff=float(cutoff),
-        )
+        ).to(device)
 
     def vectors(self) -> Tensor:
         """From each edge's receiver to its sender; differentiable in positions and cell."""

@@ -76,8 +76,8 @@ class Probe:
             return torch.tensor(values, dtype=self.dtype).to(self.device, dtype)
 
         frames = self.workload.frames
-        batch = Batch.from_atoms(frames, cutoff_of(model) + self.skin, dtype)
-        batch = batch.to(self.device).indexed(model) if stale else batch.to(self.device)
+        batch = Batch.from_atoms(frames, cutoff_of(model) + self.skin, dtype, self.device)
+        batch = batch.indexed(model) if stale else batch
         if self.rattle:
             batch = batch.moved(tensor(self.positions()))
         return Case(

@@ -24,10 +24,20 @@ class Calculator(ase_calculator.Calculator):
 
     implemented_properties = ["energy", "free_energy", "forces", "stress"]  # noqa: RUF012
 
-    def __init__(self, model: nn.Module, strategy: str = "compile", skin: float = 0.0) -> None:
+    def __init__(
+        self,
+        model: nn.Module,
+        strategy: str = "compile",
+        skin: float = 0.0,
+        *,
+        cuda_graphs: bool = False,
+    ) -> None:
         super().__init__()
         require_positive("skin", skin, or_zero=True)
-        self._fast = {stress: prepare(model, strategy, stress=stress) for stress in (False, True)}
+        self._fast = {
+            stress: prepare(model, strategy, stress=stress, cuda_graphs=cuda_graphs)
+            for stress in (False, True)
+        }
         cutoff_of(model)
         self._model, self._skin = model, skin
         self._stress = False
@@ -56,9 +66,8 @@ class Calculator(ase_calculator.Calculator):
         tensors = chain(self._model.parameters(), self._model.buffers())
         like = next((tensor for tensor in tensors if tensor.is_floating_point()), torch.empty(0))
         if self._listed is None or not self._still_holds(atoms, like, *self._listed):
-            batch = Batch.from_atoms(atoms, cutoff_of(self._model) + self._skin, like.dtype).to(
-                like.device
-            )
+            reach = cutoff_of(self._model) + self._skin
+            batch = Batch.from_atoms(atoms, reach, like.dtype, like.device)
             self._listed = atoms.copy(), batch.indexed(self._model)
         return self._listed[1].moved(like.new_tensor(atoms.positions))
 

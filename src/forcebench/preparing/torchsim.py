@@ -49,9 +49,9 @@ class TorchSimModel(ModelInterface):  # type: ignore[misc]
         return self._like.dtype
 
     def forward(self, state: Any, **_: Any) -> Outputs:
-        batch = Batch.from_atoms(_frames(state), self.prepared.cutoff, self._dtype)
+        batch = Batch.from_atoms(_frames(state), self.prepared.cutoff, self._dtype, self._device)
         with torch.no_grad():
-            outputs = self.prepared(batch.to(self._device))
+            outputs = self.prepared(batch)
         return {name: value.to(state.positions) for name, value in outputs.items()}
 
 

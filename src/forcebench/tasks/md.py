@@ -96,8 +96,9 @@ class Dynamics(Forces, Loop):
             if batch is None or _squares(positions - listed_at).max() > (self.skin / 2) ** 2:
                 parts = zip(frames, np.split(positions, ends), strict=True)
                 moved = [replace(frame, positions=part) for frame, part in parts]
-                batch = Batch.from_atoms(moved, cutoff_of(fast) + self.skin, probe.dtype)
-                batch, listed_at = batch.to(probe.device).indexed(fast), positions
+                reach = cutoff_of(fast) + self.skin
+                batch = Batch.from_atoms(moved, reach, probe.dtype, probe.device)
+                batch, listed_at = batch.indexed(fast), positions
                 into.edges.append(len(batch.shifts))
             with torch.no_grad():
                 outputs = fast(batch.moved(torch.from_numpy(positions).to(batch.positions)))
