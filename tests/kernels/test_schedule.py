@@ -46,7 +46,7 @@ def test_an_index_is_sorted_once_until_it_changes_or_a_capture_begins(monkeypatc
     monkeypatch.setattr(groups, "_GROUPS", lambda *given: sorts.append(1) or sort(*given))
     monkeypatch.setattr(gpu, "serves", lambda tensor: True)
     monkeypatch.setattr(gpu, "launch", lambda *given: [y.zero_() for y in given[-1]])
-    inputs = message_inputs()
+    inputs = [x.clone() for x in message_inputs()]
 
     def sorts_of_a_step():
         sorts.clear()

@@ -109,7 +109,7 @@ def _require_slots(batch: Batch, sel: list[int]) -> None:
     receivers, senders = batch.edges
     kinds = receivers * len(sel) + batch.numbers[senders]
     filled = kinds.bincount(minlength=len(batch.numbers) * len(sel))
-    if (filled.view(-1, len(sel)) > torch.tensor(sel)).any():
+    if (filled.view(-1, len(sel)) > filled.new_tensor(sel)).any():
         raise Unsupported(f"an atom has more neighbours than sel = {sel}, and upstream drops some")
 
 
