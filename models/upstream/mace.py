@@ -28,6 +28,7 @@ from .adapter import element_indices
 
 _CUDA_PACKAGES = {
     "cuequivariance": "cuequivariance_ops_torch",
+    "unfused": "cuequivariance_ops_torch",  # its tensor product alone, as MACE trains
     "openequivariance": "openequivariance",
 }
 

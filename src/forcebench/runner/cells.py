@@ -82,7 +82,13 @@ def _entries(job: Settings) -> list[Entry]:
     settings = {key: value for key, value in job.items() if key != "suite"}
     if job.get("suite") is None:
         return [Entry(settings, [])]
-    entries = expand_suite(load_option("suite", job["suite"]))
+    entries = expand_suite(suite := load_option("suite", job["suite"]))
+    if (own := suite.get("overrides", {}).get("target")) and settings.get("target", own) != own:
+        # A suite for one target can be rehearsed on another, without the keys of its own.
+        entries = [
+            Entry({k: v for k, v in given.items() if k.split(".")[0] != "target"}, expect)
+            for given, expect in entries
+        ]
     chosen = {group: settings[group] for group in GROUPS if group in settings}
     for group, name in chosen.items():
         present = list(dict.fromkeys(entry.settings.get(group) for entry in entries))
