@@ -12,7 +12,7 @@ from forcebench.kernels.op import run
 from forcebench.kernels.program import OWN_ROW, Formula
 
 from ..layers.blocks import sort_into_blocks
-from ..layers.pairs import both_directions, pair_topology
+from ..layers.pairs import pair_topology
 from ..layers.potential import sum_rows
 from .network import ResidualActivation
 
@@ -31,32 +31,36 @@ def environment_rows(batch: Batch, species: Tensor, slots: Tensor, one_side: boo
     pairs = pair_topology(batch)
     first, second, shifts = pairs["first"], pairs["second"], pairs["shifts"]
     atoms, elements = len(species), len(slots)
-    alike = species[first] == species[second]
+    ends = species.index_select(0, first), species.index_select(0, second)
+    alike = ends[0] == ends[1]
     unlike = (~alike).nonzero()[:, 0]
-    receivers, senders = both_directions(first, second)
-    filled = (receivers * elements + species[senders]).bincount(minlength=atoms * elements)
+    filled = torch.cat([first * elements + ends[1], second * elements + ends[0]])
+    filled = filled.bincount(minlength=atoms * elements)
     padding = torch.arange(atoms * elements, device=species.device)
 
-    centre = torch.cat([first, second[unlike], padding // elements])
-    neighbour = torch.cat([second, first[unlike], padding // elements])
+    centre = torch.cat([first, second.index_select(0, unlike), padding // elements])
+    neighbour = torch.cat([second, first.index_select(0, unlike), padding // elements])
     real = len(first) + len(unlike)
-    neighbour_species = torch.cat([species[neighbour[:real]], padding % elements])
-    kind = species[centre] * elements + neighbour_species
+    neighbour_species = torch.cat([ends[1], ends[0].index_select(0, unlike), padding % elements])
+    kind = species.index_select(0, centre) * elements + neighbour_species
     blocks = sort_into_blocks(neighbour_species if one_side else kind)
+
+    def of_rows(values: Tensor) -> Tensor:
+        return values.index_select(0, blocks.rows.flatten()).view_as(blocks.rows)
 
     def in_blocks(values: Tensor) -> Tensor:
         """Given for the first rows; zero for the others and for the unused ends of blocks."""
         spread = values.new_zeros(blocks.rows.numel(), *values.shape[1:])
-        spread[blocks.slot[: len(values)]] = values
+        spread.index_copy_(0, blocks.slot[: len(values)], values)
         return spread.unflatten(0, blocks.rows.shape)
 
-    ones = torch.ones_like(centre[:real])
+    ones = centre.new_ones(real)
     return {
         "network": blocks.group,
-        "centre": centre[blocks.rows],
-        "neighbour": neighbour[blocks.rows],
-        "kind": kind[blocks.rows],
-        "shifts": in_blocks(torch.cat([shifts, -shifts[unlike]])),
+        "centre": of_rows(centre),
+        "neighbour": of_rows(neighbour),
+        "kind": of_rows(kind),
+        "shifts": in_blocks(torch.cat([shifts, -shifts.index_select(0, unlike)])),
         "is_real": in_blocks(ones.bool()),
         "weight": in_blocks(torch.cat([ones, slots.repeat(atoms) - filled])),
         "mirror": in_blocks(alike),

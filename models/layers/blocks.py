@@ -9,6 +9,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from forcebench.core.pairs import stable_order
+
 # What fetching a block's weights costs, in rows of work.
 _BLOCK_OVERHEAD = 32
 
@@ -29,13 +31,12 @@ def sort_into_blocks(groups: Tensor) -> Blocks:
     size, blocks = int(sizes[best]), blocks_by_size[best]
     blocks[-1] += (2 - blocks.sum()).clamp(min=0)
 
-    order = groups.argsort(stable=True)
+    order = stable_order(groups)
     empty = blocks * size - counts
     places = torch.arange(len(groups), device=groups.device)
-    slot = torch.empty_like(groups)
-    slot[order] = places + (empty.cumsum(0) - empty)[groups[order]]
-    rows = groups.new_zeros(int(blocks.sum()) * size)
-    rows[slot] = places
+    slot = torch.empty_like(groups).scatter_(0, order, places)
+    slot += (empty.cumsum(0) - empty).index_select(0, groups)
+    rows = groups.new_zeros(int(blocks.sum()) * size).scatter_(0, slot, places)
     return Blocks(rows.view(-1, size), torch.repeat_interleave(blocks), slot)
 
 

@@ -40,9 +40,21 @@ def _listed(frame: Frame, cutoff: float) -> tuple[Indices, Indices]:
     search = _search_by_vesin if is_compact and find_spec("vesin") else _search_occupied_bins
     first, second, shifts = search(frame, cell, cutoff)
     # Mirroring a half list keeps both directions of a pair that rounding puts on the cutoff.
-    receiver, sender = np.concatenate([first, second]), np.concatenate([second, first])
-    order = np.argsort(receiver * len(frame.numbers) + sender, kind="stable")
-    return np.stack([receiver[order], sender[order]]), np.concatenate([shifts, -shifts])[order]
+    edges = np.concatenate([first, second, second, first]).reshape(2, -1)
+    order = stable_argsort(edges[0] * len(frame.numbers) + edges[1])
+    return edges.take(order, 1), np.concatenate([shifts, -shifts]).take(order, 0)
+
+
+def stable_argsort(keys: Indices) -> Indices:
+    """Of keys from zero up. NumPy sorts values with vector instructions, but not places."""
+    bits = len(keys).bit_length()
+    if int(keys.max(initial=0)).bit_length() + bits > 63:
+        return np.argsort(keys, kind="stable")
+    packed = keys << bits
+    packed |= np.arange(len(keys))
+    packed.sort()
+    packed &= (1 << bits) - 1
+    return packed
 
 
 def _completed_cell(frame: Frame) -> Floats:
