@@ -15,8 +15,10 @@ from toy_kernels import (
 )
 
 from forcebench.errors import Unsupported
+from forcebench.kernels import cpu
 from forcebench.kernels.op import kernel, run
 from forcebench.kernels.program import OWN_ROW, Formula
+from forcebench.models.layers import FilterConvolution
 
 DTYPES = [torch.float32, torch.float64]
 
@@ -45,6 +47,18 @@ def test_threads_that_add_into_one_row_are_right_and_repeatable(three_threads):
         assert_same_through_second_order(native, plain, inputs)
         once, again = (through_second_order(native, inputs) for _ in range(2))
         assert all(map(torch.equal, once, again))
+
+
+def test_threads_that_own_their_rows_are_right_and_repeatable(three_threads, monkeypatch):
+    chosen, choose = [], cpu.grouped_outputs
+    monkeypatch.setattr(cpu, "grouped_outputs", lambda *x: chosen.append(choose(*x)) or chosen[-1])
+    *_, first, second = inputs = message_inputs(atoms=9000, edges=20_000)
+    assert_same_through_second_order(messages, plain_messages, inputs)
+    both_ways, envelope = FilterConvolution((2,)), inputs[2][:, 0].detach().requires_grad_()
+    inputs = (*inputs[:2], envelope, first, second)
+    assert_same_through_second_order(both_ways.native, both_ways.plain, inputs)
+    once, again = (through_second_order(both_ways.native, inputs) for _ in range(2))
+    assert all(map(torch.equal, once, again)) and all(chosen)
 
 
 @pytest.mark.parametrize("check", [gradcheck, gradgradcheck])

@@ -8,22 +8,50 @@ import torch
 from torch import Tensor
 
 from forcebench.kernels.build import build
-from forcebench.kernels.program import Program
+from forcebench.kernels.program import OWN_ROW, Program
 from forcebench.kernels.registry import real_bytes
+from forcebench.kernels.schedule import Kind, Layout, layouts
 from forcebench.kernels.source import generate
 
 _OPERATIONS_PER_THREAD = 100_000
+# Two threads may both compute a pair whose atoms they share. That pays once their private copies
+# would hold more rows than this for each item.
+_COPIED_ROWS = 0.5
+_ROWS_PER_OWNER = 8  # with fewer, the threads' shares are too uneven
 
 
 @cache
 def _entry_point(program: Program, real_bytes: int, channels: int) -> Any:
     entry = build(generate(program, real_bytes, channels)).run
-    entry.argtypes = [ctypes.c_int64, ctypes.c_int, *[ctypes.c_void_p] * 4]
+    entry.argtypes = [ctypes.c_int64, ctypes.c_int, ctypes.c_int64, *[ctypes.c_void_p] * 5]
     return entry
 
 
 def _array(values: list[int]) -> Any:
     return (ctypes.c_int64 * len(values))(*values)
+
+
+@cache
+def _groupable(program: Program) -> tuple[Layout, ...]:
+    """A row without channels is too narrow for its copies to matter."""
+    return tuple(
+        layout
+        for layout in layouts(program, scatter=True)
+        if layout.kind is Kind.GROUPED
+        and OWN_ROW.tensor not in layout.tensors
+        and all(program.outputs[slot].channelled for slot in layout.outputs)
+        and all(program.index_widths[tensor] == 1 for tensor in layout.tensors)
+        and layout.tensors
+    )
+
+
+def grouped_outputs(program: Program, items: int, threads: int, rows: list[int]) -> tuple[int, ...]:
+    """Those whose rows the threads share out among themselves, in place of the items."""
+    for layout in _groupable(program):
+        fewest = min(rows[slot] for slot in layout.outputs)
+        if fewest >= _ROWS_PER_OWNER * threads and (threads - 1) * fewest > _COPIED_ROWS * items:
+            return layout.outputs
+    return ()
 
 
 def launch(
@@ -37,17 +65,23 @@ def launch(
     entry = _entry_point(program, real_bytes(inputs[0].dtype), channels)
     work = items * channels * len(program.nodes)
     threads = max(1, min(torch.get_num_threads(), work // _OPERATIONS_PER_THREAD))
+    grouped = grouped_outputs(program, items, threads, [y.shape[0] for y in outputs])
     copies = [
-        y.new_empty((threads - 1) * y.numel()) if summed and threads > 1 else y
-        for y, summed in zip(outputs, program.summed, strict=True)
+        y.new_empty((threads - 1) * y.numel()) if summed and threads > 1 and n not in grouped else y
+        for n, (y, summed) in enumerate(zip(outputs, program.summed, strict=True))
     ]
+    spare = outputs[0]
+    if grouped:
+        spare = spare.new_zeros(threads * max(y.shape[1:].numel() for y in outputs))
     tensors = inputs + outputs
     if entry(
         items,
         threads,
+        sum(1 << slot for slot in grouped),
         _array([x.data_ptr() for x in tensors]),
         _array([x.shape[0] for x in tensors]),
         _array([index.data_ptr() for index in indices]),
         _array([copy.data_ptr() for copy in copies]),
+        spare.data_ptr(),
     ):
         raise IndexError("a kernel's index points outside its tensor")

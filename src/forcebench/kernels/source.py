@@ -28,8 +28,10 @@ def generate(program: Program, real_bytes: int, channels: int) -> str:
         [
             preamble(real_bytes, channels if program.channelled else "LANES"),
             *_tables(program),
-            "static void evaluate(int64_t begin, int64_t end, Real** inputs, Real** outputs,",
+            files(__package__).joinpath("sharing.h").read_text(),
+            "static void evaluate(Span items, const Owner owner, Real** inputs, Real** outputs,",
             "                     const int64_t** indices) {",
+            "const int64_t begin = items.begin, end = items.end;",
             *loop(program),
             "}",
             files(__package__).joinpath("driver.h").read_text(),
@@ -137,13 +139,13 @@ def _over_channels(program: Program) -> Iterator[str]:
     sums = [place for place in places if not program.outputs[place.operand].channelled]
 
     yield "for (int64_t item = begin; item < end; item++) {"
-    for kind, operands, used in (
-        ("in", program.inputs, program.loads),
-        ("out", program.outputs, places),
-    ):
-        for name, place in {pointer(kind, place): place for place in used}.items():
-            start = f"{row(place.row)} * ({_row_size(operands[place.operand])})"
-            yield f"Real* const {name} = {kind}puts[{place.operand}] + {start};"
+    yield "bool leads;"
+    yield "if (!owner.visits(indices, item, leads)) continue;"
+    for name, place in {pointer("in", place): place for place in program.loads}.items():
+        start = f"{row(place.row)} * ROW_SIZE[{place.operand}]"
+        yield f"Real* const {name} = inputs[{place.operand}] + {start};"
+    for name, place in {pointer("out", place): place for place in places}.items():
+        yield f"Real* const {name} = owner.row(outputs, {place.operand}, {row(place.row)}, leads);"
     yield from _statements(program, (n for n, v in enumerate(varies) if not v), load, None)
     yield from (f"Vector {pointer('sum', place)}_{place.component} = {{}};" for place in sums)
     early = [n for n in _slow_nodes(program) if varies[n]] if len(program.nodes) > _SHORT else []
