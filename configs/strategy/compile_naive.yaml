@@ -10,6 +10,6 @@ repaired: null
 # `when` picks cells by model, strategy, task, system, target or dtype, and `reason` is text that
 # the record's reason must contain. The first match counts, and a model's list comes before this.
 expect:
-  - when: {task: [train, hvp, train_loop]}
+  - when: {task: [train, hvp, hessian, train_loop]}
     status: error
     reason: double backward

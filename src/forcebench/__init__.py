@@ -13,9 +13,10 @@ if TYPE_CHECKING:
     from forcebench.exporting import export
     from forcebench.preparing import prepare
     from forcebench.preparing.calculator import Calculator
+    from forcebench.preparing.hessian import hessian
     from forcebench.preparing.torchsim import TorchSimModel as TorchSimModel
 
-__all__ = ["Batch", "Calculator", "accelerate", "check", "export", "prepare"]
+__all__ = ["Batch", "Calculator", "accelerate", "check", "export", "hessian", "prepare"]
 
 sys.meta_path.insert(0, MovedModules())
 
@@ -27,6 +28,7 @@ _HOMES = {
     "accelerate": "forcebench.accelerating",
     "check": "forcebench.checking",
     "export": "forcebench.exporting",
+    "hessian": "forcebench.preparing.hessian",
     "prepare": "forcebench.preparing",
 }
 

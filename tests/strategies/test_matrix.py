@@ -10,7 +10,9 @@ UNCOMPILED = ["eager", "functional", "custom_op"]
 COMPILED = [pytest.param(name, marks=pytest.mark.slow) for name in ("compile", "custom_op_compile")]
 
 
-@pytest.mark.parametrize("task", ["forces", "stress", "train", "hvp"])
+@pytest.mark.parametrize(
+    "task", ["forces", "stress", "train", "hvp", pytest.param("hessian", marks=pytest.mark.slow)]
+)
 @pytest.mark.parametrize("strategy", UNCOMPILED + COMPILED)
 @pytest.mark.parametrize("family", slow_for_dpa3(FAMILIES))
 @pytest.mark.parametrize("target", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])

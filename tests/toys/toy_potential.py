@@ -13,6 +13,7 @@ TASKS = {
     "stress": "stress.Stress",
     "train": "train.Train",
     "hvp": "hvp.HessianVector",
+    "hessian": "hessian.Hessian",
     "md": "md.Dynamics",
     "train_loop": "train_loop.TrainLoop",
 }

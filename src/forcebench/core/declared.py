@@ -1,8 +1,10 @@
 """What a model says about itself."""
 
+from itertools import chain
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from forcebench.errors import InputError
 
@@ -19,6 +21,12 @@ def declared_elements(model: nn.Module) -> list[int]:
         return [int(number) for number in getattr(model, "elements", ())]
     except (TypeError, ValueError):
         return []
+
+
+def first_tensor(model: nn.Module) -> Tensor:
+    """The first in floating point, whose dtype and device a batch must have."""
+    tensors = chain(model.parameters(), model.buffers())
+    return next((tensor for tensor in tensors if tensor.is_floating_point()), torch.empty(0))
 
 
 def trainable(model: nn.Module) -> dict[str, nn.Parameter]:

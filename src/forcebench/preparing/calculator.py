@@ -1,7 +1,6 @@
 """A model under any strategy, as an ASE calculator."""
 
 from collections.abc import Sequence
-from itertools import chain
 
 import numpy as np
 import torch
@@ -11,7 +10,7 @@ from ase.stress import full_3x3_to_voigt_6_stress
 from torch import nn
 
 from forcebench.core.batch import Batch
-from forcebench.core.declared import cutoff_of
+from forcebench.core.declared import cutoff_of, first_tensor
 from forcebench.core.settings import require_positive
 from forcebench.preparing import prepare
 
@@ -63,8 +62,7 @@ class Calculator(ase_calculator.Calculator):
             self.results["stress"] = full_3x3_to_voigt_6_stress(values["stress"][0])
 
     def _batch(self, atoms: Atoms) -> Batch:
-        tensors = chain(self._model.parameters(), self._model.buffers())
-        like = next((tensor for tensor in tensors if tensor.is_floating_point()), torch.empty(0))
+        like = first_tensor(self._model)
         if self._listed is None or not self._still_holds(atoms, like, *self._listed):
             reach = cutoff_of(self._model) + self._skin
             batch = Batch.from_atoms(atoms, reach, like.dtype, like.device)

@@ -1,0 +1,2 @@
+name: hessian
+_target_: forcebench.tasks.hessian.Hessian
