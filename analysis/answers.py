@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from .gains import ACCELERATED
-from .identity import EQUAL_SUBJECT
+from .identity import EQUAL_SUBJECT, WITH_KERNELS
 from .listings import Row
 from .names import FAMILIES, TARGETS, config_name, family_of, work_of
 from .tables import winners
@@ -61,7 +60,7 @@ def place(cell: Row) -> str:
 
 def _advisable(cells: pd.DataFrame) -> pd.DataFrame:
     """Without a package's model that is only the baseline of one of ours."""
-    is_accelerated = cells["strategy"].str.startswith(ACCELERATED)
+    is_accelerated = cells["strategy"].str.startswith(WITH_KERNELS)
     is_baseline = cells["upstream"] & ~is_accelerated.groupby(cells["model"]).transform("any")
     return cells[~(is_baseline & cells["family"].isin(cells.loc[~cells["upstream"], "family"]))]
 
@@ -102,7 +101,7 @@ def _line(cell: Row) -> str:
     if has_keys or target["name"] not in ("cpu", "cuda"):
         return cell["command"]
     if cell["upstream"]:
-        is_ours = strategy.startswith(ACCELERATED)
+        is_ours = strategy.startswith(WITH_KERNELS)
         return f'model = forcebench.accelerate(model, "{strategy}")' if is_ours else cell["command"]
     if task == "md":
         skin = json.loads(cell["task_config"]).get("skin", 0.0)

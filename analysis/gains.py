@@ -6,8 +6,6 @@ from .names import config_name, family_of
 from .tables import PROCESSES_FOR_INTERVAL
 from .upstream import accelerated_table, headlines, ladder_table
 
-ACCELERATED = "custom_op"  # how the strategies start that put our kernels in a package's model
-
 
 def gain_table(cells: pd.DataFrame) -> pd.DataFrame:
     """Our fastest cell on each piece of work that a package did too, with `over_best`.

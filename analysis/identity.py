@@ -32,9 +32,13 @@ STRATEGIES = [
     "compile",
     "custom_op",
     "custom_op_compile",
+    "tabulated",
+    "tabulated_compile",
     "compile_naive",
     "makers_compile",
 ]
+APPROXIMATE = "tabulated"  # how the names start of the strategies that approximate
+WITH_KERNELS = ("custom_op", APPROXIMATE)  # and of those that put our kernels in a package's model
 _CONDITIONS = {
     "dtype": "{}",
     "target": "{}",

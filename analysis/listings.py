@@ -88,6 +88,26 @@ def against_upstream(headlines: pd.DataFrame) -> Listing:
     )
 
 
+def tabulated_beside_exact(tabulated: pd.DataFrame, exact: pd.DataFrame) -> Listing:
+    """Both hold one row for each ladder."""
+    of_ladder = {row["ladder"]: row for row in exact.to_dict("records")}
+    return listing_of(
+        "Tabulated radial functions, an approximation",
+        "",
+        tabulated,
+        {
+            **verbatim("model", "task", "workload"),
+            "exact": lambda r: of_ladder[r["ladder"]]["strategy"],
+            "exact, over their eager": lambda r: _ratio(of_ladder[r["ladder"]], "over_eager"),
+            "approximation": lambda r: r["strategy"],
+            "step (ms)": lambda r: number(1e3 * r["seconds"]),
+            "over their eager": lambda r: _ratio(r, "over_eager"),
+            "over their fastest": lambda r: _ratio(r, "over_best"),
+            "memory": lambda r: times(r["memory_over_eager"]),
+        },
+    )
+
+
 def ladder(ladders: pd.DataFrame) -> Listing:
     """One line a ladder: the step time of upstream, then of each of our strategies."""
     lines, strategies = [], {}

@@ -13,8 +13,7 @@ from forcebench.records import Record, read_records
 from . import listings
 from .dashboard import write_pages
 from .diagnoses import diagnosed
-from .gains import ACCELERATED
-from .identity import newest_cells
+from .identity import WITH_KERNELS, newest_cells
 from .names import model_title
 from .scaling import one_size_per_sweep, scaling_table
 from .tables import PROCESSES_FOR_INTERVAL, cell_table, winners
@@ -180,7 +179,7 @@ def _notes(table: pd.DataFrame, ladders: pd.DataFrame, cut: bool) -> list[str]:
             "which most strategies passed."
         )
     paired = set(ladders["model"]) if len(ladders) else set()
-    paired |= set(table.loc[table["strategy"].str.startswith(ACCELERATED), "model"])
+    paired |= set(table.loc[table["strategy"].str.startswith(WITH_KERNELS), "model"])
     if alone := sorted(map(model_title, set(table.loc[table["upstream"], "model"]) - paired)):
         notes.append(
             f"No model of ours did the same work at the same sizes as {', '.join(alone)}, so there "

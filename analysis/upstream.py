@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from .commands import shipped
-from .identity import EQUAL_SUBJECT, EQUAL_WORK
+from .identity import EQUAL_SUBJECT, EQUAL_WORK, WITH_KERNELS
 from .tables import interval, time_ratio
 
 _NOT_SIZES = {"name", "_target_", "family", "peer", "checkpoint", "trust_checkpoint", "defaults"}
@@ -61,7 +61,7 @@ def headlines(ladders: pd.DataFrame) -> pd.DataFrame:
 
 
 def _is_accelerated(cell: Mapping[Any, Any]) -> bool:
-    return bool(cell["strategy"].startswith("custom_op"))
+    return bool(cell["strategy"].startswith(WITH_KERNELS))
 
 
 def _baselines(theirs: list[dict[Any, Any]]) -> tuple[dict[Any, Any] | None, ...]:

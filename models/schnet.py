@@ -1,11 +1,13 @@
 """SchNet as TorchMD-Net's graph network (Schütt et al. 2018; Thölke and De Fabritiis 2022)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from forcebench.core.batch import Batch, Topology
+from forcebench.core.padding import Padding
+from forcebench.kernels.lookup import Lookup, has_tables, lookups
 
 from .layers.activations import Activation
 from .layers.convolution import FilterConvolution
@@ -47,24 +49,36 @@ class SchNet(Potential):
     def topology(self, batch: Batch) -> Topology:
         return {"species": self.species(batch), **pair_topology(batch)}
 
+    def padded_topology(self, topology: Topology, padding: Padding) -> Topology:
+        return padding.of_atoms(topology, "species") | padding.of_pairs(topology)
+
     def portable_topology(self, batch: Batch, pairs: Topology) -> Topology:
         return {"species": self.portable_species(batch), **pairs}
 
     def distances(self, batch: Batch, pairs: Topology) -> Tensor:
         return lengths(self.vectors(batch, pairs["first"], pairs["second"], pairs["shifts"]))
 
+    def radial_functions(self, distances: Tensor, kinds: None = None) -> Iterator[Tensor]:
+        basis = self.basis(distances)
+        for module in (self.neighbour_embedding, *self.interactions):
+            if module is not None:
+                yield module.filter(basis)[:, None]  # type: ignore[operator]
+
     def forward(self, batch: Batch) -> Tensor:
         topology = batch.topology(self)
         species, first, second = topology["species"], topology["first"], topology["second"]
         distances = self.distances(batch, topology)
-        basis = self.basis(distances)
+        tabulated = has_tables(topology)
+        filters = iter(
+            lookups(topology, distances) if tabulated else self.radial_functions(distances)
+        )
         pairs = (cosine_envelope(distances, self.cutoff), first, second)
 
         x = self.embedding(species)
         if self.neighbour_embedding is not None:
-            x = self.neighbour_embedding(x, species, basis, pairs)
+            x = self.neighbour_embedding(x, species, next(filters), pairs)
         for interaction in self.interactions:
-            x = x + interaction(x, basis, pairs)
+            x = x + interaction(x, next(filters), pairs)
         return self.head(x, species, batch)
 
 
@@ -77,10 +91,9 @@ class NeighbourEmbedding(nn.Module):
         self.combine = nn.Linear(2 * channels, channels)
 
     def forward(
-        self, x: Tensor, species: Tensor, basis: Tensor, pairs: tuple[Tensor, ...]
+        self, x: Tensor, species: Tensor, filters: Tensor | Lookup, pairs: tuple[Tensor, ...]
     ) -> Tensor:
-        sent, filters = self.embedding(species), self.filter(basis)
-        around = self.convolution(sent[:, None], filters[:, None], *pairs)
+        around = self.convolution(self.embedding(species)[:, None], filters, *pairs)
         return self.combine(torch.cat([x, around.squeeze(1)], 1))
 
 
@@ -98,6 +111,6 @@ class Interaction(nn.Module):
             nn.Linear(channels, channels), Activation(activation), nn.Linear(channels, channels)
         )
 
-    def forward(self, x: Tensor, basis: Tensor, pairs: tuple[Tensor, ...]) -> Tensor:
-        received = self.convolution(self.send(x)[:, None], self.filter(basis)[:, None], *pairs)
+    def forward(self, x: Tensor, filters: Tensor | Lookup, pairs: tuple[Tensor, ...]) -> Tensor:
+        received = self.convolution(self.send(x)[:, None], filters, *pairs)
         return self.update(received.squeeze(1))

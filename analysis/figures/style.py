@@ -52,10 +52,12 @@ _LOOKS = {
     "compile": ("#e69f00", "s"),
     "custom_op": ("#009e73", "^"),
     "custom_op_compile": ("#0072b2", "D"),
+    "tabulated": ("#999933", "<"),
+    "tabulated_compile": ("#882255", ">"),
     "compile_naive": ("#cc79a7", "P"),
     "makers_compile": ("#d55e00", "p"),
 }
-_OTHER_LOOKS = [("#8877dd", "h"), ("#999933", "<"), ("#cc6677", ">"), ("#44aa99", "*")]
+_OTHER_LOOKS = [("#8877dd", "h"), ("#ddcc77", "d"), ("#cc6677", "X"), ("#44aa99", "*")]
 
 
 @dataclass(frozen=True)

@@ -6,24 +6,28 @@ blocks:
   - axes:
       task: &tasks [forces, train]
       model: [mace]
-      strategy: &kernels [custom_op, custom_op_compile]
+      strategy: &ours [custom_op, custom_op_compile, tabulated, tabulated_compile]
       system: [water]
     overrides: &water {system.atoms: 192}
   - axes: {model: [upstream_mace], task: *tasks, strategy: [eager], system: [water]}
     overrides: *water
-  - axes: {model: [tensornet], task: *tasks, strategy: *kernels, system: [water]}
+  - axes: {model: [tensornet], task: *tasks, strategy: *ours, system: [water]}
     overrides: *water
   - axes: {model: [upstream_tensornet], task: *tasks, strategy: [eager], system: [water]}
     overrides: *water
-  - axes: {model: [schnet], task: *tasks, strategy: *kernels, system: [water]}
+  - axes: {model: [schnet], task: *tasks, strategy: *ours, system: [water]}
     overrides: *water
   - axes: {model: [upstream_schnet], task: *tasks, strategy: [eager], system: [water]}
     overrides: *water
-  - axes: {model: [deepmd], task: *tasks, strategy: *kernels, system: [water]}
+  - axes: {model: [deepmd], task: *tasks, strategy: *ours, system: [water]}
     overrides: *water
   - axes: {model: [upstream_deepmd], task: *tasks, strategy: [eager], system: [water]}
     overrides: *water
-  - axes: {model: [dpa3], task: [train], strategy: *kernels, system: [water]}
+  - axes:
+      model: [dpa3]
+      task: [train]
+      strategy: &kernels [custom_op, custom_op_compile]
+      system: [water]
     overrides: *water
   - axes: {model: [upstream_dpa3], task: [train], strategy: [eager], system: [water]}
     overrides: *water
@@ -41,6 +45,8 @@ blocks:
       strategy: [makers_compile]
       system: [water]
     overrides: &once {system.atoms: 192, repeats: 1}
+  - axes: {model: [upstream_deepmd], task: [forces], strategy: [makers_compress], system: [water]}
+    overrides: *water
   - axes: {model: [upstream_tensornet], task: [forces], strategy: [makers_compile], system: [water]}
     overrides: *once
   - axes:
@@ -69,7 +75,7 @@ blocks:
   - axes: &e3nn_models
       model: [upstream_sevennet, upstream_nequip]
       task: [train]
-      strategy: [custom_op, eager]
+      strategy: [custom_op, tabulated, eager]
       system: [water]
     overrides: &small_once {system.atoms: 81, repeats: 1}
   - axes: &nequip_compiled
@@ -87,6 +93,11 @@ blocks:
       model: [mace, tensornet, schnet, deepmd, pme]
       strategy: [custom_op]
   - axes:
+      system: *others
+      task: *tasks
+      model: &tables [mace, tensornet, schnet, deepmd]
+      strategy: [tabulated]
+  - axes:
       system: [molecules]
       task: [train]
       model: [mace, tensornet, schnet, deepmd, pme]
@@ -96,3 +107,25 @@ blocks:
       task: *tasks
       model: [upstream_mace, upstream_tensornet, upstream_schnet, upstream_deepmd, upstream_pme]
       strategy: [eager]
+
+  # The whole step: dynamics and a training loop, with their neighbour lists and topologies.
+  - axes: {task: [md], model: *tables, strategy: [tabulated], system: [water]}
+    overrides: &dynamics {system.atoms: 192, task.steps: 20, repeats: 1}
+  - axes:
+      task: [md]
+      model: &packages [upstream_mace, upstream_tensornet, upstream_schnet, upstream_deepmd]
+      strategy: [eager]
+      system: [water]
+    overrides: *dynamics
+  - axes: {task: [train_loop], model: *tables, strategy: [tabulated], system: [water]}
+    overrides: &loop {system.atoms: 192, task.steps: 5, task.batch_size: 1, repeats: 1}
+  - axes: {task: [train_loop], model: *packages, strategy: [eager], system: [water]}
+    overrides: *loop
+  - axes: {task: [md], model: [pme], strategy: [custom_op], system: [water]}
+    overrides: &charge_dynamics {<<: *dynamics, system.atoms: 3000}
+  - axes: {task: [md], model: [upstream_pme], strategy: [eager], system: [water]}
+    overrides: *charge_dynamics
+  - axes: {task: [train_loop], model: [pme], strategy: [custom_op], system: [water]}
+    overrides: &charge_loop {<<: *loop, system.atoms: 3000}
+  - axes: {task: [train_loop], model: [upstream_pme], strategy: [eager], system: [water]}
+    overrides: *charge_loop

@@ -4,8 +4,9 @@ static: false
 neighbours: null
 
 expect:
-  - {when: {task: [train, hvp, train_loop]}, status: unsupported, reason: forwards only}
+  - {when: {task: [train, hvp, hessian, train_loop]}, status: unsupported, reason: forwards only}
   - when:
-      strategy: [functional, compile, custom_op, custom_op_compile, compile_naive, makers_compile]
+      strategy: [functional, compile, custom_op, custom_op_compile, tabulated,
+        tabulated_compile, compile_naive, makers_compile]
     status: unsupported
     reason: strategy=eager

@@ -1,20 +1,27 @@
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from forcebench.core.batch import Batch, Topology
+from forcebench.core.padding import Padding
 from forcebench.errors import InputError
+from forcebench.kernels.lookup import has_tables, lookups
+from forcebench.kernels.op import run
 
 from ..layers.blocks import Blocks, blocks_for_any, sort_into_blocks
+from ..layers.padded import blocks_of_one_shape
 from ..layers.pairs import PairVectors
 from ..layers.potential import Potential, require_at_least, sum_per_structure
 from .environment import EnvironmentSum, environment_rows, rows_for_any_elements
-from .network import ElementLinear, ElementNetworks
+from .network import ElementLinear, ElementNetworks, ResidualActivation
+from .padded import padded_rows
 
 # Neighbour slots per Å^3 if none are given: the 138 within 6 Å of DeePMD's model of water.
 _SLOT_DENSITY = 0.1525
+# A table holds the finished embedding.
+_ON_A_TABLE = EnvironmentSum(ResidualActivation("identity", copies=0))
 
 
 class DeepPot(Potential):
@@ -73,10 +80,31 @@ class DeepPot(Potential):
         rows = environment_rows(batch, species, species.new_tensor(self.slots), self.one_side)
         return rows | _atom_topology(species, sort_into_blocks(species))
 
+    def padded_topology(self, topology: Topology, padding: Padding) -> Topology:
+        species, count = padding.of_atoms(topology, "species")["species"], len(self.elements)
+        rows = padded_rows(topology, padding, count if self.one_side else count**2)
+        return rows | _atom_topology(species, blocks_of_one_shape(species, count))
+
     def portable_topology(self, batch: Batch, pairs: Topology) -> Topology:
         species = self.portable_species(batch)
         rows = rows_for_any_elements(pairs, species, self.slots, self.one_side)
         return rows | _atom_topology(species, blocks_for_any(species, len(self.elements)))
+
+    def radial_kinds(self, topology: Topology) -> Tensor:
+        return topology["kind"].flatten()
+
+    def radial_functions(self, distances: Tensor, kinds: Tensor) -> Iterator[Tensor]:
+        """`distances` come in one run of equal length for each of the sorted `kinds`."""
+        present = kinds.unique_consecutive()
+        mean, std = (table.flatten(0, 1)[present, None, :1] for table in (self.mean, self.std))
+        seen = (self._strength(distances).view(len(present), -1, 1) - mean) / std
+        network = present % len(self.elements) if self.one_side else present
+        yield self.embedding(seen, network).flatten(0, 1)
+
+    def _strength(self, distances: Tensor) -> Tensor:
+        u = ((distances - self.smooth_from) / (self.cutoff - self.smooth_from)).clamp(0, 1)
+        # 1 - 10 u^3 + 15 u^4 - 6 u^5, in factors that keep its digits near the cutoff.
+        return (1 - u) ** 3 * (1 + u * (3 + 6 * u)) / distances
 
     def forward(self, batch: Batch) -> Tensor:
         topology = batch.topology(self)
@@ -98,18 +126,21 @@ class DeepPot(Potential):
         )
         vectors = self.vectors(batch, centre, neighbour, topology["shifts"].flatten(0, 1))
         distances = torch.where(is_real, vectors.square().sum(-1), 4 * self.cutoff**2).sqrt()
-        u = ((distances - self.smooth_from) / (self.cutoff - self.smooth_from)).clamp(0, 1)
-        # 1 - 10 u^3 + 15 u^4 - 6 u^5, in factors that keep its digits near the cutoff.
-        strength = (1 - u) ** 3 * (1 + u * (3 + 6 * u)) / distances
+        strength = self._strength(distances)
         radial, angular = strength[:, None], vectors * (strength / distances)[:, None]
 
         mean, std = (table.flatten(0, 1).index_select(0, kind) for table in (self.mean, self.std))
         seen = (torch.cat([radial, angular], 1) - mean) / std
         mirrored = (torch.cat([radial, -angular], 1) - mean) / std
-        blocks = seen[:, :1].unflatten(0, topology["centre"].shape)
-        embedding = self.embedding.unfinished(blocks, topology["network"])
         environments = torch.cat([seen * weight[:, None], mirrored * mirror[:, None]], 1)
-        sums = self.contraction(embedding, environments, centre, neighbour, batch.numbers.shape[0])
+        atoms = batch.numbers.shape[0]
+        if has_tables(topology):
+            inputs = [*lookups(topology, distances, kind), environments]
+            sums = run(_ON_A_TABLE.program, inputs, [centre, neighbour], [atoms])[0]
+        else:
+            blocks = seen[:, :1].unflatten(0, topology["centre"].shape)
+            embedding = self.embedding.unfinished(blocks, topology["network"])
+            sums = self.contraction(embedding, environments, centre, neighbour, atoms)
         return sums / sum(self.slots)
 
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from forcebench.kernels.fusable import Fusable
+from forcebench.kernels.lookup import Lookup
 from forcebench.kernels.op import run
 from forcebench.kernels.program import OWN_ROW, Formula
 
@@ -39,7 +40,7 @@ class FilterConvolution(Fusable):
         return torch.cat(sums, 1)
 
     def native(
-        self, x: Tensor, filters: Tensor, envelope: Tensor, first: Tensor, second: Tensor
+        self, x: Tensor, filters: Tensor | Lookup, envelope: Tensor, first: Tensor, second: Tensor
     ) -> Tensor:
         inputs = [x, filters, envelope[:, None]]
         return run(self.program, inputs, [first, second], [x.shape[0]])[0]

@@ -1,17 +1,23 @@
 """MACE's gather, tensor product and sum over neighbours."""
 
+from itertools import pairwise
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from forcebench.kernels.fusable import Fusable
+from forcebench.kernels.lookup import Lookup
 from forcebench.kernels.op import run
-from forcebench.kernels.program import OWN_ROW, Formula
+from forcebench.kernels.program import OWN_ROW, Formula, part_of
 
 from ..layers.constant import Constant, Constants
 from ..layers.pairs import both_directions
 from ..layers.potential import sum_rows
 from .couplings import Couplings, components
+
+# With more, a table, its gradient and the sums outgrow a core's cache.
+_PATHS_IN_A_TABLE = 5
 
 
 class TensorConvolution(Fusable):
@@ -65,11 +71,30 @@ class TensorConvolution(Fusable):
         return sums
 
     def native(
-        self, x: Tensor, harmonics: Tensor, weights: Tensor, first: Tensor, second: Tensor
+        self,
+        x: Tensor,
+        harmonics: Tensor,
+        weights: Tensor | list[Lookup],
+        first: Tensor,
+        second: Tensor,
     ) -> list[Tensor]:
-        rows = [x.shape[0]] * len(self.paths)
-        sums = run(self.program, [x, harmonics, weights], [first, second], rows)
-        return [part.view(x.shape[0], 2 * ell + 1, -1) for ell, part in enumerate(sums)]
+        atoms, pairs = x.shape[0], [first, second]
+        if isinstance(weights, Tensor):
+            sums = run(self.program, [x, harmonics, weights], pairs, [atoms] * len(self.paths))
+        else:
+            sums = []
+            for ells, lookup in zip(self.table_parts(), weights, strict=True):
+                program = part_of(self.program, ells, 2)
+                sums += run(program, [x, harmonics, lookup], pairs, [atoms] * len(ells))
+        return [part.view(atoms, 2 * ell + 1, -1) for ell, part in enumerate(sums)]
+
+    def table_parts(self) -> list[range]:
+        """The output l of each table."""
+        starts = [0]
+        for ell in range(1, len(self.paths)):
+            if sum(self.path_counts[starts[-1] : ell + 1]) > _PATHS_IN_A_TABLE:
+                starts.append(ell)
+        return [range(*ends) for ends in pairwise([*starts, len(self.paths)])]
 
     def describe(self, formula: Formula) -> None:
         first, second = formula.index(), formula.index()

@@ -1,16 +1,19 @@
 import math
-from collections.abc import Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
 
 from forcebench.core.batch import Batch, Topology
+from forcebench.core.padding import Padding
 from forcebench.errors import InputError
+from forcebench.kernels.lookup import Lookup, has_tables, lookups
 
 from ..layers.blocks import blocks_for_any, sort_into_blocks
 from ..layers.irreps import IrrepLinear
 from ..layers.linear import GroupedProduct
+from ..layers.padded import blocks_of_one_shape
 from ..layers.pairs import PairVectors, both_directions, lengths, pair_topology
 from ..layers.potential import Potential, require_at_least, sum_per_structure, sum_rows
 from .contraction import SymmetricContraction
@@ -113,6 +116,11 @@ class MACE(Potential):
         species = self.species(batch)
         return {"species": species, **pair_topology(batch), **sort_into_blocks(species)._asdict()}
 
+    def padded_topology(self, topology: Topology, padding: Padding) -> Topology:
+        atoms = padding.of_atoms(topology, "species", "head")
+        blocks = blocks_of_one_shape(atoms["species"], len(self.elements))
+        return atoms | padding.of_pairs(topology) | blocks._asdict()
+
     def portable_topology(self, batch: Batch, pairs: Topology) -> Topology:
         species = self.portable_species(batch)
         return {
@@ -120,6 +128,30 @@ class MACE(Potential):
             **pairs,
             **blocks_for_any(species, len(self.elements))._asdict(),
         }
+
+    def radial_kinds(self, topology: Topology) -> Tensor | None:
+        """The pairs of elements, where the basis depends on them."""
+        if self.basis.agnesi is None and self.basis.soft is None:
+            return None
+        one, other = (topology["species"][topology[end]] for end in ("first", "second"))
+        return torch.minimum(one, other) * len(self.elements) + torch.maximum(one, other)
+
+    def radial_functions(self, distances: Tensor, kinds: Tensor | None) -> Iterator[Tensor]:
+        count = len(self.elements)
+        species = torch.arange(count, device=distances.device)
+        ends = (None, None) if kinds is None else (kinds // count, kinds % count)
+        basis = self.basis(distances, species, *ends)
+        for layer, weights in zip(self._layers, self._weights(basis), strict=True):
+            counts, parts = layer.convolution.path_counts, layer.convolution.table_parts()
+            yield from weights.split([sum(counts[ell] for ell in ells) for ells in parts], 1)
+
+    @property
+    def _layers(self) -> list["Layer"]:
+        return cast(list[Layer], list(self.layers))
+
+    def _weights(self, basis: Tensor) -> Iterator[Tensor]:
+        for layer in self._layers:
+            yield layer.radial(basis).unflatten(1, (-1, self.embedding.shape[1]))
 
     def forward(self, batch: Batch) -> Tensor:
         topology = batch.topology(self)
@@ -134,12 +166,20 @@ class MACE(Potential):
         vectors = self.vectors(batch, first, second, topology["shifts"])
         distances = lengths(vectors)
         harmonics = self.harmonics(vectors / -distances[:, None])  # from sender to receiver
-        basis = self.basis(distances, species, first, second)
+        tabulated, basis = has_tables(topology), None
+        if not tabulated or any(layer.density is not None for layer in self.layers):
+            basis = self.basis(distances, species, first, second)
+        weights: Iterable[Tensor | list[Lookup]]
+        if tabulated:
+            found = iter(lookups(topology, distances, self.radial_kinds(topology)))
+            weights = [[next(found) for _ in x.convolution.table_parts()] for x in self._layers]
+        else:
+            weights = self._weights(cast(Tensor, basis))
 
         x = (self.embedding / math.sqrt(len(self.elements))).index_select(0, species)[:, None]
         features, readouts, repulsion = [], [], None
-        for layer, readout in zip(self.layers, self.readouts, strict=True):
-            x = layer(x, harmonics, basis, topology)
+        for layer, readout, each in zip(self.layers, self.readouts, weights, strict=True):
+            x = layer(x, harmonics, each, basis, topology)
             features.append(x)
             readouts.append(readout(x[:, 0]))
         if self.repulsion is not None:
@@ -192,15 +232,20 @@ class Layer(nn.Module):
         )
         self.update = IrrepLinear(_sizes(out_l), channels, channels**-0.5)
 
-    def forward(self, x: Tensor, harmonics: Tensor, basis: Tensor, topology: Topology) -> Tensor:
+    def forward(
+        self,
+        x: Tensor,
+        harmonics: Tensor,
+        weights: Tensor | list[Lookup],
+        basis: Tensor | None,
+        topology: Topology,
+    ) -> Tensor:
         first, second = topology["first"], topology["second"]
-        weights = self.radial(basis).unflatten(1, (-1, x.shape[2]))
         sums = self.convolution(self.send(x), harmonics, weights, first, second)
-        parts = zip(sums, self.receive, strict=True)
-        messages = torch.cat([part @ w / math.sqrt(w.shape[0]) for part, w in parts], 1)
-        if self.density is None:
-            messages = messages / self.neighbours
-        else:
+        divisor = self.neighbours if self.density is None else 1.0
+        scaled = (w / (divisor * math.sqrt(w.shape[0])) for w in self.receive)
+        messages = torch.cat([part @ w for part, w in zip(sums, scaled, strict=True)], 1)
+        if self.density is not None:
             counts = torch.tanh(self.density(basis).square())
             counts = sum_rows(counts, first, x.shape[0]).index_add(0, second, counts)
             messages = messages / (counts[:, None] + 1)

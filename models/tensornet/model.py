@@ -1,10 +1,12 @@
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from forcebench.core.batch import Batch, Topology
+from forcebench.core.padding import Padding, extended
 from forcebench.errors import InputError
+from forcebench.kernels.lookup import Lookup, has_tables, lookups
 
 from ..layers.activations import Activation
 from ..layers.constant import Constant
@@ -14,7 +16,10 @@ from ..layers.linear import TallLinear
 from ..layers.pairs import PairVectors, pair_topology
 from ..layers.potential import Potential, require_at_least
 from ..layers.torchmd import EnergyHead, RadialBasis, cosine_envelope
-from .tensors import PARTS, EmbeddingSum, TensorProduct, orthonormal_basis
+from .tensors import PARTS, EmbeddingSum, Normalised, TensorProduct, orthonormal_basis
+
+# A table holds the filters after their activation.
+_ON_A_TABLE = FilterConvolution(PARTS)
 
 
 class TensorNet(Potential):
@@ -51,8 +56,24 @@ class TensorNet(Potential):
     def topology(self, batch: Batch) -> Topology:
         return _with_loops(self.species(batch), pair_topology(batch))
 
+    def padded_topology(self, topology: Topology, padding: Padding) -> Topology:
+        count = padding.bucket.edges // 2 + padding.atoms
+        loops = {"is_loop": extended(topology["is_loop"], count, False)}
+        return padding.of_atoms(topology, "species") | padding.of_pairs(topology, count) | loops
+
     def portable_topology(self, batch: Batch, pairs: Topology) -> Topology:
         return _with_loops(self.portable_species(batch), pairs)
+
+    def radial_functions(self, distances: Tensor, kinds: None = None) -> Iterator[Tensor]:
+        filters = self._filters(distances)
+        yield next(filters)
+        for interaction, each in zip(self.interactions, filters, strict=True):
+            yield interaction.convolution.activation.plain(each)  # type: ignore[union-attr, operator]
+
+    def _filters(self, distances: Tensor) -> Iterator[Tensor]:
+        basis = self.basis(distances)
+        for module in (self.embedding, *self.interactions):
+            yield module.filter(basis).unflatten(1, (3, -1))  # type: ignore[operator]
 
     def forward(self, batch: Batch) -> Tensor:
         topology = batch.topology(self)
@@ -63,13 +84,14 @@ class TensorNet(Potential):
         divisors = (vectors.square().sum(-1) + loop).sqrt()
         distances = divisors * (1 - loop)
         directions = vectors * ((loop - 1) / divisors)[:, None]  # towards the first atom
-        basis = self.basis(distances)
+        tabulated = has_tables(topology)
+        filters = iter(lookups(topology, distances) if tabulated else self._filters(distances))
         # A pair acts in both directions, so a loop counts half in each.
         pairs = (cosine_envelope(distances, self.cutoff) * (1 - loop / 2), first, second)
 
-        x = self.embedding(species, directions, basis, pairs)
+        x = self.embedding(species, directions, next(filters), pairs)
         for interaction in self.interactions:
-            x = interaction(x, basis, pairs)
+            x = interaction(x, next(filters), pairs)
         norms = torch.cat([part.sum(1) for part in x.square().split(PARTS, 1)], 1)
         return self.head(self.readout(norms), species, batch)
 
@@ -106,7 +128,11 @@ class TensorEmbedding(nn.Module):
         self.mix = IrrepLinear(PARTS, channels)
 
     def forward(
-        self, species: Tensor, directions: Tensor, basis: Tensor, pairs: tuple[Tensor, ...]
+        self,
+        species: Tensor,
+        directions: Tensor,
+        filters: Tensor | Lookup,
+        pairs: tuple[Tensor, ...],
     ) -> Tensor:
         envelope, first, second = pairs
         # A linear map of two joined embeddings is a sum of two terms, each known per element.
@@ -116,7 +142,6 @@ class TensorEmbedding(nn.Module):
         outer = (directions[:, :, None] * directions[:, None]).flatten(1)
         identity = torch.full_like(envelope, 3**0.5)[:, None]
         geometry = torch.cat([identity, 2**0.5 * directions, outer @ self.symmetric_basis.value], 1)
-        filters = self.filter(basis).unflatten(1, (3, -1))
         x = self.sum(terms, filters, geometry * envelope[:, None], first, second)
 
         gates = self.gate(x.square().sum(1)).unflatten(1, (3, -1)).split(1, 1)
@@ -134,20 +159,17 @@ class Interaction(nn.Module):
             Activation(activation),
             TallLinear(2 * channels, 3 * channels),
         )
+        self.normalised = Normalised()
         self.send = IrrepLinear(PARTS, channels)
         self.convolution = FilterConvolution(PARTS, activation)
         self.couple = TensorProduct(symmetric=group == "O(3)")
         self.update = IrrepLinear(PARTS, channels)
         self.square = TensorProduct(symmetric=False)
 
-    def forward(self, x: Tensor, basis: Tensor, pairs: tuple[Tensor, ...]) -> Tensor:
-        x = _normalised(x)
+    def forward(self, x: Tensor, filters: Tensor | Lookup, pairs: tuple[Tensor, ...]) -> Tensor:
+        x = self.normalised(x)
         sent = self.send(x)
-        received = self.convolution(sent, self.filter(basis).unflatten(1, (3, -1)), *pairs)
-        coupled = self.couple(sent, received)
-        change = self.update(_normalised(coupled if self.couple.symmetric else 2 * coupled))
+        convolve = _ON_A_TABLE.native if isinstance(filters, Lookup) else self.convolution
+        coupled = self.couple(sent, convolve(sent, filters, *pairs))
+        change = self.update(self.normalised(coupled if self.couple.symmetric else 2 * coupled))
         return x + change + self.square(change, change)
-
-
-def _normalised(x: Tensor) -> Tensor:
-    return x * (x.square().sum(1, keepdim=True) + 1).reciprocal()

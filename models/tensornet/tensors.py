@@ -56,6 +56,20 @@ class TensorProduct(Fusable):
         formula.add(formula.output(9), OWN_ROW, basis @ product.ravel())
 
 
+class Normalised(Fusable):
+    """Each tensor over one plus its squared norm."""
+
+    def plain(self, x: Tensor) -> Tensor:
+        return x * (x.square().sum(1, keepdim=True) + 1).reciprocal()
+
+    def native(self, x: Tensor) -> Tensor:
+        return run(self.program, [x], [], [x.shape[0]])[0]
+
+    def describe(self, formula: Formula) -> None:
+        x = formula.input(9)[OWN_ROW]
+        formula.add(formula.output(9), OWN_ROW, x * (x @ x + 1).reciprocal())
+
+
 class EmbeddingSum(Fusable):
     """Each atom sums (its own term + the neighbour's) * filter * geometry over its neighbours.
 

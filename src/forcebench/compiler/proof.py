@@ -11,6 +11,7 @@ from forcebench.compiler.inputs import Inputs, random_state_kept
 from forcebench.core.batch import TENSOR_FIELDS, Batch
 from forcebench.core.derivatives import Outputs
 from forcebench.errors import WrongDerivative
+from forcebench.kernels.lookup import tables_in
 from forcebench.verify import tolerances
 from forcebench.verify.comparison import by_quantity, largest, relative_errors
 from forcebench.verify.rounding import beyond_rounding
@@ -27,7 +28,10 @@ def small_part(inputs: Inputs, batch: Batch) -> Inputs:
     """Of the same kind, if there is such a part."""
     if len(batch.shifts) <= MOST_EDGES:
         return inputs
-    part = Inputs.under(inputs.reads, _cut_down(batch).indexed(inputs.model), inputs.kernels)
+    smaller = _cut_down(batch).indexed(inputs.model)
+    for module, topology in smaller._topologies.items():
+        topology.update(tables_in(batch._topologies.get(module, {})))
+    part = Inputs.under(inputs.reads, smaller, inputs.kernels)
     return part if part and part.kind() == inputs.kind() else inputs
 
 

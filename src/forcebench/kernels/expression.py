@@ -7,6 +7,8 @@ from typing import Any
 # (operation, *arguments). A "load" or "constant" holds data; all others hold earlier nodes.
 Node = tuple[Any, ...]
 LEAVES = ("load", "constant")
+# By the order of derivative that each takes, over its factorial: (variable, *rising coefficients).
+POLYNOMIALS = {f"polynomial{order}": order for order in range(16)}
 
 
 def needed_nodes(
@@ -18,6 +20,23 @@ def needed_nodes(
         if number in needed and number not in known and nodes[number][0] not in LEAVES:
             needed.update(nodes[number][1:])
     return sorted(needed)
+
+
+def expanded(nodes: Sequence[Node]) -> tuple["Graph", list[int]]:
+    """The nodes with each polynomial as sums and products, and each old node's new number."""
+    graph, moved = Graph(), list[int]()
+    for operation, *arguments in nodes:
+        arguments = arguments if operation in LEAVES else [moved[old] for old in arguments]
+        if operation not in POLYNOMIALS:
+            moved.append(graph.node(operation, *arguments).number)
+            continue
+        # Horner's rule, and again on its partial sums for each derivative, which so shares them.
+        x, *sums = (Expression(graph, number) for number in arguments)
+        for lowest in range(POLYNOMIALS[operation] + 1):
+            for power in range(len(sums) - 2, lowest - 1, -1):
+                sums[power] = sums[power + 1] * x + sums[power]
+        moved.append(sums[POLYNOMIALS[operation]].number)
+    return graph, moved
 
 
 class Graph:
@@ -125,6 +144,11 @@ class Expression:
     def tanh(self) -> "Expression":
         return self._apply("tanh")
 
+    def polynomial(self, coefficients: Sequence["Expression"], order: int = 0) -> "Expression":
+        if order >= len(coefficients):
+            return self._lift(0)
+        return self._apply(f"polynomial{order}", *coefficients)
+
     def chain_rule(self, adjoint: "Expression") -> list["Expression"]:
         """`adjoint` times this node's derivative in each of its arguments."""
         operation, *numbers = self.graph.nodes[self.number]
@@ -148,4 +172,12 @@ class Expression:
                 return [adjoint * (self * (1 - self))]
             case "tanh":
                 return [adjoint * (1 - self * self)]
+            case _ if operation in POLYNOMIALS:
+                order, terms = POLYNOMIALS[operation], [Expression(self.graph, n) for n in numbers]
+                slope = x.polynomial(terms[1:], order + 1) * (order + 1)
+                factors, power = [self._lift(0)] * order, self._lift(1)
+                for exponent in range(order, len(terms) - 1):
+                    factors.append(power * math.comb(exponent, order))
+                    power = power * x
+                return [adjoint * factor for factor in (slope, *factors)]
         raise NotImplementedError(f"no derivative for {operation}")

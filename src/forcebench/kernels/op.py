@@ -10,6 +10,7 @@ from forcebench._torch.batching import one_cotangent_at_a_time
 from forcebench._torch.dispatch import below_autograd, is_awaited
 from forcebench.errors import InputError
 from forcebench.kernels import cpu, gpu
+from forcebench.kernels.lookup import Lookup, reading_a_table
 from forcebench.kernels.program import OWN_ROW, Operand, Program, derivative
 from forcebench.kernels.registry import register
 
@@ -19,7 +20,7 @@ _PROGRAMS: dict[str, Program] = {}
 
 def run(
     program: Program,
-    inputs: Sequence[Tensor],
+    inputs: Sequence[Tensor | Lookup],
     indices: Sequence[Tensor],
     rows: Sequence[int],
 ) -> list[Tensor]:
@@ -27,9 +28,17 @@ def run(
 
     There is one item per row of the indices or, without any, per row of the first input.
     """
-    shapes = [x.shape for x, kind in zip(inputs, program.inputs, strict=True) if kind.channelled]
+    tensors, offsets = list[Tensor](), list[Tensor]()
+    for slot, x in enumerate(inputs):
+        if isinstance(x, Lookup):
+            program, indices = reading_a_table(program, slot), [*indices, x.piece]
+            offsets.append(x.offset)
+            x = x.table.unflatten(1, (program.inputs[slot].components, -1))
+        tensors.append(x)
+    tensors += offsets
+    shapes = [x.shape for x, kind in zip(tensors, program.inputs, strict=True) if kind.channelled]
     channels = int(shapes[0][-1]) if shapes else 1
-    return _call(program, inputs, indices, [(indices or inputs)[0].shape[0], *rows], channels)
+    return _call(program, tensors, indices, [(indices or tensors)[0].shape[0], *rows], channels)
 
 
 def _call(

@@ -12,7 +12,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from forcebench.kernels.expression import LEAVES, Expression, Graph, Node, needed_nodes
+from forcebench.kernels.expression import (
+    LEAVES,
+    POLYNOMIALS,
+    Expression,
+    Graph,
+    Node,
+    expanded,
+    needed_nodes,
+)
 
 
 class Operand(NamedTuple):
@@ -48,6 +56,8 @@ class Program:
     index_widths: tuple[int, ...]
     nodes: tuple[Node, ...]
     stores: tuple[tuple[Place, int], ...]
+    # The same with its polynomials as single nodes, which have the shorter derivatives.
+    unexpanded: "Program | None" = None
     name: str = "formula"  # for a profile
 
     @cached_property
@@ -125,7 +135,7 @@ class Formula:
 
     def program(self) -> Program:
         stores = [(place, value.number) for place, value in self._stores.items()]
-        return _program(self._inputs, self._outputs, self._index_widths, self._graph, stores)
+        return pruned(self._inputs, self._outputs, self._index_widths, self._graph, stores)
 
 
 @dataclass(frozen=True)
@@ -142,6 +152,7 @@ class Input:
 @cache
 def derivative(program: Program, wanted: tuple[int, ...], seeded: tuple[int, ...]) -> Program:
     """Takes the inputs, then cotangents of the `seeded` outputs; gives the `wanted` gradients."""
+    name, program = f"d_{program.name}", program.unexpanded or program
     graph = Graph(program.nodes)
     cotangent = {output: len(program.inputs) + slot for slot, output in enumerate(seeded)}
     adjoints = graph.pull_back(
@@ -156,11 +167,31 @@ def derivative(program: Program, wanted: tuple[int, ...], seeded: tuple[int, ...
     ]
     inputs = [*program.inputs, *(program.outputs[output] for output in seeded)]
     outputs = [program.inputs[operand] for operand in wanted]
-    derived = _program(inputs, outputs, list(program.index_widths), graph, stores)
-    return replace(derived, name=f"d_{program.name}")
+    return replace(pruned(inputs, outputs, list(program.index_widths), graph, stores), name=name)
 
 
-def _program(
+@cache
+def part_of(program: Program, outputs: range, slot: int) -> Program:
+    """Gives only those outputs, and takes only the components of input `slot` that they need."""
+    stores = [
+        (place._replace(operand=outputs.index(place.operand)), number)
+        for place, number in program.stores
+        if place.operand in outputs
+    ]
+    nodes, inputs = list(program.nodes), list(program.inputs)
+    needed = needed_nodes(nodes, (number for _, number in stores))
+    loads = {
+        n: nodes[n][1] for n in needed if nodes[n][0] == "load" and nodes[n][1].operand == slot
+    }
+    components = sorted({place.component for place in loads.values()})
+    for number, place in loads.items():
+        nodes[number] = "load", place._replace(component=components.index(place.component))
+    inputs[slot] = inputs[slot]._replace(components=len(components))
+    kept = [program.outputs[output] for output in outputs]
+    return pruned(inputs, kept, list(program.index_widths), Graph(nodes), stores)
+
+
+def pruned(
     inputs: list[Operand],
     outputs: list[Operand],
     index_widths: list[int],
@@ -175,4 +206,9 @@ def _program(
         for node in (graph.nodes[old] for old in renumbered)
     )
     kept = tuple((place, renumbered[number]) for place, number in stores)
-    return Program(tuple(inputs), tuple(outputs), tuple(index_widths), nodes, kept)
+    program = Program(tuple(inputs), tuple(outputs), tuple(index_widths), nodes, kept)
+    if not any(node[0] in POLYNOMIALS for node in nodes):
+        return program
+    plain, moved = expanded(nodes)
+    stores = [(place, moved[number]) for place, number in kept]
+    return replace(pruned(inputs, outputs, index_widths, plain, stores), unexpanded=program)

@@ -31,6 +31,14 @@ class Strategy(ABC):
     def __call__(self, batch: "Batch") -> "Outputs":
         """Energy, forces and, if asked for, stress; differentiable unless grad mode is off."""
 
+    def completed(self, batch: "Batch") -> "Batch":
+        """With what the strategy works out before its graph runs, and hands to it as input."""
+        return batch
+
+    def metrics(self) -> dict[str, float]:
+        """What it chose in the last call, for the record."""
+        return {}
+
     def on(self, inputs: "Inputs") -> "Outputs":
         """The same, with `inputs.tensors` standing in for the model's and the batch's."""
         other = copy(self)

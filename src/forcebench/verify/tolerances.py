@@ -15,6 +15,10 @@ FLOAT32_FLOOR_SECOND_ORDER = 1e-4
 # However badly eager does, an error of 0.5 % does not pass.
 FLOAT32_CAP = 2e-3
 
+# The most that a table's slope may err, in 1/Å and relative to the function's size. The error peaks
+# at a piece's ends, so forces keep float32's own error, and a Hessian stays well within its limit.
+TABLE_SLOPE = 3e-6
+
 # Central differences in float64 reach 1e-7 or better, unless a large offset is in the energy.
 FINITE_DIFFERENCES = 1e-5
 # Tried in turn. Long steps straddle the kink of a cosine cutoff; short ones drown in rounding.

@@ -124,6 +124,7 @@ class _Cell:
         if self.yardstick:
             fields["yardstick_seconds"] = self.yardstick.samples(len(fields["seconds"]))
         self._measure_extras(step, gate)
+        fields["metrics"] |= strategy.metrics()
         gate.after_timing(self.target.dynamic_shapes and getattr(strategy, "dynamic_shapes", True))
         fields.update(compilations=fast.compilations, recompilations=fast.compilations - warm)
 

@@ -1,0 +1,36 @@
+"""`dp compress`: deepmd-kit's own table of the embedding, which serves inference only."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from forcebench._torch.twins import twin_of
+from forcebench.core.batch import Batch
+from forcebench.core.derivatives import Outputs, by_autograd
+from forcebench.errors import Unsupported
+from forcebench.strategies import Strategy
+
+_SHORTEST_DISTANCE = 0.6  # Å; the command takes it from the training data
+
+
+class Compressed(Strategy):
+    """At the command's default strides. New weights are compressed anew."""
+
+    def __init__(self, model: Any, stress: bool) -> None:
+        super().__init__(model, stress)
+        descriptor = getattr(model, "settings", {}).get("descriptor", {})
+        if descriptor.get("type") != "se_e2_a":
+            raise Unsupported("only deepmd-kit's se_e2_a is compressed")
+        self._embedding: nn.Module = model.network.get_descriptor().sea.filter_layers
+        self._weights: list[Tensor] = []
+
+    def __call__(self, batch: Batch) -> Outputs:
+        if torch.is_grad_enabled():
+            raise Unsupported("a compressed model is for inference only")
+        weights = list(self._embedding.parameters())
+        if not (self._weights and all(map(torch.equal, weights, self._weights))):
+            self._weights = [weight.clone() for weight in weights]
+            self._compressed: Any = twin_of(self.model, {})
+            self._compressed.network.get_descriptor().enable_compression(_SHORTEST_DISTANCE)
+        return by_autograd(self._compressed, batch, self.stress)

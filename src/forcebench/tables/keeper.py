@@ -1,0 +1,127 @@
+"""A model's tables from call to call: fitted anew while it trains, and kept while it does not."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from forcebench.compiler.reads import Reads
+from forcebench.core.batch import Batch, Topology
+from forcebench.errors import Unsupported
+from forcebench.kernels.lookup import as_topology, has_tables
+from forcebench.tables.fitting import fitted
+from forcebench.tables.pieces import NODES, Pieces
+
+# A table for each kind of pair is used while it has at most this many nodes for each pair. In
+# training it must pay in every step, and otherwise over a few.
+_NODES_PER_PAIR = {True: 1, False: 16}
+
+
+class _Kept(NamedTuple):
+    reads: Reads
+    values: dict[int, Tensor]  # by their places among `reads.tensors()`
+    pieces: Pieces
+    kinds: Tensor | None
+    tables: Topology
+
+    def holds(self, pieces: Pieces, kinds: Tensor | None) -> bool:
+        if pieces is not self.pieces or (now := self.reads.tensors()) is None:
+            return False
+        if torch.is_grad_enabled() and any(x.requires_grad for x in now):
+            return False
+        # By value, since a write through `.data` leaves no other trace.
+        return all(_same(now[place], then) for place, then in self.values.items()) and (
+            kinds is None or (self.kinds is not None and bool(torch.isin(kinds, self.kinds).all()))
+        )
+
+
+def _same(now: Tensor, then: Tensor) -> bool:
+    return (now.dtype, now.device) == (then.dtype, then.device) and torch.equal(now, then)
+
+
+class Keeper:
+    """`owner` has the weights. `key` has the methods, and its topology takes the tables."""
+
+    def __init__(self, owner: Any, key: Any) -> None:
+        self._owner, self._key = owner, key
+        self._pieces: Pieces | None = None
+        self._kept: _Kept | None = None
+        self.used = {"table_pieces": 0, "table_kinds": 0}
+
+    def __reduce__(self) -> tuple[type, tuple[nn.Module, nn.Module]]:
+        return Keeper, (self._owner, self._key)
+
+    def add_to(self, batch: Batch) -> None:
+        topology = batch.topology(self._key)
+        if not has_tables(topology):
+            batch._topologies[self._key] = topology | self._tables(batch, topology)
+
+    def _tables(self, batch: Batch, topology: Topology) -> Topology:
+        require_float32(batch.positions.dtype)
+        owner, pieces, device = self._owner, self._pieces, batch.positions.device
+        if pieces is None or (pieces.borders[-1], pieces.device) != (owner.cutoff, device):
+            pieces = Pieces.within(owner.cutoff, device)
+        self._pieces = pieces = pieces.reaching(shortest_distance(batch))
+        trains = torch.is_grad_enabled() and any(x.requires_grad for x in owner.parameters())
+
+        of_pairs = self._key.radial_kinds(topology) if hasattr(self._key, "radial_kinds") else None
+        kinds = None if of_pairs is None else of_pairs.bincount().nonzero()[:, 0]
+        count = 1 if kinds is None else len(kinds)
+        if not trains and (kept := self._kept) and kept.holds(pieces, kinds):
+            self.used = {"table_pieces": len(pieces), "table_kinds": count}
+            return kept.tables
+        if not (count and _pays(pieces, count, of_pairs, trains)):
+            self.used = dict.fromkeys(self.used, 0)
+            return {}
+
+        source = owner if owner is self._key else owner.with_weights()
+        self._pieces, tables, read = fitted(source.radial_functions, pieces, kinds)
+        self.used = {"table_pieces": len(self._pieces), "table_kinds": count}
+        slots = None
+        if kinds is not None:
+            slots = kinds.new_zeros(int(kinds[-1]) + 2)  # a compiler takes a size of 1 as special
+            slots[kinds] = torch.arange(count, device=device)
+        made = as_topology(self._pieces.places, slots, tables)
+        if not (trains or any(table.requires_grad for table in tables)):
+            reads = Reads(owner)
+            values = {
+                place: x.detach().clone()
+                for place, x in enumerate(reads.tensors() or ())
+                if id(x) in read or source is not owner
+            }
+            self._kept = _Kept(reads, values, self._pieces, kinds, made)
+        return made
+
+
+def require_float32(dtype: torch.dtype) -> None:
+    if dtype != torch.float32:
+        raise Unsupported(f'a table has the accuracy of float32: for {dtype}, use "custom_op"')
+
+
+def _pays(pieces: Pieces, kinds: int, of_pairs: Tensor | None, trains: bool) -> bool:
+    if of_pairs is None or kinds == 1:
+        return True
+    return kinds * len(pieces) * NODES <= _NODES_PER_PAIR[trains] * len(of_pairs)
+
+
+@torch.no_grad()
+def shortest_distance(batch: Batch) -> float:
+    """Above zero, or infinite without any."""
+    if not batch.edges.shape[1]:
+        return torch.inf
+    if len(batch.cell) > 1:
+        vectors = batch.vectors()
+    else:
+        receivers, senders = (batch.positions.index_select(0, atoms) for atoms in batch.edges)
+        vectors = torch.addmm(senders - receivers, batch.shifts, batch.cell[0])
+    squares = vectors.square() @ vectors.new_ones(3)
+    return float(torch.where(squares > 0, squares, torch.inf).min()) ** 0.5
+
+
+def keepers_of(model: nn.Module) -> list[Keeper]:
+    """One for each outermost module with radial functions."""
+    # `with_weights` lends the weights of a package's model to our `native` one.
+    key = model.native if hasattr(type(model), "with_weights") else model
+    if hasattr(type(key), "radial_functions"):
+        return [Keeper(model, key)]
+    return [keeper for child in model.children() for keeper in keepers_of(child)]
