@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from forcebench.errors import InputError
 from forcebench.kernels.fusable import Fusable, hot_spots
+from forcebench.kernels.lookup import Lookup
 from forcebench.kernels.op import run
 from forcebench.kernels.program import OWN_ROW, Formula
 
@@ -74,15 +75,16 @@ class Convolution(nn.Module):
         self,
         blocks: Sequence[Tensor],
         harmonics: Tensor,
-        weights: Sequence[Tensor],
+        weights: Sequence[Tensor | Lookup],
         senders: Tensor,
         receivers: Tensor,
         rows: int,
     ) -> list[Tensor]:
         terms: list[list[Tensor]] = [[] for _ in self.outputs]
         for kernel, source, weight in zip(self.kernels, self._sources, weights, strict=True):
-            channels = self.inputs[source].channels
-            weight = weight.unflatten(1, (weight.shape[1] // channels, channels))
+            if isinstance(weight, Tensor):
+                channels = self.inputs[source].channels
+                weight = weight.unflatten(1, (weight.shape[1] // channels, channels))
             sums = kernel(blocks[source], harmonics, weight, senders, receivers, rows)
             for target, total in zip(cast(PathsOfBlock, kernel).targets, sums, strict=True):
                 terms[target].append(total)

@@ -13,8 +13,10 @@ from toy_package import PACKAGE, Toy
 from forcebench import accelerate
 from forcebench._torch.twins import twin_of
 from forcebench.accelerating import packages
+from forcebench.compiler.graph import CompiledGraph
 from forcebench.errors import InputError
 from forcebench.kernels import cpu
+from forcebench.tables import keeper
 
 ETHANOL = molecule("CH3CH2OH")
 NUMBERS, POSITIONS = torch.tensor(ETHANOL.numbers), torch.tensor(ETHANOL.positions)
@@ -39,11 +41,11 @@ def on_kernels(monkeypatch):
     return ran
 
 
-def trained(model):
+def trained(model, positions=POSITIONS):
     optimiser = torch.optim.SGD(model.parameters(), lr=0.1)
     for _ in range(3):
         optimiser.zero_grad()
-        outputs = model(NUMBERS, POSITIONS)
+        outputs = model(NUMBERS, positions)
         (outputs["forces"].square().sum() + 0.01 * outputs["energy"].sum()).backward()
         optimiser.step()
     return model.state_dict()
@@ -182,7 +184,23 @@ def test_another_model_is_left_alone_and_bad_arguments_are_named(capsys):
 
 
 @pytest.mark.slow
-def test_a_compiled_strategy_trains_to_the_same_weights(capsys):
+def test_a_compiled_strategy_trains_to_the_same_weights(capsys, monkeypatch):
+    passes, run = [], CompiledGraph.run
+    monkeypatch.setattr(CompiledGraph, "run", lambda *given: passes.append(given[1]) or run(*given))
     found = trained(accelerate(Toy(), "custom_op_compile"))
+    assert passes[-2:] == ["forward", "backward"]
     torch.testing.assert_close(found, trained(Toy()), rtol=1e-10, atol=1e-12)
     assert "replaced the forward of Toy" in capsys.readouterr().err
+
+
+def test_a_table_is_fitted_to_the_package_s_weights_in_every_step(monkeypatch, capsys):
+    fits, fitted = [], keeper.fitted
+    monkeypatch.setattr(keeper, "fitted", lambda *given: fits.append(1) or fitted(*given))
+    found = trained(accelerate(Toy().float(), "tabulated"), POSITIONS.float())
+    torch.testing.assert_close(found, trained(Toy()), check_dtype=False, rtol=1e-4, atol=1e-5)
+    assert len(fits) == 1 + 3 and "our SchNet (tabulated)" in capsys.readouterr().err
+
+
+def test_a_model_in_float64_gets_the_exact_kernels_instead_of_a_table(on_kernels, capsys):
+    assert on_kernels(accelerate(Toy(), "tabulated"))
+    assert "Toy gets custom_op: a table has only the accuracy of float32" in capsys.readouterr().err

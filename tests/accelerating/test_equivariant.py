@@ -153,3 +153,43 @@ def test_a_model_that_returns_only_its_energy_is_proved_in_float32(rows, capsys)
     accelerate(nn.ModuleDict({"held": model}))
     torch.testing.assert_close(model(data), expected)
     assert rows == [6, 6] and "replaced modules" in capsys.readouterr().err
+
+
+class Envelope(nn.Module):
+    def forward(self, lengths):
+        return (-lengths / 4).exp()
+
+
+def with_a_table(basis, capsys):
+    """The line that `accelerate` prints, once its results have been found right."""
+    model = varied(basis=basis).float()
+    model.envelope = torch.jit.script(Envelope())
+    accelerate(model, "tabulated")
+    for atoms in (6, 21):
+        with torch.jit.optimized_execution(False):
+            found, expected = results(model, atoms), results(copy.deepcopy(model), atoms)
+        for name, value in expected.items():
+            assert (found[name] - value).abs().max() <= 1e-4 * value.abs().max(), name
+    return capsys.readouterr().err
+
+
+def test_weights_of_the_lengths_alone_come_from_a_table(capsys):
+    def basis(self, lengths):
+        return Network.basis(self, lengths) * self.envelope(lengths) / lengths.mean()
+
+    assert "table ×1" in with_a_table(basis, capsys)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda y: y * torch.arange(len(y))[:, None] / 100,
+        lambda y: y.softmax(0),
+        lambda y: y * y.detach(),
+        lambda y: y.view(len(y), 2),
+        lambda y: y.mul_(2),
+    ],
+)
+def test_other_weights_are_computed_as_before(change, capsys):
+    line = with_a_table(lambda self, lengths: change(Network.basis(self, lengths)), capsys)
+    assert "replaced modules" in line and "table" not in line

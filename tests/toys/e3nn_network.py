@@ -27,6 +27,9 @@ class Network(nn.Module):
             self.own = o3.FullyConnectedTensorProduct("3x0e", "3x0e", self.gate.irreps_in)
             self.readout = o3.FullyConnectedTensorProduct(*[self.gate.irreps_out] * 2, "0e")
 
+    def basis(self, lengths):
+        return torch.cat([lengths.sin(), (-lengths).exp()], 1)
+
     def gather(self, x, senders):
         return x[senders]
 
@@ -39,7 +42,7 @@ class Network(nn.Module):
         lengths = vectors.norm(dim=1, keepdim=True)
         kinds = nn.functional.one_hot(data["kinds"], 3).to(vectors)
         x = self.embed(kinds)
-        weights = self.radial(torch.cat([lengths.sin(), (-lengths).exp()], 1))
+        weights = self.radial(self.basis(lengths))
         messages = self.product(self.gather(x, senders), self.harmonics(vectors), weights)
         sums = self.sum(messages, receivers, len(x)) / 3
         data["features"] = self.gate(self.mix(sums) + self.own(x, kinds))

@@ -1,5 +1,6 @@
 """A package with one model, and its adapter: a SchNet under torchmd-net's names for the weights."""
 
+import copy
 from pathlib import Path
 
 import torch
@@ -48,7 +49,8 @@ class Toy(nn.Module):
     def forward(self, numbers, positions, doubled=False):
         positions = positions.detach().requires_grad_()
         state = torchmd.state(SAVED.settings, tensors_of(self), ELEMENTS)
-        energy = torch.func.functional_call(_SCHNET, state, (_batch(numbers, positions),))
+        network = copy.deepcopy(_SCHNET).to(positions.dtype)
+        energy = torch.func.functional_call(network, state, (_batch(numbers, positions),))
         energy = self.fault(energy) if self.fault else energy * (1 + doubled)
         (gradient,) = torch.autograd.grad(energy, positions, create_graph=self.training)
         return {"energy": energy, "forces": -gradient}

@@ -111,11 +111,11 @@ def _view(
     module: nn.Module,
     marked: Callable[[nn.Module], bool],
     class_for: Callable[[nn.Module], Any],
-    *more: object,
-) -> nn.Module:
+    *more: Any,
+) -> Any:
     children = module._modules
     if isinstance(module, ScriptModule):
-        return module
+        return _ScriptView(module, *more) if marked(module) else module
     views = {
         name: x if x is None else _view(x, marked, class_for, *more) for name, x in children.items()
     }
@@ -125,6 +125,19 @@ def _view(
     object.__setattr__(view, "__dict__", vars(module))
     object.__setattr__(view, "_viewed", (module, MappingProxyType(views), *more))
     return view
+
+
+class _ScriptView:
+    """A scripted module has no class of its own to derive from."""
+
+    def __init__(self, module: nn.Module, forwards: Mapping[int, Callable[..., Any]]) -> None:
+        self._module, self.forward = module, forwards[id(module)]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.forward(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._module, name)
 
 
 @cache

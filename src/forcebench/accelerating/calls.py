@@ -5,6 +5,7 @@ from functools import cached_property
 from pkgutil import resolve_name
 from typing import Any
 
+import torch
 from torch import nn
 
 from forcebench._torch.calls import plain_call
@@ -16,8 +17,12 @@ from forcebench.accelerating.packages import Package, say
 from forcebench.accelerating.proof import prove
 from forcebench.accelerating.proved_call import ProvedCall, cause_of
 from forcebench.accelerating.snapshot import Snapshot
+from forcebench.core.declared import first_tensor
 from forcebench.core.progress import stage
 from forcebench.models.checkpoints.plain import Settings
+from forcebench.strategies import load_strategy
+from forcebench.strategies.tabulated import Tabulated
+from forcebench.tables.keeper import keepers_of
 
 
 class AcceleratedCall(ProvedCall):
@@ -88,8 +93,20 @@ class AcceleratedCall(ProvedCall):
         adapter, model, strategy = self._adapter, self._model, self._strategy
         with stage(f"proving our kernels against {self._name}"):
             native = native_for(adapter, model, settings, strategy)
+            if reason := _against_a_table(native, strategy):
+                strategy = strategy.replace("tabulated", "custom_op")
+                self._say_once(f"{self._name} gets {strategy}: {reason}")
             verdict = prove(adapter, model, settings, native, strategy, call)
         replaced = f"the forward of {self._name} with our {type(native).__name__} ({strategy})"
         if not self._accepts(verdict, replaced):
             return None
         return Engine(Mapped(adapter, model, settings, native), strategy)
+
+
+def _against_a_table(native: nn.Module, strategy: str) -> str | None:
+    if not issubclass(load_strategy(strategy), Tabulated):
+        return None
+    if not keepers_of(native):
+        return "it has no network of one distance to tabulate"
+    is_float32 = first_tensor(native).dtype == torch.float32
+    return None if is_float32 else "a table has only the accuracy of float32"

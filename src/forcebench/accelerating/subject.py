@@ -19,6 +19,7 @@ from forcebench.core.derivatives import Outputs, by_autograd
 from forcebench.errors import InputError, Unsupported
 from forcebench.models.layers.potential import sum_per_structure
 from forcebench.strategies import Strategy, load_strategy
+from forcebench.tables.keeper import require_float32
 
 
 def strategy_for(name: str, model: Any, stress: bool, **options: Any) -> Strategy:
@@ -35,12 +36,18 @@ def strategy_for(name: str, model: Any, stress: bool, **options: Any) -> Strateg
 class _Replaced(Strategy):
     def __init__(self, model: Any, stress: bool, name: str) -> None:
         super().__init__(model, stress)
-        if name != "custom_op":
+        if name not in ("custom_op", "tabulated"):
             raise Unsupported("only modules of its forward are replaced, and that is not compiled")
-        self._replacement = Replacement(model)
+        self._replacement = Replacement(model, tabulated=name == "tabulated")
+        self._tabulated = name == "tabulated"
 
     def __call__(self, batch: Batch) -> Outputs:
+        if self._tabulated:
+            require_float32(batch.positions.dtype)
         return by_autograd(partial(self._replacement, self.model), batch, self.stress)
+
+    def metrics(self) -> dict[str, float]:
+        return {"table_pieces": sum(self._replacement.table_pieces())} if self._tabulated else {}
 
 
 class _WithReferences(Mapped):
@@ -67,6 +74,9 @@ class _Accelerated(Strategy):
     @property
     def compilations(self) -> int:
         return self._strategy.compilations
+
+    def metrics(self) -> dict[str, float]:
+        return self._strategy.metrics()
 
     def __call__(self, batch: Batch) -> Outputs:
         return self._strategy(batch.indexed(self._mapped))

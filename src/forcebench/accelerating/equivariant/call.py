@@ -14,6 +14,8 @@ from forcebench.accelerating.proved_call import ProvedCall
 from forcebench.accelerating.snapshot import Snapshot
 from forcebench.core.progress import stage
 from forcebench.errors import Unsupported
+from forcebench.strategies import load_strategy
+from forcebench.strategies.tabulated import Tabulated
 from forcebench.verify.verdict import Verdict
 
 
@@ -30,10 +32,12 @@ class ReplacedCall(ProvedCall):
     def __init__(self, model: nn.Module, package: Package | None, strategy: str) -> None:
         super().__init__(model, package)
         self._proved: tuple[Replacement, list[nn.Module], Snapshot] | None = None
+        self._tabulated = issubclass(load_strategy(strategy), Tabulated)
+        given = "tabulated" if self._tabulated else "custom_op"
         if getattr(model, "is_compile_graph_model", False):
             self._refuse(Unsupported("it compiles itself; set its compile_mode to eager"))
-        elif strategy != "custom_op":
-            say(f"{self._name} gets custom_op: its own forward runs, which {strategy} cannot take")
+        elif strategy != given:
+            say(f"{self._name} gets {given}: its own forward runs, which {strategy} cannot take")
 
     def __call__(self, model: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         if self._serves(model):
@@ -59,7 +63,7 @@ class ReplacedCall(ProvedCall):
             return None
         try:
             with stage(f"building and proving our kernels for {self._name}"):
-                replacement = Replacement(self._model)
+                replacement = Replacement(self._model, self._tabulated)
                 verdict = self._verdict(replacement, call)
             if self._accepts(verdict, f"modules of {self._name} with kernels ({replacement})"):
                 modules = replacement.modules_of(self._model)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from forcebench.kernels.lookup import Lookup
 from forcebench.kernels.matmul import matmul
 from forcebench.models.equivariant.convolution import Convolution
 from forcebench.models.equivariant.layout import Shape, join_blocks, regrouped, split_blocks
@@ -47,6 +48,16 @@ class Projected(NamedTuple):
         return matmul(self.hidden, self.matrix, None)
 
 
+class Tabulated(NamedTuple):
+    """A convolution's weights, by kernel."""
+
+    lookups: list[Lookup]
+    exact: "Form"
+
+    def value(self) -> Tensor:
+        return value_of(self.exact)
+
+
 class Messages(NamedTuple):
     convolution: Convolution
     features: "Form"
@@ -59,7 +70,10 @@ class Messages(NamedTuple):
     def summed(self, receivers: Tensor, rows: int) -> Parts:
         convolution, features, weights = self.convolution, self.features, self.weights
         source, senders = features if type(features) is Gathered else (features, self._each_edge())
-        if type(weights) is Projected:
+        by_kernel: Sequence[Tensor | Lookup]
+        if type(weights) is Tabulated:
+            by_kernel = weights.lookups
+        elif type(weights) is Projected:
             matrices = convolution.by_kernel(weights.matrix)
             by_kernel = [matmul(weights.hidden, matrix, None) for matrix in matrices]
         else:
@@ -73,7 +87,7 @@ class Messages(NamedTuple):
         return torch.arange(len(self.harmonics), device=self.harmonics.device)
 
 
-Form = Tensor | Zeros | Parts | Gathered | Projected | Messages
+Form = Tensor | Zeros | Parts | Gathered | Projected | Tabulated | Messages
 
 
 def value_of(form: Form) -> Tensor:

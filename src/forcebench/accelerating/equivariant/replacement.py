@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.jit import ScriptModule
 
 from forcebench._torch.calls import plain_call
 from forcebench._torch.deferring import tree_map_only, unintercepted
@@ -18,13 +19,14 @@ from forcebench.accelerating.equivariant import stand_ins
 from forcebench.accelerating.equivariant.contraction import ForContraction
 from forcebench.accelerating.equivariant.deferred import Deferred, resolved
 from forcebench.accelerating.equivariant.rules import Rules, Widths, is_plain_context
-from forcebench.accelerating.equivariant.stand_ins import StandIn
+from forcebench.accelerating.equivariant.stand_ins import ForConvolution, StandIn
+from forcebench.accelerating.equivariant.tape import Tape
 from forcebench.errors import InputError, Unsupported
 from forcebench.models.equivariant.paths import require_convolution
 
 # By the module that exports a class, and its name. The first that covers it is taken.
 _STAND_INS: dict[tuple[str, str], tuple[type[StandIn], ...]] = {
-    ("e3nn.o3", "TensorProduct"): (stand_ins.ForConvolution, stand_ins.ForSelfConnection),
+    ("e3nn.o3", "TensorProduct"): (ForConvolution, stand_ins.ForSelfConnection),
     ("e3nn.o3", "Linear"): (stand_ins.ForLinear,),
     ("e3nn.o3", "SphericalHarmonics"): (stand_ins.ForHarmonics,),
     ("e3nn.nn", "Gate"): (stand_ins.ForGate,),
@@ -49,7 +51,7 @@ def candidates(
 def holds_convolution(model: nn.Module) -> bool:
     """Without one, too little of a step is ours to pay for the detour."""
     for path, kinds in candidates(model):
-        if stand_ins.ForConvolution in kinds:
+        if ForConvolution in kinds:
             with suppress(InputError):
                 require_convolution(model.get_submodule(path))
                 return True
@@ -59,40 +61,79 @@ def holds_convolution(model: nn.Module) -> bool:
 class Replacement:
     """It goes by the modules' paths, and so serves a copy of the model too."""
 
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, model: nn.Module, tabulated: bool = False) -> None:
         if not holds_convolution(model):
             raise Unsupported("it holds no convolution on e3nn's own tensor product")
         self._widths, self.stand_ins = Widths(), dict[str, StandIn]()
+        self._tabulated = tabulated
         with torch.random.fork_rng(devices=[]), torch.device("cpu"):
             for path, kinds in candidates(model):
                 for kind in kinds:
                     with suppress(Unsupported, InputError):
                         self.stand_ins[path] = kind(model.get_submodule(path), self._widths)
                         break
+        within = tuple(f"{path}." for path in self.stand_ins)
+        scripts = (path for path, x in model.named_modules() if tabulated and _is_script(x))
+        self._scripts = [path for path in scripts if not path.startswith(within)]
 
     def modules_of(self, model: nn.Module) -> list[nn.Module]:
         return [model.get_submodule(path) for path in self.stand_ins]
 
     def __call__(self, model: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         pairs = zip(self.stand_ins.values(), self.modules_of(model), strict=True)
-        forwards = {id(module): partial(_forward, stand_in, module) for stand_in, module in pairs}
+        tape = Tape() if self._tabulated else None
+        forwards = {id(x): partial(_forward, stand_in, x, tape) for stand_in, x in pairs}
+        for script in map(model.get_submodule, self._scripts):
+            forwards[id(script)] = partial(_recorded, script, tape)
         # TorchScript's fusers read a tensor's memory without asking it.
-        with Rules(self._widths), optimized_execution(False):
+        with Rules(self._widths, tape), optimized_execution(False):
             result = plain_call(rerouted(model, forwards))(*args, **kwargs)
         return _without_deferred(result)
 
+    def table_pieces(self) -> list[int]:
+        """Of each convolution that read a table in the last call."""
+        tables = (x.table for x in self.stand_ins.values() if isinstance(x, ForConvolution))
+        return [table.pieces_used for table in tables if table.pieces_used]
+
     def __str__(self) -> str:
         counts = Counter(stand_in.label for stand_in in self.stand_ins.values())
+        counts.update("table" for _ in self.table_pieces())
         return ", ".join(f"{label} ×{count}" for label, count in sorted(counts.items()))
 
 
-def _forward(stand_in: StandIn, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+def _forward(
+    stand_in: StandIn, module: nn.Module, tape: Tape | None, /, *args: Any, **kwargs: Any
+) -> Any:
     with unintercepted():
-        result = stand_in(module, *args, **kwargs) if is_plain_context() else None
-        if result is not None:
-            return result
-        args, kwargs = tree_map_only(Deferred, resolved, (args, kwargs))
-        return module.forward(*args, **kwargs)
+        result = None
+        if is_plain_context():
+            if tape and isinstance(stand_in, ForConvolution):
+                args, kwargs = _on_a_table(stand_in, tape, *args, **kwargs), {}
+            result = stand_in(module, *args, **kwargs)
+        if result is None:
+            args, kwargs = tree_map_only(Deferred, resolved, (args, kwargs))
+            result = module.forward(*args, **kwargs)
+        if tape and isinstance(stand_in, stand_ins.ForRadialNetwork):
+            tape.record(module.forward, args, kwargs, result)
+        return result
+
+
+def _is_script(module: nn.Module) -> bool:
+    """One without weights, as an envelope is. The tape sees nothing of what it does inside."""
+    return isinstance(module, ScriptModule) and not module.state_dict()
+
+
+def _recorded(script: nn.Module, tape: Tape, /, *args: Any, **kwargs: Any) -> Any:
+    result = script(*args, **kwargs)
+    with unintercepted():
+        tape.record(script, args, kwargs, result)
+    return result
+
+
+def _on_a_table(
+    stand_in: ForConvolution, tape: Tape, /, x: Any, y: Any, weight: Any = None
+) -> tuple[Any, ...]:
+    return x, y, stand_in.table.instead_of(weight, tape)
 
 
 def _without_deferred(result: Any) -> Any:

@@ -26,6 +26,7 @@ from forcebench.accelerating.equivariant.forms import (
     Zeros,
     blocks_of,
 )
+from forcebench.accelerating.equivariant.tape import Tape
 from forcebench.kernels.matmul import matmul
 from forcebench.models.equivariant.layout import Shape, merged, regrouped
 from forcebench.models.layers.activations import Activation
@@ -249,12 +250,20 @@ _RULES = {call: (rule, inspect.signature(rule)) for rule, calls in _CALLS.items(
 
 
 class Rules(TorchFunctionMode):
-    def __init__(self, widths: Widths) -> None:
+    def __init__(self, widths: Widths, tape: Tape | None) -> None:
         super().__init__()
-        self._widths = widths
+        self._widths, self._tape = widths, tape
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+        if self._tape and self._tape.is_paused:
+            return func(*args, **(kwargs or {}))
+        result = self._result(func, args, kwargs or {})
+        if self._tape:
+            with unintercepted():
+                self._tape.record(func, args, kwargs or {}, result)
+        return result
+
+    def _result(self, func: Any, args: Any, kwargs: Any) -> Any:
         if func in _RULES and is_plain_context():
             rule, signature = _RULES[func]
             if _takes(signature, self._widths, *args, **kwargs):

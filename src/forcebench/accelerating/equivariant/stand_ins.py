@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from forcebench.accelerating.equivariant.deferred import defer, form_of, resolved
 from forcebench.accelerating.equivariant.forms import Gathered, Messages, Parts, blocks_of, value_of
+from forcebench.accelerating.equivariant.radial_table import RadialTable
 from forcebench.accelerating.equivariant.rules import Widths, is_matrix, tall_product, tall_silu
 from forcebench.errors import Unsupported
 from forcebench.kernels.fusable import with_kernels
@@ -46,6 +47,7 @@ class ForConvolution(StandIn):
 
     def __init__(self, module: Any, widths: Widths) -> None:
         self._convolution = convolution = Convolution(module, native=True)
+        self.table = RadialTable(convolution)
         widths.gathered.add(width(convolution.inputs))
         widths.weights.add(convolution.weight_numel)
         widths.sums.add(width(convolution.outputs))
