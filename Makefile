@@ -5,10 +5,10 @@ INSTALLED := .venv/installed
 # Idle OpenMP threads must sleep, or they take the cores from the other test processes.
 PYTEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: help bench bench-launch study compare dashboard test test-slow test-peers peers docs lint
+.PHONY: help bench bench-launch bench-convergence study compare dashboard test test-slow test-peers peers docs lint
 
 help: ## list these targets
-	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-12s %s\n", $$1, $$2}'
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-17s %s\n", $$1, $$2}'
 
 bench: $(INSTALLED) ## run SUITE=quick (`forcebench list` has the others) through asv, and write the report
 	@$(BIN)/python -m forcebench.cli.bench suite=$(SUITE) out=results/local/$(SUITE) $(ARGS)
@@ -16,6 +16,9 @@ bench: $(INSTALLED) ## run SUITE=quick (`forcebench list` has the others) throug
 bench-launch: $(INSTALLED) ## time the packages' own trainers with and without `forcebench launch`; it resumes
 	$(BIN)/python peers/build.py mace torchmd deepmd
 	$(BIN)/python -m peers.launches $(ARGS)
+
+bench-convergence: $(INSTALLED) ## train a MACE under eager and tabulated, three seeds each; it resumes
+	$(BIN)/python -m examples.convergence results/local/convergence
 
 study: $(INSTALLED) ## run the matrix behind docs/study.md into results/local/study; it resumes
 	$(BIN)/python peers/build.py deepmd

@@ -1,0 +1,53 @@
+"""Training under `eager` and under `tabulated`, from `make bench-convergence`."""
+
+import json
+from pathlib import Path
+
+import pandas as pd
+
+from .figures.style import Chart, log_ticks, look, strategy_legend, titled_figure
+from .listings import Listing, listing_of, verbatim
+from .units import error, number
+
+_FORCES = "force_rmse_ev_per_angstrom"
+
+
+def convergence_table(folder: Path) -> pd.DataFrame:
+    runs = (json.loads(path.read_text(encoding="utf-8")) for path in sorted(folder.glob("*.json")))
+    return pd.DataFrame(runs).sort_values(["seed", "strategy"])
+
+
+def listing(runs: pd.DataFrame) -> Listing:
+    return listing_of(
+        "The trained models",
+        "",
+        runs,
+        {
+            "seed": lambda r: str(r["seed"]),
+            **verbatim("strategy"),
+            "force RMSE (meV/Å)": lambda r: number(1e3 * r[_FORCES][-1]),
+            "energy RMSE (meV/atom)": lambda r: number(1e3 * r["energy_rmse_ev_per_atom"][-1]),
+            "error in forces": lambda r: error(r["errors"]["forces"]),
+            "in gradients": lambda r: error(r["errors"]["force_loss_gradients"]),
+            "in hvp": lambda r: error(r["errors"]["hvp"]),
+        },
+    )
+
+
+def chart(runs: pd.DataFrame) -> Chart:
+    final = runs.assign(last=[curve[-1] for curve in runs[_FORCES]]).groupby("strategy")["last"]
+    means = " and ".join(
+        f"{number(1e3 * x)} meV/Å under {name}" for name, x in final.mean().items()
+    )
+    title = f"Training ends at {means}"
+    figure = titled_figure(title, 2.8)
+    axes = figure.subplots()
+    for strategy, curve in zip(runs["strategy"], runs[_FORCES], strict=True):
+        style = {"linewidth": 3.0} if strategy == "eager" else {"linewidth": 1.0, "zorder": 3}
+        epochs, errors = range(1, len(curve) + 1), [1e3 * x for x in curve]
+        axes.plot(epochs, errors, color=look(strategy)[0], **style)  # type: ignore[arg-type]
+    axes.set(xlabel="epoch", ylabel="force RMSE on held-out cells (meV/Å)", yscale="log")
+    axes.grid()
+    log_ticks(axes.yaxis)
+    strategy_legend(figure, runs["strategy"].unique(), 2)
+    return Chart("convergence", title, "One line for each seed.", figure)
