@@ -6,7 +6,9 @@ from torch import Tensor, nn
 
 from forcebench._torch.dispatch import values_are_hidden
 from forcebench.core.batch import Batch, Topology
+from forcebench.core.padding import Padding, extended
 from forcebench.errors import InputError
+from forcebench.kernels import gpu
 
 from ..layers.linear import TallProduct
 from ..layers.pairs import PairVectors, both_directions, lengths, pair_topology
@@ -135,6 +137,16 @@ class DPA3(Potential):
             )
         return super().portable_pairs(batch)
 
+    def padded_topology(self, topology: Topology, padding: Padding) -> Topology:
+        """The added edges are like the last one, which is not real."""
+        edges = ["centre", "neighbour", "shifts", "is_real"]
+        sizes = dict.fromkeys(edges, padding.bucket.edges + 2)
+        sizes |= dict.fromkeys({"charge_spin", "conditions"} & set(topology), padding.structures)
+        for room in ("arm_room", "angle_room"):
+            sizes[room] = padding.bucket.length(room, topology[room].shape[0])
+        padded = {name: extended(topology[name], length) for name, length in sizes.items()}
+        return padded | padding.of_atoms(topology, "species")
+
     def portable_topology(self, batch: Batch, pairs: Topology) -> Topology:
         each = min(self.exported_neighbours, self._arm_slots or self.exported_neighbours)
         arms = batch.numbers.shape[0] * each
@@ -226,7 +238,7 @@ def _lengths_and_centres(batch: Batch) -> tuple[Tensor, Tensor]:
 def _can_count(x: Tensor) -> bool:
     """Not in a trace, and not on a GPU, which would have to wait."""
     is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing() or values_are_hidden()
-    return x.is_cpu and not is_traced
+    return x.is_cpu and not (is_traced or gpu.serves(x))
 
 
 def _require_pair(name: str, pair: Sequence[int]) -> None:

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from forcebench.core.batch import Batch, Topology
 from forcebench.core.limits import require_few_molecular_pairs, require_small_mesh
+from forcebench.core.padding import Padding
 from forcebench.errors import InputError, Unsupported
 
 from ..layers.pairs import pair_topology
@@ -68,6 +69,10 @@ class PME(Potential):
 
     def portable_pairs(self, batch: Batch) -> Topology:
         return {name: value for name, value in self.topology(batch).items() if name != "species"}
+
+    def padded_topology(self, topology: Topology, padding: Padding) -> Topology:
+        count = padding.bucket.length("pairs", topology["first"].shape[0])
+        return padding.of_atoms(topology, "species") | padding.of_pairs(topology, count)
 
     def portable_topology(self, batch: Batch, pairs: Topology) -> Topology:
         return {**pairs, "species": self.portable_species(batch)}

@@ -1,13 +1,22 @@
+from itertools import islice
+from unittest.mock import Mock
+
 import imitated_graphs
+import numpy as np
 import pytest
 import torch
+from ase import Atoms
 from model_outputs import assert_same_outputs, batch_for, everything
 from pair_network import PairNetwork, assert_as_eager
-from tiny_models import FAMILIES, tiny_model
+from tiny_models import FAMILIES, MODELS, slow_for_dpa3, tiny_model
 from tiny_structures import crystal, molecule, other_crystal
 
 from forcebench import prepare
+from forcebench.compiler.inputs import Inputs
+from forcebench.core.padding import Bucket, Buckets, Padding
 from forcebench.errors import Unsupported
+from forcebench.kernels import cpu, gpu, groups
+from forcebench.models.schnet import SchNet
 
 
 def both(model, strategy="custom_op"):
@@ -31,6 +40,95 @@ def test_imitated_replays_follow_the_model_and_leave_none_where_eager_does(monke
         model.scale = scale
         model.net[0].weight.data.mul_(1.1)
         assert_as_eager(fast, model, batch := batch.moved(batch.positions * 1.01), output)
+
+
+def changing_batches(model):
+    rng = np.random.default_rng(0)
+    for sizes in [[6, 2], [5, 3], [3, 6], [6, 1], [4, 4], [3, 5], [6], [2, 6], [5, 4]]:
+        frames = [molecule()[rng.permutation(6)[:size]] for size in sizes]
+        yield batch_for(model, [*frames, crystal()])
+
+
+@pytest.mark.parametrize("name", slow_for_dpa3(MODELS, but="dpa3"))
+def test_padding_changes_no_result_and_gives_one_shape_in_a_bucket(name):
+    model, bucket, shapes = tiny_model(name), Bucket(400), []
+    eager = prepare(model, "eager", stress=True)
+    batches = [[molecule(), crystal(), other_crystal()], [crystal(), molecule()[:3]]]
+    for atoms in [*batches, molecule(), Atoms("O")]:
+        batch = batch_for(model, atoms).indexed(model)
+        padding = Padding(batch, bucket, model.cutoff)
+
+        def padded(batch, padding=padding):
+            return padding.cut(eager(padding.at(batch)))
+
+        padded.parameters = model.parameters
+        assert_same_outputs(everything(padded, batch), everything(eager, batch))
+        tensors = Inputs.gather(model, padding.at(batch)).tensors
+        shapes.append([x.shape for x in tensors])
+    assert name == "pme" or shapes.count(shapes[0]) == len(shapes)  # a mesh follows its cell
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["deepmd", *(pytest.param(x, marks=pytest.mark.slow) for x in ("mace", "tensornet", "pme"))],
+)
+def test_changing_batches_soon_replay_the_same_few_graphs(name, monkeypatch):
+    imitated_graphs.imitate(monkeypatch)
+    replayed, eager = both(model := tiny_model(name), "eager")
+    captures = []
+    for _ in range(2):
+        for batch in changing_batches(model):
+            assert_same_outputs(everything(replayed, batch), everything(eager, batch))
+        captures.append(replayed._strategy.captures)
+    assert captures[0] == captures[1] <= 4
+
+
+class Coupled(SchNet):
+    def forward(self, batch):
+        return super().forward(batch) * batch.positions.square().mean()
+
+
+@pytest.mark.parametrize("build", [PairNetwork, lambda: Coupled([1, 6, 8], 3.0, 4, 1, 3).double()])
+def test_no_padding_for_a_model_of_one_structure_or_one_that_couples_them(
+    build, monkeypatch, caplog
+):
+    imitated_graphs.imitate(monkeypatch)
+    replayed, eager = both(model := build(), "eager")
+    for size in (6, 5, 4):
+        batch = batch_for(model, molecule()[:size])
+        assert_same_outputs(everything(replayed, batch), everything(eager, batch))
+    assert caplog.text.count("padding changes") == 1
+
+
+@pytest.mark.parametrize("strategy", ["custom_op", "tabulated"])
+def test_replays_group_their_new_indices_anew(strategy, monkeypatch):
+    imitated_graphs.imitate(monkeypatch)
+    seen, launch = [], cpu.launch
+
+    def on_the_cpu(program, items, channels, inputs, indices, outputs):
+        count = len(program.index_widths)
+        fresh = gpu.guides(program, inputs, [x.clone() for x in indices[:count]], rows(outputs))
+        seen.append(all(map(torch.equal, fresh, indices[count:])))
+        launch(program, items, channels, inputs, indices[:count], outputs)
+
+    def rows(outputs):
+        return [len(y) for y in outputs]
+
+    monkeypatch.setattr(gpu, "serves", lambda tensor: True)
+    monkeypatch.setattr(gpu, "launch", on_the_cpu)
+    monkeypatch.setattr(groups, "is_traced", lambda: False)  # as in a real capture
+    replayed, eager = both(model := tiny_model("schnet", layers=1).float(), strategy)
+    for batch in islice(changing_batches(model), 4):
+        batch = batch.to(torch.float32)
+        assert_same_outputs(everything(replayed, batch), everything(eager, batch), 1e-4)
+    assert seen and all(seen)
+
+
+def test_sizes_that_spread_twofold_need_few_buckets():
+    buckets, sizes = Buckets(), np.random.default_rng(0).integers(5000, 10_000, 1000) * 2
+    held = [buckets.holding(Mock(edges=torch.empty(2, n, device="meta"))) for n in sizes]
+    assert len(set(held[200:])) <= 3
+    assert all(n < bucket.edges <= 1.5 * n + 2 for n, bucket in zip(sizes, held, strict=True))
 
 
 @pytest.mark.cuda

@@ -44,7 +44,8 @@ def test_loops(tmp_path, task, strategy):
     assert record["status"] == "ok", record["reason"]
     assert record["recompilations"] == 0
     assert record["environment"]["hardware"]["gpu"]
-    assert measured(tmp_path, task, graphs=True)["status"] == "unsupported"
+    replayed = measured(tmp_path, task, strategy, graphs=True)
+    assert replayed["status"] == "ok", replayed["reason"]
 
 
 @pytest.mark.cuda

@@ -21,7 +21,8 @@ def prepare(
     The outputs can be differentiated, for a loss or a Hessian-vector product. Call it under
     `torch.no_grad()` when they will not be: it then keeps no graph, and is faster.
 
-    `cuda_graphs` records the GPU's work once for each shape of batch, and then replays it.
+    `cuda_graphs` records the GPU's work and then replays it. Batches of changing sizes are padded
+    to a few fixed ones for that.
     """
     if not isinstance(model, nn.Module):
         raise InputError(f"model must be a torch.nn.Module, not {type(model).__name__}")

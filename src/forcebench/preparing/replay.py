@@ -1,13 +1,15 @@
 """Any strategy as CUDA graphs: one for its outputs and one for their backward pass.
 
 A step of a small system is hundreds of short kernels, and launching them takes longer than running
-them. A graph launches them all at once, on fixed shapes and fixed addresses.
+them. A graph launches them all at once, on fixed shapes and fixed addresses. So batches that change
+are padded to a few shapes.
 """
 
 import gc
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -22,11 +24,15 @@ from forcebench.compiler.inputs import Inputs, random_state_kept
 from forcebench.core.batch import Batch
 from forcebench.core.derivatives import Outputs, refuse_autocast, refuse_third_derivative
 from forcebench.errors import Unsupported
+from forcebench.kernels.groups import shared_within_capture
+from forcebench.preparing.bucketed import Bucketed
 from forcebench.strategies import Strategy
 
 # Each capture holds the memory of a whole step.
-MOST_CAPTURES = 4
+MOST_CAPTURES = 6
 _WARM_UP_STEPS = 2
+# A capture costs several steps, so shapes that never settle get one only this often.
+_CALLS_PER_CAPTURE = 100
 
 
 class Replayed(Strategy):
@@ -35,6 +41,8 @@ class Replayed(Strategy):
         self._inner = inner
         self._set_up: set[str] = set()
         self._captures = Guarded[_Capture](MOST_CAPTURES)
+        self._bucketed = Bucketed()
+        self.captures = self._calls = 0
 
     @property
     def compilations(self) -> int:
@@ -43,20 +51,32 @@ class Replayed(Strategy):
     def __call__(self, batch: Batch) -> Outputs:
         _require_cuda(batch.positions.device)
         refuse_autocast(batch, "CUDA graphs")
-        kernels = self._inner.kernels
+        self._calls += 1
         with torch.cuda.device_of(batch.positions):
-            if not (found := self._captures.find(batch, kernels, _Capture.fits)):
-                if (fresh := settled(self.model, batch, kernels, self._set_up)) is None:
-                    return self._inner(batch)
-                with random_state_kept(batch.positions.device), _buffers_kept(self.model):
-                    self._inner(batch)  # compiles and proves, on the model's own tensors
-                found = _Capture(self._inner, fresh), fresh
-                self._captures.add(*found)
-            capture, inputs = found
-            if inputs.differentiated:
-                outputs = _Node.apply(capture, *inputs.tensors)
-            else:
-                outputs = capture.forward(inputs.tensors)
+            if padding := self._bucketed.padding(self.model, batch, self._as_no_step):
+                return padding.cut(self._replayed(padding.at(batch)))
+            return self._replayed(batch)
+
+    def _as_no_step(self, batch: Batch) -> Outputs:
+        with random_state_kept(batch.positions.device), _buffers_kept(self.model):
+            return self._inner(batch)
+
+    def _replayed(self, batch: Batch) -> Outputs:
+        batch, kernels = self._inner.completed(batch), self._inner.kernels
+        if not (found := self._captures.find(batch, kernels, _Capture.fits)):
+            if self.captures >= 2 * MOST_CAPTURES + self._calls // _CALLS_PER_CAPTURE:
+                return self._inner(batch)
+            if (fresh := settled(self.model, batch, kernels, self._set_up)) is None:
+                return self._inner(batch)
+            self._as_no_step(batch)  # compiles and proves, on the model's own tensors
+            found = _Capture(self._inner, fresh), fresh
+            self._captures.add(*found)
+            self.captures += 1
+        capture, inputs = found
+        if inputs.differentiated:
+            outputs = _Node.apply(capture, *inputs.tensors)
+        else:
+            outputs = capture.forward(inputs.tensors)
         return dict(zip(capture.names, outputs, strict=True))
 
 
@@ -114,11 +134,14 @@ class _Capture:
                 torch.equal(buffer, before) for buffer, before in buffers.items()
             )
             gc.collect()  # freeing an older graph in the middle of a capture would end it
-            with torch.cuda.graph(self._forward, stream=stream):
-                outputs = strategy.on(inputs)
-            if self.differentiated:
-                with torch.cuda.graph(self._backward, pool=self._forward.pool(), stream=stream):
-                    self._gradients = self._gradients_of(outputs)
+            # A loader's thread may go on pinning memory meanwhile.
+            capturing = partial(torch.cuda.graph, stream=stream, capture_error_mode="thread_local")
+            with shared_within_capture():
+                with capturing(self._forward):
+                    outputs = strategy.on(inputs)
+                if self.differentiated:
+                    with capturing(self._backward, pool=self._forward.pool()):
+                        self._gradients = self._gradients_of(outputs)
         self.names, self._outputs = list(outputs), [x.detach() for x in outputs.values()]
 
     def fits(self, inputs: Inputs) -> bool:

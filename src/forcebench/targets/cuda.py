@@ -5,14 +5,14 @@ from typing import Any
 
 import torch
 
-from forcebench.errors import Unavailable, Unsupported
+from forcebench.errors import Unavailable
 from forcebench.preparing import Prepared
 from forcebench.preparing.replay import Replayed
 from forcebench.strategies import Strategy
 from forcebench.targets import Target, Usage
 from forcebench.targets.cpu import host_hardware
 from forcebench.targets.events import profiled_usage
-from forcebench.tasks import Loop, Task
+from forcebench.tasks import Task
 
 
 class Cuda(Target):
@@ -33,8 +33,6 @@ class Cuda(Target):
             raise Unavailable("torch finds no CUDA device; see `nvidia-smi`")
 
     def deploy(self, strategy: Strategy, task: Task) -> Prepared:
-        if self.graphs and isinstance(task, Loop):
-            raise Unsupported("CUDA graphs need fixed shapes, and this task's edges change")
         # Only now, because importing a model's package may have changed these.
         torch.set_float32_matmul_precision("high" if self.tf32 else "highest")
         torch.backends.cudnn.allow_tf32 = self.tf32
