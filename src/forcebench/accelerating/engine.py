@@ -1,21 +1,24 @@
 """Our model of the same architecture, on differentiable views of the package's tensors."""
 
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
 from forcebench._torch.twins import twin_of
 from forcebench.accelerating.adapter import Adapter, Request
+from forcebench.accelerating.replaying import ReplayedOnGpu
 from forcebench.core.batch import Batch
 from forcebench.core.derivatives import Outputs, by_autograd
 from forcebench.errors import Unsupported
 from forcebench.kernels.fusable import hot_spots
 from forcebench.models.checkpoints.mapping import FAMILIES
 from forcebench.models.checkpoints.plain import PlainCheckpoint, Settings
-from forcebench.strategies import load_strategy
+from forcebench.strategies import Strategy, load_strategy
+from forcebench.strategies.custom_op import CustomOp
 from forcebench.strategies.eager import Eager
+from forcebench.strategies.tabulated import Tabulated
 
 
 def tensors_of(model: nn.Module) -> dict[str, Tensor]:
@@ -65,20 +68,46 @@ class Mapped(nn.Module):
         return self.outputs(batch)["energy"]
 
     def outputs(self, batch: Batch) -> Outputs:
+        return self._adapter.outputs(self.with_weights(), batch, batch.topology(self.native))
+
+    def with_weights(self) -> nn.Module:
         theirs = {name: getattr(self, own) for name, own in self._names.items()}
         settings = self._settings
         state = FAMILIES[settings["family"]].state(settings, theirs, settings["elements"])
         ours = self.native.state_dict(keep_vars=True)
-        twin = twin_of(self.native, {id(ours[name]): tensor for name, tensor in state.items()})
-        return self._adapter.outputs(twin, batch, batch.topology(self.native))
+        return twin_of(self.native, {id(ours[name]): tensor for name, tensor in state.items()})
+
+
+class _WithAllOutputs(Strategy):
+    """Plain autograd, where one pass gives the package's other outputs too."""
+
+    def __init__(self, inner: Strategy) -> None:
+        super().__init__(inner.model, inner.stress)
+        self._inner, self.kernels = inner, inner.kernels
+
+    def completed(self, batch: Batch) -> Batch:
+        return self._inner.completed(batch)
+
+    def __call__(self, batch: Batch) -> Outputs:
+        outputs: Outputs = {}
+
+        def energy(moved: Batch) -> Tensor:
+            outputs.update(cast(Mapped, self.model).outputs(moved))
+            return outputs["energy"]
+
+        outputs |= by_autograd(energy, self.completed(batch), self.stress)
+        return outputs if torch.is_grad_enabled() else {k: x.detach() for k, x in outputs.items()}
 
 
 class Engine:
     def __init__(self, mapped: Mapped, strategy: str) -> None:
         self._mapped, kind = mapped, load_strategy(strategy)
-        # Plain autograd is done here, where one pass can give the other outputs too.
-        stresses = () if issubclass(kind, Eager) else (False, True)
-        self._strategies = {stress: kind(mapped, stress) for stress in stresses}
+        self._by_autograd = kind in (Eager, CustomOp, Tabulated)
+        self._strategies = {stress: kind(mapped, stress) for stress in (False, True)}
+        self._derivatives = {
+            stress: ReplayedOnGpu(_WithAllOutputs(one) if self._by_autograd else one)
+            for stress, one in self._strategies.items()
+        }
 
     def indexed(self, request: Request) -> Batch:
         batch = request.batch.indexed(self._mapped)
@@ -86,19 +115,11 @@ class Engine:
         return batch
 
     def __call__(self, request: Request, batch: Batch) -> Any:
+        strategy = self._strategies[request.stress]
         if not request.forces:
-            return request.answer(self._mapped.outputs(batch))
+            return request.answer(self._mapped.outputs(strategy.completed(batch)))
         with torch.set_grad_enabled(request.training):
-            return request.answer(self._with_derivatives(batch, request.stress))
-
-    def _with_derivatives(self, batch: Batch, stress: bool) -> Outputs:
-        if self._strategies:
-            return self._mapped.outputs(batch) | self._strategies[stress](batch)
-        outputs: Outputs = {}
-
-        def energy(moved: Batch) -> Tensor:
-            outputs.update(self._mapped.outputs(moved))
-            return outputs["energy"]
-
-        outputs |= by_autograd(energy, batch, stress)
-        return outputs if torch.is_grad_enabled() else {k: x.detach() for k, x in outputs.items()}
+            if self._by_autograd:
+                return request.answer(self._derivatives[request.stress](batch))
+            others = self._mapped.outputs(batch := strategy.completed(batch))
+            return request.answer(others | self._derivatives[request.stress](batch))
