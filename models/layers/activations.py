@@ -6,7 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from forcebench._torch.dispatch import values_are_hidden
 from forcebench.errors import InputError
+from forcebench.kernels import gpu
 from forcebench.kernels.expression import Expression
 from forcebench.kernels.fusable import Fusable
 from forcebench.kernels.op import run
@@ -51,6 +53,8 @@ class Activation(Fusable):
         return self.forms.plain(x)
 
     def native(self, x: Tensor) -> Tensor:
+        if gpu.serves(x) and values_are_hidden():
+            return self.plain(x)  # Inductor joins it with its neighbours, in fewer launches
         rows = x.flatten(0, -2)[:, None]
         return run(self.program, [rows], [], [rows.shape[0]])[0].view_as(x)
 

@@ -1,0 +1,87 @@
+"""`make gpu-counts`: what each family's training step would ask of a GPU. It needs none.
+
+Writes one record for each family and strategy, and keeps those that are there.
+"""
+
+import argparse
+import json
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from forcebench.compiler.inputs import Inputs
+from forcebench.core.batch import Batch
+from forcebench.errors import Unsupported
+from forcebench.kernels.binaries import compiled
+from forcebench.runner.catalog import load_option
+from forcebench.runner.provenance import revision
+from forcebench.strategies import load_strategy
+from forcebench.systems.water import water
+from forcebench.targets.rehearsal import Rehearsal
+from forcebench.worker.cell import build_model
+
+FAMILIES = ("mace", "tensornet", "schnet", "deepmd", "pme", "dpa3")
+STRATEGIES = ("custom_op", "custom_op_compile", "tabulated_compile")
+CAPABILITIES = (80, 90)
+
+
+def counted(preset: str, strategy: str, atoms: int) -> dict[str, Any]:
+    """Forces and energy, and their backward pass to every parameter, with the topology given."""
+    model = build_model({"seed": 0, "model": load_option("model", preset)}, None, [1, 8])
+    batch = Batch.from_atoms(water(atoms).frames, model.cutoff).indexed(model)
+    chosen, rehearsal = load_strategy(strategy)(model, False), Rehearsal()
+    if strategy.endswith("_compile"):
+        chosen.completed(batch)  # a table's first fit also finds its pieces
+        with rehearsal.following():
+            batch = chosen.completed(batch)
+        inputs = Inputs.gather(model, batch, kernels=True)
+        rehearsal.compiled(inputs)
+        outputs = [x for x in inputs.tensors if x.grad_fn]
+    else:
+        with rehearsal.following():
+            outputs = list(chosen(batch).values())
+    seeds = [torch.ones_like(x) for x in outputs]
+    with rehearsal.following():
+        torch.autograd.backward(outputs, seeds)
+    return {
+        "model": preset,
+        "strategy": strategy,
+        "atoms": atoms,
+        "pairs": batch.edges.shape[1] // 2,
+        "launches": dict(rehearsal.launches),
+        "bytes": rehearsal.bytes,
+        "waits": rehearsal.waits,
+        "kernels": {
+            f"sm_{sm}": [compiled(one, sm)._asdict() for one in rehearsal.kernels.values()]
+            for sm in CAPABILITIES
+        },
+        "commit": revision()[0],
+        "versions": {name: version(name) for name in ("torch", "triton")},
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--models", nargs="+", default=FAMILIES)
+    parser.add_argument("--strategies", nargs="+", default=STRATEGIES)
+    parser.add_argument("--atoms", type=int, default=1536)
+    options = parser.parse_args()
+    options.out.mkdir(parents=True, exist_ok=True)
+    for preset in options.models:
+        for strategy in options.strategies:
+            path = options.out / f"{preset}-{strategy}.json"
+            if not path.exists():
+                try:
+                    record = counted(preset, strategy, options.atoms)
+                except Unsupported as error:
+                    print(f"{preset}, {strategy}: {error}")
+                    continue
+                path.write_text(json.dumps(record, indent=1) + "\n", encoding="utf-8")
+                print(f"{preset}, {strategy}: {sum(record['launches'].values())} launches")
+
+
+if __name__ == "__main__":
+    main()
