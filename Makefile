@@ -5,7 +5,7 @@ INSTALLED := .venv/installed
 # Idle OpenMP threads must sleep, or they take the cores from the other test processes.
 PYTEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: help bench bench-launch bench-convergence study compare dashboard test test-slow test-peers peers docs lint
+.PHONY: help bench bench-launch bench-convergence study gpu-counts gpu-pack compare dashboard test test-slow test-peers peers docs lint
 
 help: ## list these targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-17s %s\n", $$1, $$2}'
@@ -24,6 +24,12 @@ study: $(INSTALLED) ## run the matrix behind docs/study.md into results/local/st
 	$(BIN)/python peers/build.py deepmd
 	$(BIN)/forcebench run suite=study out=results/local/study $(ARGS); status=$$?; \
 	    [ $$status -gt 1 ] || $(BIN)/forcebench report results/local/study && exit $$status
+
+gpu-counts: $(INSTALLED) ## count what a training step would ask of a GPU, without one; it resumes
+	$(BIN)/python -m forcebench.cli.gpu_counts results/gpu-counts $(ARGS)
+
+gpu-pack: ## put this commit and every wheel of the GPU suites into dist/gpu, for an offline machine
+	$(PYTHON) peers/pack.py dist/gpu $(ARGS)
 
 compare: $(INSTALLED) ## fail if HEAD is slower, larger or less right than the commit BASE=...
 	@[ -n "$(BASE)" ] || { echo "name the commit to compare with: make compare BASE=main" >&2; exit 2; }

@@ -46,6 +46,7 @@ TARGETS = {
 _VARIANTS = {
     "cue": "cuEquivariance",
     "cue_cuda": "cuEquivariance on CUDA",
+    "cue_unfused": "cuEquivariance on CUDA, unfused",
     "oeq": "OpenEquivariance",
 }
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from forcebench.records import read_records
 
-from . import launches, listings, noise, pitfalls, study
+from . import gpu_counts, launches, listings, noise, pitfalls, study
 from .figures import growth, ratios
 from .figures import study as study_figures
 from .figures.bars import drawn
@@ -32,6 +32,7 @@ class Published:
         self._study = study.described(self.cells["study"])
         self._noise = noise.noise_table(results / "noise")
         self._launches = launches.launch_table(results / "launch")
+        self._gpu_counts = results / "gpu-counts"
 
     def table(self, name: str) -> Listing:
         if name in pitfalls.SECTIONS:
@@ -82,6 +83,9 @@ class Published:
         return listings.by_target(
             self.cells["targets"].query("task == 'forces' and target != 'ipu'")
         )
+
+    def gpu_counts(self) -> Listing:
+        return gpu_counts.listing(self._gpu_counts)
 
     def static_md(self) -> Listing:
         return self._loop("targets", "md").only(
