@@ -74,7 +74,8 @@ class Batch:
         like = self.positions.new_empty(0).to(*args, **kwargs)
 
         def convert(tensor: Tensor) -> Tensor:
-            return tensor.to(like.device, like.dtype if tensor.is_floating_point() else None)
+            dtype = like.dtype if tensor.is_floating_point() else None
+            return tensor.to(like.device, dtype, kwargs.get("non_blocking", False))
 
         tensors = {name: convert(getattr(self, name)) for name in TENSOR_FIELDS}
         converted = Batch(**tensors, cutoff=self.cutoff)

@@ -86,7 +86,9 @@ def _require_cuda(device: torch.device) -> None:
 
 
 def _layout(inputs: Inputs) -> list[object]:
-    return [*(x.data_ptr() for x in inputs.owned), *(x.shape for x in inputs.tensors)]
+    """With the settings that choose kernels, which a graph would freeze."""
+    modes = torch.backends.cuda.matmul.fp32_precision, torch.are_deterministic_algorithms_enabled()
+    return [modes, *(x.data_ptr() for x in inputs.owned), *(x.shape for x in inputs.tensors)]
 
 
 @contextmanager
