@@ -11,7 +11,7 @@ from tiny_structures import crystal, molecule
 from torch import nn
 from toy_potential import job, small_preset, workload
 
-from forcebench import Batch, prepare
+from forcebench import Batch, check, prepare
 from forcebench.errors import Unsupported
 from forcebench.tables import keeper
 from forcebench.verify.tolerances import FLOAT32_FLOOR
@@ -122,6 +122,20 @@ def test_a_kept_table_is_replaced_for_new_elements():
 def test_more_nodes_than_pairs_leave_the_model_exact():
     model, fast = tabulated("deepmd")
     assert assert_right(model, fast, molecule()) == {"table_pieces": 0, "table_kinds": 0}
+
+
+@pytest.mark.parametrize("layer", [nn.Dropout(0.1), nn.BatchNorm1d(6)])
+def test_a_network_that_is_no_function_of_one_distance_is_refused(layer):
+    model, fast = tabulated("schnet")
+    assert_right(model, fast, molecule())
+    model.interactions[0].filter.append(layer)
+    with pytest.raises(Unsupported, match="depend on more than one distance"):
+        fast(Batch.from_atoms(molecule(), CUTOFF, torch.float32))
+
+
+@pytest.mark.slow
+def test_check_finds_it_right():
+    assert check(tiny_model("schnet").float(), "tabulated")
 
 
 def test_nan_in_a_weight_reaches_the_results():

@@ -9,7 +9,9 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from forcebench._torch.dispatch import tree_leaves
+from forcebench.errors import Unsupported
 from forcebench.tables.pieces import Pieces
+from forcebench.verify.tolerances import FLOAT64
 
 Functions = Callable[[Tensor, Tensor | None], Iterable[Tensor]]
 
@@ -61,14 +63,31 @@ class Fit(NamedTuple):
 
 def fitted(functions: Functions, pieces: Pieces, kinds: Tensor | None) -> Fit:
     """Gradients flow through the tables to the weights."""
-    count = 1 if kinds is None else len(kinds)
     while True:
-        nodes = pieces.nodes.repeat(count)
-        of_nodes = None if kinds is None else kinds.repeat_interleave(len(pieces.nodes))
-        with _InFloat64(len(nodes)) as seen:
-            values = list(functions(nodes, of_nodes))
+        values, seen = _evaluated(functions, pieces.nodes, kinds)
         # A weight's gradient holds its layer's input, which may be rougher than the result.
-        finer = pieces.refined(pieces.errors([*values, *seen.layers.values()], count))
-        if finer is pieces:
+        errors = pieces.errors([*values, *seen.layers.values()], 1 if kinds is None else len(kinds))
+        if (finer := pieces.refined(errors)) is pieces:
             return Fit(pieces, [pieces.table(each) for each in values], seen.read)
         pieces = finer
+
+
+@torch.no_grad()
+def require_one_distance(functions: Functions, pieces: Pieces, kinds: Tensor | None) -> None:
+    """A row must not depend on the other rows, which in a table are not the batch's pairs."""
+    wholes, halves = (_evaluated(functions, pieces.nodes[::step], kinds)[0] for step in (1, 2))
+    for whole, half in zip(wholes, halves, strict=True):
+        if ((whole[::2] - half).abs() > FLOAT64 * half.abs().max()).any():
+            raise Unsupported(
+                "the model's radial networks depend on more than one distance, as with dropout or "
+                'a batch norm: use strategy="custom_op"'
+            )
+
+
+def _evaluated(
+    functions: Functions, nodes: Tensor, kinds: Tensor | None
+) -> tuple[list[Tensor], _InFloat64]:
+    if kinds is not None:
+        nodes, kinds = nodes.repeat(len(kinds)), kinds.repeat_interleave(len(nodes))
+    with _InFloat64(len(nodes)) as seen:
+        return list(functions(nodes, kinds)), seen

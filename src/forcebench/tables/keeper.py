@@ -9,7 +9,7 @@ from forcebench.compiler.reads import Reads
 from forcebench.core.batch import Batch, Topology
 from forcebench.errors import Unsupported
 from forcebench.kernels.lookup import as_topology, has_tables
-from forcebench.tables.fitting import fitted
+from forcebench.tables.fitting import fitted, require_one_distance
 from forcebench.tables.pieces import NODES, Pieces
 
 # A table for each kind of pair is used while it has at most this many nodes for each pair. In
@@ -46,6 +46,7 @@ class Keeper:
         self._owner, self._key = owner, key
         self._pieces: Pieces | None = None
         self._kept: _Kept | None = None
+        self._reads: Reads | None = None  # of the model as it was when last found fit for a table
         self.used = {"table_pieces": 0, "table_kinds": 0}
 
     def __reduce__(self) -> tuple[type, tuple[nn.Module, nn.Module]]:
@@ -75,6 +76,10 @@ class Keeper:
             return {}
 
         source = owner if owner is self._key else owner.with_weights()
+        if (reads := self._reads) is None or (owned := reads.tensors()) is None:
+            require_one_distance(source.radial_functions, pieces, kinds)
+            self._reads = reads = Reads(owner)
+            owned = reads.tensors() or []
         self._pieces, tables, read = fitted(source.radial_functions, pieces, kinds)
         self.used = {"table_pieces": len(self._pieces), "table_kinds": count}
         slots = None
@@ -83,10 +88,9 @@ class Keeper:
             slots[kinds] = torch.arange(count, device=device)
         made = as_topology(self._pieces.places, slots, tables)
         if not (trains or any(table.requires_grad for table in tables)):
-            reads = Reads(owner)
             values = {
                 place: x.detach().clone()
-                for place, x in enumerate(reads.tensors() or ())
+                for place, x in enumerate(owned)
                 if id(x) in read or source is not owner
             }
             self._kept = _Kept(reads, values, self._pieces, kinds, made)
