@@ -7,12 +7,17 @@ from peer_environments import require
 
 from forcebench.accelerating.packages import PACKAGES
 from forcebench.cli import main
+from forcebench.core.installation import peer_python
 from forcebench.models.checkpoints.formats import PEERS
 from forcebench.models.checkpoints.peer import run_in_peer
 from forcebench.records import read_records
 
 HERE = Path(__file__).parent
 GUESTS = {"torchsim": "torchmd", "torchpme": "torchmd", "sevennet": "pretrained"}  # environments
+SIZES = {
+    "deepmd": ["fitting=[8,8]"],
+    "dpa3": ["channels=8", "edge_channels=4", "angle_channels=2", "layers=3", "fitting=[8,8]"],
+}
 
 
 def test_the_tried_versions_are_those_that_the_peers_pin():
@@ -26,9 +31,8 @@ def test_its_models_give_the_same_results(package, tmp_path):
     require(peer := GUESTS.get(package, package))
     script = HERE / f"in_peer/{package}_cases.py"
     code = f"import runpy, sys; sys.path.append({str(script.parent)!r}); "
-    done = run_in_peer(
-        peer, ["-c", f"{code}runpy.run_path({str(script)!r}, run_name='__main__')"], tmp_path
-    )
+    code += f"runpy.run_path({str(script)!r}, run_name='__main__')"
+    done = run_in_peer(peer, ["-c", code], tmp_path, peer_python(peer))
     assert done.returncode == 0 and "check_its_calculator" in done.stdout, done.stdout + done.stderr
 
 
@@ -36,7 +40,8 @@ def test_its_models_give_the_same_results(package, tmp_path):
 @pytest.mark.parametrize("family", PEERS)
 def test_its_cell_passes_the_gate_on_our_kernels(family, tmp_path):
     require(PEERS[family])
-    size = "model.fitting=[8,8]" if family == "deepmd" else "model.channels=4"
-    cell = [f"model=upstream_{family}", size, "strategy=custom_op", "task=train", "system.atoms=24"]
+    sizes = [f"model.{size}" for size in SIZES.get(family, ["channels=4"])]
+    cell = [f"model=upstream_{family}", *sizes, "strategy=custom_op", "task=train"]
+    cell += ["system.atoms=24"]
     assert main(["run", *cell, "threads=1", "min_seconds=0.01", f"out={tmp_path}"]) == 0
     assert [record["status"] for record in read_records(tmp_path)] == ["ok"]

@@ -142,3 +142,18 @@ def test_deepmd_with_virials_a_restart_and_freezing(tmp_path):
     run("deepmd", ["dp", "--pt", "freeze", "-o", "frozen.pth"], folder, launched=True)
     loads = "from deepmd.infer import DeepPot; DeepPot('frozen.pth')"
     run("deepmd", ["python", "-c", loads], folder, launched=False)
+
+
+def test_dpa3_with_virials(tmp_path):
+    require("deepmd")
+    frames = trainings.waters(4, 24)
+    flow = {"n_dim": 6, "e_dim": 4, "a_dim": 2, "nlayers": 3, "axis_neuron": 2}
+    flow |= {"e_rcut": 3.5, "e_rcut_smth": 3.0, "e_sel": 40, "smooth_edge_update": True}
+    flow |= {"a_rcut": 2.6, "a_rcut_smth": 2.2, "a_sel": 20, "use_dynamic_sel": True}
+    descriptor, loss = {"type": "dpa3", "repflow": flow}, {"start_pref_v": 1, "limit_pref_v": 1}
+
+    def make(folder):
+        training = trainings.deepmd(folder, frames, descriptor, {"neuron": [6, 6]}, 4, **loss)
+        return training._replace(family="dpa3")
+
+    assert both_ways(tmp_path, make)(frames[:2]) < 1e-9
