@@ -1,13 +1,18 @@
 """The `pitfalls` suite's records, trap by trap."""
 
 import json
+import math
 import re
 import textwrap
+from functools import partial
+from operator import itemgetter
 
 import pandas as pd
 
-from .listings import Listing, Row, listing_of, verbatim
-from .units import error
+from .identity import EQUAL_SUBJECT
+from .listings import Columns, Listing, Row, listing_of, verbatim
+from .tables import time_ratio
+from .units import MEGABYTE, error, number, times
 
 _TWO = "name in ['tensornet_small', 'deepmd_small', 'upstream_tensornet', 'upstream_deepmd']"
 _COMPILED = "way in ['compile', 'compile_naive']"
@@ -17,6 +22,12 @@ SECTIONS = {
     "recompile_limit": "task == 'screen'",
     "custom_op": "name == 'pitfall_mace_op'",
     "pme_caches": "name in ['pitfall_pme_cache', 'pme_cached'] and system == 'crystal'",
+    "torch_pme_caches": (
+        "(name == 'pitfall_torchpme_cache' or way == 'cached_filter') and system == 'crystal'"
+    ),
+    "torch_pme_gain": "way == 'cached_filter' and system == 'water'",
+    "scatter_order": "name == 'upstream_dpa3' and way == 'makers_compile' and task == 'train'",
+    "dpa3_profile": "name == 'upstream_dpa3' and profiled",
     "traces": "way == 'traced' or trap == 'fixed_point'",
     "cut_off": (
         "way in ['forward_mode', 'functional'] or (trap not in ['', 'fixed_point'])"
@@ -26,6 +37,12 @@ SECTIONS = {
     "accelerator": "way == 'like_poptorch'",
 }
 _SWITCHES = ("trap", "backward", "detach", "retain_graph", "mask_first")
+_PARTS = {
+    "products": "matrix products",
+    "indexing": "gathers and scatters",
+    "other_operations": "other ATen ops",
+    "outside_operations": "generated loops and Python",
+}
 
 
 def named(cells: pd.DataFrame) -> pd.DataFrame:
@@ -38,6 +55,7 @@ def named(cells: pd.DataFrame) -> pd.DataFrame:
         trap=[model.get("trap", "") for model in models],
         way=[strategy["name"] for strategy in strategies],
         failed=cells["status"] != "ok",
+        profiled=["profile_products_seconds" in metrics for metrics in cells["metrics"]],
     )
 
 
@@ -45,17 +63,53 @@ def section(cells: pd.DataFrame, name: str) -> Listing:
     chosen = (
         named(cells).query(SECTIONS[name]).sort_values("failed", ascending=False, kind="stable")
     )
-    columns = {
+    columns = {"torch_pme_gain": _gain, "dpa3_profile": _profile}.get(name, _verdict)(cells)
+    title = name.replace("_", " ").capitalize().replace("Pme", "PME").replace("Dpa3", "DPA-3")
+    return listing_of(title.replace("Torch pme", "torch-pme"), "", chosen, columns)
+
+
+def _verdict(cells: pd.DataFrame) -> Columns:
+    return {
         "model": lambda r: _with_keys(r["model_config"], _SWITCHES),
-        "strategy": lambda r: _with_keys(
-            r["strategy_config"], tuple(json.loads(r["strategy_config"]))
-        ),
+        "strategy": _strategy,
         **verbatim("task", "status"),
         "error, or message": _outcome,
     }
-    return listing_of(
-        name.replace("_", " ").capitalize().replace("Pme", "PME"), "", chosen, columns
-    )
+
+
+def _gain(cells: pd.DataFrame) -> Columns:
+    subject = itemgetter(*EQUAL_SUBJECT)
+    eager = {subject(row): row for row in cells.query("strategy == 'eager'").to_dict("records")}
+
+    def gain(row: Row) -> str:
+        plain = eager.get(subject(row))
+        return times(*time_ratio(plain, row, "relative")) if plain else ""
+
+    return {
+        "interpolation": lambda r: json.loads(r["model_config"])["interpolation"],
+        **verbatim("task"),
+        "plain (ms)": lambda r: number(1e3 * eager.get(subject(r), {}).get("seconds", math.nan)),
+        "gain from the cache": gain,
+        "error": lambda r: error(r["error"]),
+    }
+
+
+def _profile(cells: pd.DataFrame) -> Columns:
+    def milliseconds(part: str, row: Row) -> str:
+        return number(1e3 * row["metrics"][f"profile_{part}_seconds"])
+
+    return {
+        "strategy": _strategy,
+        "step (ms)": lambda r: number(1e3 * r["seconds"]),
+        **{heading: partial(milliseconds, part) for part, heading in _PARTS.items()},
+        "GFLOP": lambda r: number(r["matmul_flops"] / 1e9),
+        "peak (MB)": lambda r: number(r["peak_bytes"] / MEGABYTE),
+    }
+
+
+def _strategy(row: Row) -> str:
+    keys = [key for key in json.loads(row["strategy_config"]) if key != "_target_"]
+    return _with_keys(row["strategy_config"], tuple(keys))
 
 
 def _with_keys(config: str, keys: tuple[str, ...]) -> str:

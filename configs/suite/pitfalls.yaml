@@ -49,6 +49,30 @@ blocks:
     expect: *stress
   - axes: {model: [pme_cached], strategy: [custom_op], task: [forces, stress], system: [crystal]}
     overrides: *small
+  # The same on torch-pme's own calculator, and the cache that `accelerate` gives it.
+  - axes: &real_cached
+      model: [pitfall_torchpme_cache]
+      strategy: [custom_op]
+      task: [forces, stress]
+      system: [crystal]
+    overrides: *small
+    expect: [{status: error, reason: backward through the graph a second time}]
+  - axes: *real_cached
+    overrides: {system.atoms: 24, model.retain_graph: true}
+    expect: *stress
+  - axes: *real_cached
+    overrides: {system.atoms: 24, model.detach: true}
+    expect: *stress
+  - axes: {model: [upstream_pme], strategy: [cached_filter], task: [forces, stress], system: [crystal]}
+    overrides: *small
+  # Its gain is less than processes differ, so it is timed against the yardstick.
+  - axes:
+      model: [upstream_pme]
+      model.interpolation: [lagrange, p3m]
+      strategy: [eager, cached_filter]
+      task: [forces]
+      system: [water]
+    overrides: {system.atoms: 192, threads: 1, yardstick: true, min_seconds: 0.7, repeats: 3}
 
   # 4. Traces, and derivatives that are cut off. The second-order faults leave the forces right.
   - axes: {model: [deepmd_small], strategy: [traced], task: [train], system: [water]}
@@ -106,3 +130,12 @@ blocks:
     expect: [{status: wrong}]
   - axes: *lowered
     overrides: {system.atoms: 24, strategy.sums: scatter_add}
+
+  # 6. deepmd-kit's compiled DPA-3: the order of Inductor's loops, and where a step's time goes.
+  - axes: {model: [upstream_dpa3], strategy: [makers_compile], task: [train], system: [water]}
+    overrides: &dpa3 {system.atoms: 192, model.layers: 2, profile: true}
+    expect: [{status: wrong, reason: forces}]
+  - axes: {model: [upstream_dpa3], strategy: [makers_compile], task: [train], system: [water]}
+    overrides: {<<: *dpa3, strategy.repaired: true}
+  - axes: {model: [upstream_dpa3], strategy: [eager, compile], task: [train], system: [water]}
+    overrides: *dpa3

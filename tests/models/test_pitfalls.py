@@ -10,7 +10,9 @@ from forcebench.worker.cell import run_job
 QUICK = [
     cell
     for cell in plan([{"suite": "pitfalls", "min_seconds": 0, "min_samples": 1}])
-    if "compile" not in cell.axes["strategy"] and cell.config["system"]["atoms"] == 24
+    if "compile" not in cell.axes["strategy"]
+    and cell.config["system"]["atoms"] == 24
+    and "peer" not in cell.config["model"]
 ]
 
 
