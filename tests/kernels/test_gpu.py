@@ -32,6 +32,7 @@ from forcebench.kernels.triton_source import Variant
 
 pytest.importorskip("triton")
 TESTS = Path(__file__).parents[1]
+SLOW, SMALLEST = pytest.mark.slow, "gauss or mace_density or two_sided or pme"
 
 
 @pytest.mark.parametrize(
@@ -39,7 +40,12 @@ TESTS = Path(__file__).parents[1]
     [
         ("kernels/interpreted_schedules.py", "test"),
         ("kernels/test_op.py", "any_channel or any_item or accurate or nan or strided"),
-        ("strategies/test_custom_op.py", "equals_eager"),
+        ("strategies/test_custom_op.py", f"equals_eager and ({SMALLEST})"),
+        ("kernels/interpreted_tables.py", "schnet or deepmd"),
+        pytest.param(
+            "strategies/test_custom_op.py", f"equals_eager and not ({SMALLEST})", marks=SLOW
+        ),
+        pytest.param("kernels/interpreted_tables.py", "mace or tensornet", marks=SLOW),
     ],
 )
 def test_interpreted_kernels_equal_plain_torch_through_second_order(file, selection):
@@ -69,8 +75,8 @@ def launches_of(name, dtype, monkeypatch):
     ("capability", "dtype"),
     [
         (90, torch.float32),
-        pytest.param(80, torch.float32, marks=pytest.mark.slow),
-        *(pytest.param(sm, torch.float64, marks=pytest.mark.slow) for sm in (80, 90)),
+        pytest.param(80, torch.float32, marks=SLOW),
+        *(pytest.param(sm, torch.float64, marks=SLOW) for sm in (80, 90)),
     ],
 )
 @pytest.mark.parametrize("name", slow_for_dpa3(FAMILIES))
