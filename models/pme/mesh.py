@@ -92,8 +92,15 @@ def multiplicity(size: int, like: Tensor) -> Tensor:
     return 1 + ((wave > 0) & (2 * wave < size)).to(like.dtype)
 
 
+def for_both_parts(x: Tensor) -> Tensor:
+    """One value for each wave, laid out as a spectrum is."""
+    return torch.stack([x, x], -1).flatten(-2)
+
+
 class Spectrum(torch.autograd.Function):
-    """The real FFT of (structures, x, y, z), with real and imaginary parts on a last axis.
+    """The real FFT of (structures, x, y, z), with real and imaginary parts in turn along z.
+
+    They have no axis of their own, since loops over an axis of two are not vectorised.
 
     Autograd's own backward pads to a full complex transform. Ours is a real one, at a third of the
     cost. It needs the cotangent of a real field, which any function of |spectrum|^2 that is even in
@@ -104,7 +111,7 @@ class Spectrum(torch.autograd.Function):
 
     @staticmethod
     def forward(mesh: Tensor) -> Tensor:
-        return torch.view_as_real(torch.fft.rfftn(mesh, dim=(1, 2, 3)))
+        return torch.view_as_real(torch.fft.rfftn(mesh, dim=(1, 2, 3))).flatten(3)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Tensor], output: Tensor) -> None:
@@ -112,8 +119,8 @@ class Spectrum(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, cotangent: Tensor) -> Tensor:
-        single = cotangent / multiplicity(ctx.shape[-1], cotangent)[:, None]
-        waves = torch.view_as_complex(single.contiguous())
+        single = cotangent / for_both_parts(multiplicity(ctx.shape[-1], cotangent))
+        waves = torch.view_as_complex(single.contiguous().unflatten(3, (-1, 2)))
         return torch.fft.irfftn(waves, s=ctx.shape, dim=(1, 2, 3), norm="forward")
 
 
@@ -135,4 +142,4 @@ def spectrum_by_products(mesh: Tensor, axes: list[Tensor]) -> Tensor:
         real, imaginary = (
             part.transpose(axis, 3) for part in (a @ cos - b @ sin, a @ sin + b @ cos)
         )
-    return torch.stack([real, imaginary], -1)
+    return torch.stack([real, imaginary], -1).flatten(3)

@@ -12,7 +12,7 @@ from forcebench.errors import InputError, Unsupported
 from ..layers.pairs import pair_topology
 from ..layers.potential import Potential, sum_per_structure
 from .cache import CellCache
-from .mesh import Spectrum, Spread, mesh_size, multiplicity, spectrum_by_products
+from .mesh import Spectrum, Spread, for_both_parts, mesh_size, multiplicity, spectrum_by_products
 from .pair_sum import ScreenedPairSum
 
 COULOMB = 14.399645478425667  # e^2 / (4 pi eps_0), in eV Å
@@ -113,9 +113,9 @@ class PME(Potential):
         else:
             settings = (self.smearing, *(axis.shape for axis in axes))
             influence = self.cache(lambda: self._influence(reciprocal, axes), reciprocal, settings)
-        power = influence[..., None] * spectrum.square()
+        power = for_both_parts(influence) * spectrum.square()
         background = math.pi * self.smearing**2 * sum_per_structure(charges, batch).square()
-        return (2 * math.pi * power.sum((1, 2, 3, 4)) - background) / volume.abs()
+        return (2 * math.pi * power.sum((1, 2, 3)) - background) / volume.abs()
 
     def _mesh(
         self, batch: Batch, charges: Tensor, reciprocal: Tensor, axes: list[Tensor]
@@ -130,7 +130,9 @@ class PME(Potential):
         planes = (batch.structure[:, None] * shape[0] + x) * shape[1] * shape[2]
         # Joined, or a compiler would repeat the divisions for each of the nodes^3 points.
         x, y, z = torch.cat([planes, y * shape[2], z], 1).unflatten(1, (3, -1)).unbind(1)
-        stencil = (x[:, :, None] + y[:, None])[..., None] + z[:, None, None]
+        # A whole plane at a time: a row of so few points is too short for vectors.
+        plane = torch.cat([y[:, k, None] + z for k in range(self.nodes)], 1)
+        stencil = x[:, :, None] + plane[:, None]
         points = reciprocal.shape[0] * shape[0] * shape[1] * shape[2]
         mesh = self.spread(charges, coordinates - corners, stencil.flatten(1), points)
         return mesh.view(reciprocal.shape[0], *shape)
@@ -139,7 +141,8 @@ class PME(Potential):
         """exp(-(smearing k)^2 / 2) / k^2 over the splines' own spectrum, for the stored waves."""
         x, y, z = axes
         (mx, wx), (my, wy) = self._waves(x, x.shape[0]), self._waves(y, y.shape[0])
-        mz, wz = self._waves(torch.arange(z.shape[0] // 2 + 1, device=z.device), z.shape[0])
+        mz = torch.arange(z.shape[0] // 2 + 1, dtype=mx.dtype, device=z.device)
+        _, wz = self._waves(mz, z.shape[0])
         weights = (wx[:, None] * wy)[..., None] * (wz * multiplicity(z.shape[0], wz))
         mx, my = mx[:, None, None], my[:, None]
         g = ((2 * math.pi) ** 2 * reciprocal @ reciprocal.mT)[..., None, None, None]
