@@ -7,7 +7,7 @@ from typing import Any
 
 from forcebench.errors import InputError
 
-_RESERVED_KEYS = {"name", "_target_", "family", "peer", "checkpoint", "trust_checkpoint"}
+_RESERVED_KEYS = {"name", "_target_", "family", "peer", "checkpoint", "trust_checkpoint", "expect"}
 
 
 def instantiate(config: Mapping[str, Any], **extra: Any) -> Any:

@@ -115,7 +115,7 @@ def piece_length(items: int) -> int:
 
 
 def _pass(program: Program, layout: Layout, targets: Sequence[Target], stores: list[Store]) -> Pass:
-    by_tensor = defaultdict(list)
+    by_tensor: defaultdict[int, list[Store]] = defaultdict(list)
     for store in stores:
         by_tensor[store[0].row.tensor if layout.kind is Kind.GROUPED else OWN_ROW.tensor] += [store]
     sweeps, most = [], 0
