@@ -5,7 +5,7 @@ INSTALLED := .venv/installed
 # Idle OpenMP threads must sleep, or they take the cores from the other test processes.
 PYTEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: help bench bench-launch bench-convergence study gpu-counts gpu-pack compare dashboard test test-slow test-peers peers docs lint
+.PHONY: help bench bench-launch bench-convergence bench-hessian study gpu-counts gpu-pack compare dashboard test test-slow test-peers peers docs lint
 
 help: ## list these targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-17s %s\n", $$1, $$2}'
@@ -19,6 +19,10 @@ bench-launch: $(INSTALLED) ## time the packages' own trainers with and without `
 
 bench-convergence: $(INSTALLED) ## train a MACE under eager and tabulated, three seeds each; it resumes
 	$(BIN)/python -m examples.convergence results/local/convergence
+
+bench-hessian: $(INSTALLED) ## time a whole Hessian beside mace-torch's own `get_hessian`
+	$(BIN)/python peers/build.py mace
+	$(BIN)/python -m peers.hessians results/local/hessian
 
 study: $(INSTALLED) ## run the matrix behind docs/study.md into results/local/study; it resumes
 	$(BIN)/python peers/build.py deepmd

@@ -20,7 +20,7 @@ from ase import Atoms
 from ase.io import write
 
 from forcebench.accelerating.packages import PACKAGES
-from forcebench.core.installation import environment_for, peer_python
+from forcebench.core.installation import WARM_HEAP, environment_for, peer_python
 from forcebench.core.machine import machine_label
 from forcebench.models.checkpoints.formats import PEERS, package_name
 from forcebench.records import write_json
@@ -30,9 +30,6 @@ from forcebench.worker.load import LoadMeter
 from . import trainings
 from .running import final_model, force_difference, run
 from .trainings import Training
-
-# As `allocator=warm`, for both sides: glibc's default would slow the packages down the most.
-_WARM_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
 
 
 class Case(NamedTuple):
@@ -95,7 +92,8 @@ def _step_seconds(folder: Path, steps_per_epoch: int = sys.maxsize) -> list[floa
 
 def measure(name: str, case: Case, scratch: Path, threads: int) -> dict[str, Any]:
     frames, runs, load = case.frames(), {}, LoadMeter()
-    variables = _WARM_HEAP | {"FORCEBENCH_CACHE": str(scratch / "cache")}  # empty for `cold`
+    # A warm heap for both sides: glibc's default would slow the packages down the most.
+    variables = WARM_HEAP | {"FORCEBENCH_CACHE": str(scratch / "cache")}  # empty for `cold`
     variables["PYTHONDONTWRITEBYTECODE"] = ""  # or each start would compile the same sources
     for way in ("warm-up",) * case.builds_kernels + ("cold", "launched", "plain"):
         launched = way in ("cold", "launched")

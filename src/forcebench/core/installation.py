@@ -8,6 +8,8 @@ from pathlib import Path
 from forcebench.core.cache import writable_directory
 
 _THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+# glibc then keeps freed memory, instead of faulting every large tensor in afresh.
+WARM_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
 # Kept beside `src/` in a checkout, and inside the package once installed.
 MAPPED_PACKAGES = ("analysis", "configs", "models")
 

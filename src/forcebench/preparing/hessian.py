@@ -5,8 +5,6 @@ from dataclasses import replace
 
 import torch
 from ase import Atoms
-from rich.console import Console
-from rich.progress import track
 from torch import Tensor, nn
 
 from forcebench.core.batch import Batch
@@ -21,6 +19,10 @@ _EDGES_AT_ONCE = 4000
 
 def hessian(model: nn.Module, atoms: Atoms, strategy: str = "custom_op") -> Tensor:
     """(3N, 3N) in eV/Å², with x, y and z of each atom in turn. Periodic images move along."""
+    # Not at the top: a worker in a package's environment needs `row_blocks`, and has no rich.
+    from rich.console import Console
+    from rich.progress import track
+
     if not isinstance(atoms, Atoms):
         raise InputError(f"atoms must be one ase.Atoms, not {type(atoms).__name__}")
     fast, like = prepare(model, strategy), first_tensor(model)

@@ -10,14 +10,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from forcebench.core.installation import environment_for, peer_python
+from forcebench.core.installation import WARM_HEAP, environment_for, peer_python
 from forcebench.errors import Unavailable
 from forcebench.runner import instruction_sets
 from forcebench.runner.catalog import user_folders
 from forcebench.runner.provenance import digest
 
-# glibc then keeps freed memory, instead of faulting every large tensor in afresh.
-_WARM_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
 # Variables that can change a measurement, by how their names start.
 _INFLUENTIAL = (
     *("ATEN_", "CC", "CUDA_", "CXX", "DNNL_", "FORCEBENCH_", "GLIBC_", "GOMP_", "KMP_"),
@@ -59,7 +57,7 @@ def find_python(config: Mapping[str, Any]) -> str:
 def worker_environment(python: str, config: Mapping[str, Any], scratch: Path) -> dict[str, str]:
     inherited = environment_for(python, config["threads"], scratch)
     environment = {k: v for k, v in inherited.items() if not k.startswith("MALLOC_")}
-    environment |= _WARM_HEAP if config["allocator"] == "warm" else {}
+    environment |= WARM_HEAP if config["allocator"] == "warm" else {}
     environment |= instruction_sets.variables(config.get("target", {}).get("instruction_set"))
     if folders := user_folders():
         paths = [*filter(None, [environment.get("PYTHONPATH")]), *map(str, folders)]

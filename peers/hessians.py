@@ -1,0 +1,92 @@
+"""Times mace-torch's own `get_hessian` beside ours, on the same weights: `make bench-hessian`.
+
+It writes one record into the folder that is given. The package takes minutes, so it runs once.
+"""
+
+# mypy: disable-error-code="import-not-found"
+
+import subprocess
+import sys
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from time import perf_counter
+from typing import Any
+
+import torch
+from ase import Atoms
+
+import forcebench
+from forcebench.core.installation import WARM_HEAP, environment_for, peer_python
+from forcebench.core.machine import machine_label
+from forcebench.records import write_json
+from forcebench.systems.water import water
+from forcebench.verify.comparison import largest
+from forcebench.verify.tolerances import FLOAT32_FLOOR_SECOND_ORDER
+from forcebench.worker.load import LoadMeter
+
+ATOMS, THREADS, STRATEGIES = 96, 2, ("custom_op", "tabulated")
+
+
+def _timed(compute: Callable[[Atoms], Any]) -> dict[str, Any]:
+    atoms = water(ATOMS).frames[0]
+    compute(atoms[:3])  # builds the kernels, or lets TorchScript settle
+    load, start = LoadMeter(), perf_counter()
+    matrix = torch.as_tensor(compute(atoms)).reshape(3 * ATOMS, -1)
+    return {"seconds": perf_counter() - start, "matrix": matrix, **load.fields()}
+
+
+def theirs(folder: Path) -> None:
+    """Runs in the package's environment, and leaves the model and a float64 product too."""
+    from mace.calculators import MACECalculator
+
+    from forcebench.models.upstream.mace import UpstreamMACE
+
+    torch.manual_seed(0)
+    subject = UpstreamMACE([1, 8])
+    torch.save(subject.network, folder / "mace.model")
+    calculator = MACECalculator(models=subject.network, device="cpu", default_dtype="float32")
+    run = _timed(calculator.get_hessian)
+    torch.set_default_dtype(torch.float64)
+    batch = forcebench.Batch.from_atoms(water(ATOMS).frames, subject.cutoff)
+    positions, direction = batch.positions.requires_grad_(), torch.randn(ATOMS, 3)
+    forces = forcebench.prepare(subject.double(), "eager")(batch.moved(positions))["forces"]
+    (product,) = torch.autograd.grad(forces, positions, -direction)
+    torch.save(({"get_hessian": run}, direction.flatten(), product.flatten()), folder / "runs.pt")
+
+
+def ours(folder: Path) -> None:
+    from forcebench.models.checkpoints import import_checkpoint
+
+    runs, direction, product = torch.load(folder / "runs.pt")
+    frames = [water(ATOMS).frames[0][:6]]
+    model = import_checkpoint(folder / "mace.model", "mace", frames, trust=True)
+    for strategy in STRATEGIES:
+        runs[strategy] = _timed(partial(forcebench.hessian, model, strategy=strategy))
+    torch.save((runs, direction, product), folder / "runs.pt")
+
+
+def main(out: Path) -> None:
+    from forcebench.runner.provenance import revision
+
+    with TemporaryDirectory() as scratch:
+        for side, python in (("theirs", str(peer_python("mace"))), ("ours", sys.executable)):
+            print(f"timing {side}", file=sys.stderr, flush=True)
+            environment = environment_for(python, THREADS, Path(scratch)) | WARM_HEAP
+            subprocess.run([python, __file__, side, scratch], env=environment, check=True)
+        runs, direction, product = torch.load(Path(scratch) / "runs.pt")
+    for name, run in runs.items():
+        run["error"] = largest(run.pop("matrix").double() @ direction - product) / largest(product)
+        if not run["error"] <= FLOAT32_FLOOR_SECOND_ORDER:
+            sys.exit(f"the Hessian of {name} is wrong, by {run['error']:.1e}")
+    record = {"atoms": ATOMS, "threads": THREADS, "runs": runs, "machine": machine_label()}
+    record |= dict(zip(("commit", "dirty"), revision(), strict=True))
+    record["date"] = datetime.now(UTC).isoformat(timespec="seconds")
+    write_json(out / "mace.json", record)
+
+
+if __name__ == "__main__":
+    *side, folder = sys.argv[1:]
+    {"theirs": theirs, "ours": ours}.get("".join(side), main)(Path(folder))
