@@ -37,71 +37,46 @@ blocks:
     overrides: *charges
 
   # Every way of compiling a package that passes the gate; `recipes` has those that do not.
-  - axes: {model: [upstream_mace], task: *tasks, strategy: [makers_compile], system: [water]}
-    overrides: *water
   - axes:
-      model: [upstream_deepmd]
+      model: [upstream_mace, upstream_deepmd]
       task: *tasks
       strategy: [makers_compile]
       system: [water]
-    overrides: &once {system.atoms: 192, repeats: 1}
+    overrides: *water
   - axes: {model: [upstream_deepmd], task: [forces], strategy: [makers_compress], system: [water]}
     overrides: *water
   - axes: {model: [upstream_tensornet], task: [forces], strategy: [makers_compile], system: [water]}
-    overrides: *once
+    overrides: *water
   - axes:
       model: [upstream_tensornet, upstream_schnet, upstream_deepmd]
       task: [forces]
       strategy: [compile_naive]
       system: [water]
-    overrides: *once
+    overrides: *water
   - axes: {model: [upstream_pme], task: [forces], strategy: [compile_naive], system: [water]}
-    overrides: &charges_once {system.atoms: 3000, repeats: 1}
-
-  # The steps between the packages and the kernels.
-  - axes:
-      model: [mace, tensornet, schnet, deepmd]
-      task: *tasks
-      strategy: &plain [eager, compile]
-      system: [water]
-    overrides: *once
-  - axes: {model: [pme], task: *tasks, strategy: *plain, system: [water]}
-    overrides: *charges_once
-
-  - axes: {model: [upstream_dpa3], task: [forces], strategy: [eager], system: [water]}
-    overrides: *once
+    overrides: *charges
 
   # Packages whose own forward runs, with and without our kernels in its e3nn modules.
-  - axes: &e3nn_models
+  - axes:
+      system.atoms: &both_sizes [81, 192]
       model: [upstream_sevennet, upstream_nequip]
       task: [train]
       strategy: [custom_op, tabulated, eager]
       system: [water]
-    overrides: &small_once {system.atoms: 81, repeats: 1}
-  - axes: &nequip_compiled
-      {model: [upstream_nequip], task: [train], strategy: [makers_compile], system: [water]}
-    overrides: *small_once
-  - axes: *e3nn_models
-    overrides: *once
-  - axes: *nequip_compiled
-    overrides: *once
+  - axes:
+      system.atoms: *both_sizes
+      model: [upstream_nequip]
+      task: [train]
+      strategy: [makers_compile]
+      system: [water]
 
   # A batch of molecules, and a crystal of eight elements.
   - axes:
       system: &others [molecules, crystal]
       task: *tasks
-      model: [mace, tensornet, schnet, deepmd, pme]
-      strategy: [custom_op]
-  - axes:
-      system: *others
-      task: *tasks
       model: &tables [mace, tensornet, schnet, deepmd]
-      strategy: [tabulated]
-  - axes:
-      system: [molecules]
-      task: [train]
-      model: [mace, tensornet, schnet, deepmd, pme]
-      strategy: [custom_op_compile]
+      strategy: &uncompiled [custom_op, tabulated]
+  - axes: {system: *others, task: *tasks, model: [pme], strategy: [custom_op]}
   - axes:
       system: *others
       task: *tasks
@@ -109,23 +84,23 @@ blocks:
       strategy: [eager]
 
   # The whole step: dynamics and a training loop, with their neighbour lists and topologies.
-  - axes: {task: [md], model: *tables, strategy: [tabulated], system: [water]}
-    overrides: &dynamics {system.atoms: 192, task.steps: 20, repeats: 1}
+  - axes: {task: [md], model: *tables, strategy: &compiled [custom_op_compile, tabulated_compile], system: [water]}
+    overrides: &dynamics {system.atoms: 192, task.steps: 20}
   - axes:
       task: [md]
       model: &packages [upstream_mace, upstream_tensornet, upstream_schnet, upstream_deepmd]
       strategy: [eager]
       system: [water]
     overrides: *dynamics
-  - axes: {task: [train_loop], model: *tables, strategy: [tabulated], system: [water]}
-    overrides: &loop {system.atoms: 192, task.steps: 5, task.batch_size: 1, repeats: 1}
+  - axes: {task: [train_loop], model: *tables, strategy: *compiled, system: [water]}
+    overrides: &loop {system.atoms: 192, task.steps: 4, task.batch_size: 1}
   - axes: {task: [train_loop], model: *packages, strategy: [eager], system: [water]}
     overrides: *loop
-  - axes: {task: [md], model: [pme], strategy: [custom_op], system: [water]}
+  - axes: {task: [md], model: [pme], strategy: [custom_op_compile], system: [water]}
     overrides: &charge_dynamics {<<: *dynamics, system.atoms: 3000}
   - axes: {task: [md], model: [upstream_pme], strategy: [eager], system: [water]}
     overrides: *charge_dynamics
-  - axes: {task: [train_loop], model: [pme], strategy: [custom_op], system: [water]}
+  - axes: {task: [train_loop], model: [pme], strategy: [custom_op_compile], system: [water]}
     overrides: &charge_loop {<<: *loop, system.atoms: 3000}
   - axes: {task: [train_loop], model: [upstream_pme], strategy: [eager], system: [water]}
     overrides: *charge_loop
