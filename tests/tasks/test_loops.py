@@ -66,8 +66,8 @@ def test_md_on_a_supercell_reports_a_leak(tmp_path, monkeypatch):
 def test_md_is_wrong_if_its_list_lacks_pairs(tmp_path, monkeypatch):
     class ShortLists(Batch):
         @classmethod
-        def from_atoms(cls, frames, cutoff, dtype):
-            return replace(Batch.from_atoms(frames, cutoff - 0.6, dtype), cutoff=cutoff)
+        def from_atoms(cls, frames, cutoff, *options):
+            return replace(Batch.from_atoms(frames, cutoff - 0.6, *options), cutoff=cutoff)
 
     monkeypatch.setattr("forcebench.tasks.md.Batch", ShortLists)
     record = md(tmp_path, steps=5)

@@ -1,6 +1,7 @@
 """The input of every model: structures laid end to end, with their neighbour list."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -50,17 +51,17 @@ class Batch:
             raise InputError("a batch needs at least one structure, and each at least one atom")
         device = torch.get_default_device() if device is None else torch.device(device)
         edges, shifts = lists_on(frames, cutoff, device)
-        dtype = dtype or torch.get_default_dtype()
+        dtype, tensor = dtype or torch.get_default_dtype(), partial(torch.tensor, device=device)
         return cls(
-            numbers=torch.tensor(np.concatenate([frame.numbers for frame in frames])),
-            structure=torch.tensor(np.repeat(np.arange(len(frames)), sizes)),
-            positions=torch.tensor(np.concatenate([f.positions for f in frames]), dtype=dtype),
-            cell=torch.tensor(np.stack([frame.cell for frame in frames]), dtype=dtype),
-            pbc=torch.tensor(np.stack([frame.pbc for frame in frames])),
+            numbers=tensor(np.concatenate([frame.numbers for frame in frames])),
+            structure=tensor(np.repeat(np.arange(len(frames)), sizes)),
+            positions=tensor(np.concatenate([frame.positions for frame in frames]), dtype=dtype),
+            cell=tensor(np.stack([frame.cell for frame in frames]), dtype=dtype),
+            pbc=tensor(np.stack([frame.pbc for frame in frames])),
             edges=edges,
             shifts=shifts.to(dtype),
             cutoff=float(cutoff),
-        ).to(device)
+        )
 
     def vectors(self) -> Tensor:
         """From each edge's receiver to its sender; differentiable in positions and cell."""
