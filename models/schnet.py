@@ -62,7 +62,7 @@ class SchNet(Potential):
         basis = self.basis(distances)
         for module in (self.neighbour_embedding, *self.interactions):
             if module is not None:
-                yield module.filter(basis)[:, None]  # type: ignore[operator]
+                yield module.filter(basis)[:, None]
 
     def forward(self, batch: Batch) -> Tensor:
         topology = batch.topology(self)

@@ -30,8 +30,13 @@ from forcebench.worker.load import LoadMeter
 ATOMS, THREADS, STRATEGIES = 96, 2, ("custom_op", "tabulated")
 
 
+def _box() -> Atoms:
+    (frame,) = water(ATOMS).frames
+    return Atoms(frame.numbers, frame.positions, cell=frame.cell, pbc=True)
+
+
 def _timed(compute: Callable[[Atoms], Any]) -> dict[str, Any]:
-    atoms = water(ATOMS).frames[0]
+    atoms = _box()
     compute(atoms[:3])  # builds the kernels, or lets TorchScript settle
     load, start = LoadMeter(), perf_counter()
     matrix = torch.as_tensor(compute(atoms)).reshape(3 * ATOMS, -1)
@@ -50,7 +55,7 @@ def theirs(folder: Path) -> None:
     calculator = MACECalculator(models=subject.network, device="cpu", default_dtype="float32")
     run = _timed(calculator.get_hessian)
     torch.set_default_dtype(torch.float64)
-    batch = forcebench.Batch.from_atoms(water(ATOMS).frames, subject.cutoff)
+    batch = forcebench.Batch.from_atoms(_box(), subject.cutoff)
     positions, direction = batch.positions.requires_grad_(), torch.randn(ATOMS, 3)
     forces = forcebench.prepare(subject.double(), "eager")(batch.moved(positions))["forces"]
     (product,) = torch.autograd.grad(forces, positions, -direction)
@@ -61,7 +66,7 @@ def ours(folder: Path) -> None:
     from forcebench.models.checkpoints import import_checkpoint
 
     runs, direction, product = torch.load(folder / "runs.pt")
-    frames = [water(ATOMS).frames[0][:6]]
+    frames = [_box()[:6]]
     model = import_checkpoint(folder / "mace.model", "mace", frames, trust=True)
     for strategy in STRATEGIES:
         runs[strategy] = _timed(partial(forcebench.hessian, model, strategy=strategy))

@@ -95,7 +95,8 @@ def state_dicts():
 def surface():
     targets = {path: one["_target_"] for path, one in configs().items() if "_target_" in one}
     names = [f"forcebench{home}.{n}" for home, own in DOCUMENTED.items() for n in own.split()]
-    names += [target for target in targets.values() if ".upstream." not in target]
+    in_peers = {path for path, one in configs().items() if "peer" in one}
+    names += [x for path, x in targets.items() if ".upstream." not in x and path not in in_peers]
     return {
         "names": {key: value for name in names for key, value in described(name).items()},
         "flags": flags(),
@@ -127,7 +128,9 @@ def test_calls_keep_their_meaning(released, today):
 @pytest.mark.parametrize("part", ["flags", "config_keys"])
 def test_flags_and_keys_remain(released, today, part):
     for owner, before in released[part].items():
-        assert set(before) <= set(today[part][owner]), owner
+        # A suite's `overrides` choose its cells, by keys that belong to other files.
+        own = {key for key in before if not key.startswith("overrides.")}
+        assert own <= set(today[part][owner]), owner
 
 
 @pytest.mark.parametrize("part", ["targets", "state_dicts"])

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from forcebench.core.batch import Batch, Topology
 from forcebench.core.padding import Padding
 from forcebench.errors import InputError
-from forcebench.kernels.lookup import has_tables, lookups
+from forcebench.kernels.lookup import Lookup, has_tables, lookups
 from forcebench.kernels.op import run
 
 from ..layers.blocks import Blocks, blocks_for_any, sort_into_blocks
@@ -135,7 +135,7 @@ class DeepPot(Potential):
         environments = torch.cat([seen * weight[:, None], mirrored * mirror[:, None]], 1)
         atoms = batch.numbers.shape[0]
         if has_tables(topology):
-            inputs = [*lookups(topology, distances, kind), environments]
+            inputs: list[Tensor | Lookup] = [*lookups(topology, distances, kind), environments]
             sums = run(_ON_A_TABLE.program, inputs, [centre, neighbour], [atoms])[0]
         else:
             blocks = seen[:, :1].unflatten(0, topology["centre"].shape)

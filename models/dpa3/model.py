@@ -237,8 +237,9 @@ def _lengths_and_centres(batch: Batch) -> tuple[Tensor, Tensor]:
 
 def _can_count(x: Tensor) -> bool:
     """Not in a trace, and not on a GPU, which would have to wait."""
-    is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing() or values_are_hidden()
-    return x.is_cpu and not (is_traced or gpu.serves(x))
+    compiled = torch.compiler.is_compiling() or values_are_hidden()
+    scripted = torch.jit.is_tracing()  # type: ignore[attr-defined]
+    return x.is_cpu and not (compiled or scripted or gpu.serves(x))
 
 
 def _require_pair(name: str, pair: Sequence[int]) -> None:

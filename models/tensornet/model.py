@@ -73,7 +73,7 @@ class TensorNet(Potential):
     def _filters(self, distances: Tensor) -> Iterator[Tensor]:
         basis = self.basis(distances)
         for module in (self.embedding, *self.interactions):
-            yield module.filter(basis).unflatten(1, (3, -1))  # type: ignore[operator]
+            yield module.filter(basis).unflatten(1, (3, -1))
 
     def forward(self, batch: Batch) -> Tensor:
         topology = batch.topology(self)

@@ -31,6 +31,7 @@ class Compressed(Strategy):
         weights = list(self._embedding.parameters())
         if not (self._weights and all(map(torch.equal, weights, self._weights))):
             self._weights = [weight.clone() for weight in weights]
-            self._compressed: Any = twin_of(self.model, {})
-            self._compressed.network.get_descriptor().enable_compression(_SHORTEST_DISTANCE)
+            twin: Any = twin_of(self.model, {})
+            twin.network.get_descriptor().enable_compression(_SHORTEST_DISTANCE)
+            self._compressed: nn.Module = twin
         return by_autograd(self._compressed, batch, self.stress)

@@ -65,7 +65,7 @@ def repaired_torch_compile() -> Iterator[None]:
     with (
         reads_after_writes(),
         aot_config.patch(force_non_lazy_backward_lowering=True),
-        torch.compiler.config.patch(cache_key_tag="reads_after_writes"),
+        torch.compiler.config.patch(cache_key_tag="reads_after_writes"),  # type: ignore[attr-defined]
     ):
         yield
 

@@ -9,7 +9,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from functools import cache
 from types import MappingProxyType, MethodType
-from typing import Any
+from typing import Any, cast
 
 from torch import Tensor, nn
 from torch.jit import ScriptModule
@@ -94,13 +94,13 @@ def view_of(module: nn.Module, marked: Callable[[nn.Module], bool], flag: str) -
     A view shares its module's attributes, and is equal to it. So it never goes stale, and what
     `forward` writes arrives where it would without the view.
     """
-    return _view(module, marked, lambda each: _view_class(each.__class__, flag))
+    return _view(module, marked, lambda each: _view_class(cast(Any, each).__class__, flag))
 
 
 def rerouted(module: nn.Module, forwards: Mapping[int, Callable[..., Any]]) -> nn.Module:
     """A view in which each module whose `id` is given has that `forward`."""
 
-    def class_for(each: nn.Module) -> Any:
+    def class_for(each: Any) -> Any:
         kind = _view_class(each.__class__, "_rerouted")
         return _with_forward(kind) if id(each) in forwards else kind
 

@@ -13,6 +13,7 @@ import torch
 
 from forcebench.compiler.inputs import Inputs
 from forcebench.core.batch import Batch
+from forcebench.core.declared import cutoff_of
 from forcebench.errors import Unsupported
 from forcebench.kernels.binaries import compiled
 from forcebench.runner.catalog import load_option
@@ -30,7 +31,7 @@ CAPABILITIES = (80, 90)
 def counted(preset: str, strategy: str, atoms: int) -> dict[str, Any]:
     """Forces and energy, and their backward pass to every parameter, with the topology given."""
     model = build_model({"seed": 0, "model": load_option("model", preset)}, None, [1, 8])
-    batch = Batch.from_atoms(water(atoms).frames, model.cutoff).indexed(model)
+    batch = Batch.from_atoms(water(atoms).frames, cutoff_of(model)).indexed(model)
     chosen, rehearsal = load_strategy(strategy)(model, False), Rehearsal()
     if strategy.endswith("_compile"):
         chosen.completed(batch)  # a table's first fit also finds its pieces

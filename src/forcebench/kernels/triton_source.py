@@ -52,7 +52,7 @@ class Source(NamedTuple):
 def generate(program: Program, variant: Variant, tile: Tile) -> Source:
     name = re.sub(r"[^A-Za-z0-9]", "_", f"{program.name}_{program.key[:6]}")
     most = most_values(tile, variant.real_bytes)
-    functions, calls, instances = [], ["at = tl.program_id(0)"], []
+    functions, calls, instances = list[str](), ["at = tl.program_id(0)"], list[int]()
     arranged = layouts(program, variant.scatter)
     for number, layout in enumerate(arranged):
         instances.append(0)

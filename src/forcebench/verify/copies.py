@@ -50,7 +50,7 @@ class Widened(TorchFunctionMode):
     """Code that names float32 gets float64 instead, so that a float64 copy of its model runs."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        def wide(x: object) -> object:
+        def wide(x: Any) -> Any:
             return torch.float64 if x is torch.float32 else x
 
         options = {name: wide(x) for name, x in (kwargs or {}).items()}

@@ -83,8 +83,9 @@ class Replacement:
         pairs = zip(self.stand_ins.values(), self.modules_of(model), strict=True)
         tape = Tape() if self._tabulated else None
         forwards = {id(x): partial(_forward, stand_in, x, tape) for stand_in, x in pairs}
-        for script in map(model.get_submodule, self._scripts):
-            forwards[id(script)] = partial(_recorded, script, tape)
+        if tape is not None:
+            scripts = map(model.get_submodule, self._scripts)
+            forwards |= {id(script): partial(_recorded, script, tape) for script in scripts}
         # TorchScript's fusers read a tensor's memory without asking it.
         with Rules(self._widths, tape), optimized_execution(False):
             result = plain_call(rerouted(model, forwards))(*args, **kwargs)

@@ -209,7 +209,7 @@ def _index_add(
         return None
     sums = messages.summed(index.long(), len(input))
     if isinstance(input, Deferred) and type(form_of(input)) is Zeros:
-        return input.stand_for(sums) if in_place else defer(sums, *input.shape, input)  # type: ignore[call-arg,arg-type]
+        return input.stand_for(sums) if in_place else defer(sums, *input.shape, input)  # type: ignore[call-arg]
     return (Tensor.add_ if in_place else Tensor.add)(resolved(input), sums.value())
 
 
@@ -228,7 +228,11 @@ def _scatter_reduce(
     return _scatter_add(in_place, widths, input, dim, index, src) if reduce == "sum" else None
 
 
-_SUMS = {"index_add": _index_add, "scatter_add": _scatter_add, "scatter_reduce": _scatter_reduce}
+_SUMS: dict[str, Callable[..., Tensor | None]] = {
+    "index_add": _index_add,
+    "scatter_add": _scatter_add,
+    "scatter_reduce": _scatter_reduce,
+}
 _CALLS: dict[Callable[..., Tensor | None], list[Any]] = {
     _product: [torch.mm, torch.matmul, Tensor.mm, Tensor.matmul, Tensor.__matmul__],
     _addmm: [torch.addmm],
