@@ -43,8 +43,6 @@ blocks:
       strategy: [makers_compile]
       system: [water]
     overrides: *water
-  - axes: {model: [upstream_deepmd], task: [forces], strategy: [makers_compress], system: [water]}
-    overrides: *water
   - axes: {model: [upstream_tensornet], task: [forces], strategy: [makers_compile], system: [water]}
     overrides: *water
   - axes:
@@ -55,6 +53,15 @@ blocks:
     overrides: *water
   - axes: {model: [upstream_pme], task: [forces], strategy: [compile_naive], system: [water]}
     overrides: *charges
+
+  # `dp compress`. In float32 its kernel takes a neighbour whose weight rounds to zero for padding.
+  - axes: {model: [upstream_deepmd], task: [forces], strategy: [makers_compress], system: [water]}
+    overrides: *water
+    expect: [{status: wrong, reason: forces}]
+  - axes: {model: [deepmd], task: [forces], strategy: [custom_op_compile], system: [water]}
+    overrides: &float64 {system.atoms: 192, dtype: float64}
+  - axes: {model: [upstream_deepmd], task: [forces], strategy: [eager, makers_compress], system: [water]}
+    overrides: *float64
 
   # Packages whose own forward runs, with and without our kernels in its e3nn modules.
   - axes:

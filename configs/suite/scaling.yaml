@@ -19,6 +19,9 @@ blocks:
       system.repeat: [[2, 2, 2], [4, 4, 5]]
       strategy: [custom_op_compile]
     overrides: {system.atoms: 192}
+  # A whole process within 16 GB.
+  - axes: {model: [tensornet], task: [train], system: [water], strategy: [tabulated_compile]}
+    overrides: {system.atoms: 192, system.repeat: [4, 4, 5], memory_limit: 16}
   - axes: {model: *models, task: [forces], system: [water], strategy: [custom_op_compile]}
     overrides: {system.atoms: 192, system.repeat: [5, 5, 5]}
   - axes:

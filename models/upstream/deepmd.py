@@ -135,6 +135,8 @@ class UpstreamDeepPot(DeePMDAdapter):
         block = self.network.get_descriptor().sea
         block.sec = [sum(rows.shape[1] for rows in sections[:n]) for n in range(len(sections) + 1)]
         block.nnei = block.sec[-1]
+        if block.compress:  # its kernel stops at the first neighbour that weighs nothing
+            sections = [nearest_first(rows, extended) for rows in sections]
         return torch.cat(sections, dim=1)
 
     def for_recipe(self, topology: Topology, extended: Tensor) -> tuple[Any, Tensor]:
@@ -195,7 +197,7 @@ def _drop_placeholders(block: Any) -> None:
     """The empty parameters for compression, which no gradient ever reaches."""
     count = len(block.compress_data)
     del block.compress_info, block.compress_data
-    block.compress_info = block.compress_data = [None] * count
+    block.compress_info, block.compress_data = [None] * count, [None] * count
 
 
 class UpstreamDPA3(DeePMDAdapter):

@@ -1,5 +1,6 @@
 """`dp compress`: deepmd-kit's own table of the embedding, which serves inference only."""
 
+from copy import deepcopy
 from typing import Any
 
 import torch
@@ -32,6 +33,16 @@ class Compressed(Strategy):
         if not (self._weights and all(map(torch.equal, weights, self._weights))):
             self._weights = [weight.clone() for weight in weights]
             twin: Any = twin_of(self.model, {})
-            twin.network.get_descriptor().enable_compression(_SHORTEST_DISTANCE)
+            _compress(twin.network.get_descriptor())
             self._compressed: nn.Module = twin
         return by_autograd(self._compressed, batch, self.stress)
+
+
+def _compress(descriptor: Any) -> None:
+    """The table is fitted in float64: fitted in float32, its higher terms are rounding."""
+    wide = deepcopy(descriptor).double()
+    for module in wide.modules():
+        if hasattr(module, "precision"):
+            module.precision, module.prec = "float64", torch.float64
+    wide.enable_compression(_SHORTEST_DISTANCE)
+    descriptor.sea.enable_compression(wide.table.data, wide.table_config, wide.lower, wide.upper)

@@ -70,7 +70,7 @@ def sections_by_element(
 
 
 def nearest_first(rows: Tensor, extended: Tensor) -> Tensor:
-    """DPA-3 forms angles from the start of each row only, so the order must follow the atoms."""
+    """For code that reads only the start of each row, as DPA-3's angles do."""
     positions = extended.detach()
     squares = (positions[rows.clamp(min=0)] - positions[: rows.shape[0], None]).square().sum(-1)
     return rows.gather(1, squares.masked_fill(rows == EMPTY, torch.inf).argsort(1))

@@ -48,6 +48,13 @@ def test_an_adapter_equals_its_package_on_the_packages_own_neighbours(peer, tmp_
 
 
 @pytest.mark.peers
+def test_a_compressed_deepmd_passes_the_gate_in_float64(tmp_path):
+    require("deepmd")
+    cell = ["model=upstream_deepmd", "strategy=makers_compress", "dtype=float64", "system.atoms=24"]
+    assert main(["run", *cell, "threads=1", "min_seconds=0.01", f"out={tmp_path}"]) == 0
+
+
+@pytest.mark.peers
 def test_tensornets_sorting_of_edges_is_recorded_as_overhead(tmp_path):
     require("torchmd")
     cell = ["model=upstream_tensornet", "model.channels=8", "model.layers=1", "system.atoms=24"]
