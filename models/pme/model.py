@@ -113,7 +113,8 @@ class PME(Potential):
         else:
             settings = (self.smearing, *(axis.shape for axis in axes))
             influence = self.cache(lambda: self._influence(reciprocal, axes), reciprocal, settings)
-        power = for_both_parts(influence) * spectrum.square()
+        # Not `square`, whose derivative a compiler would keep as two more spectra.
+        power = for_both_parts(influence) * spectrum * spectrum
         background = math.pi * self.smearing**2 * sum_per_structure(charges, batch).square()
         return (2 * math.pi * power.sum((1, 2, 3)) - background) / volume.abs()
 
