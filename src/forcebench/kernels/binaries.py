@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import torch
 
-from forcebench.kernels.gpu import OPTIONS, Launch
+from forcebench.kernels.gpu import Launch
 
 _POINTERS = {
     torch.float32: "*fp32",
@@ -39,7 +39,7 @@ def compiled(launch: Launch, capability: int) -> Binary:
     built = triton.compile(
         ASTSource(launch.function, signature, attrs=aligned),
         GPUTarget("cuda", capability, 32),
-        {"num_warps": launch.warps, **OPTIONS},
+        launch.options,
     )
     with TemporaryDirectory() as folder:
         (path := Path(folder, "kernel.cubin")).write_bytes(built.asm["cubin"])

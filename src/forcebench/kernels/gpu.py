@@ -22,7 +22,9 @@ from forcebench.kernels.tiles import Tile
 from forcebench.kernels.triton_source import MERGE_TILE, Variant, generate, indexed
 
 # Triton 3.10 turns fusion off, and checks of overflow cost time to compile even without `debug`.
-OPTIONS = {"enable_fp_fusion": True, "sanitize_overflow": False}
+_OPTIONS = {"enable_fp_fusion": True, "sanitize_overflow": False}
+# Without a limit the assembler picks its own, and spills a word or two to get down to 48.
+_MERGE_REGISTERS = 128
 _LARGEST_NARROW = 2**31 - 1
 # Instances that keep every multiprocessor busy.
 _ENOUGH = 4096
@@ -66,10 +68,10 @@ class Launch(NamedTuple):
     function: Any
     instances: int
     arguments: list[Tensor | int]
-    warps: int
+    options: dict[str, Any]
 
     def start(self) -> None:
-        self.function[(self.instances,)](*self.arguments, num_warps=self.warps, **OPTIONS)
+        self.function[(self.instances,)](*self.arguments, **self.options)
 
 
 class Kernel:
@@ -125,15 +127,17 @@ class Kernel:
             named[f"blocks{number}"] = blocks
             instances += blocks * self._instances[number]
 
-        def launch(function: Any, count: int, warps: int) -> Launch:
-            return Launch(function, count, [named[name] for name in function.arg_names], warps)
+        def launch(function: Any, count: int, **options: int) -> Launch:
+            arguments = [named[name] for name in function.arg_names]
+            return Launch(function, count, arguments, _OPTIONS | options)
 
         if instances:
-            yield launch(self._passes, instances, tile.warps)
+            yield launch(self._passes, instances, num_warps=tile.warps)
         if merged:
             widest = max(y.shape[1:].numel() for y in outputs)
             named["shares"] = min(-(-_ENOUGH // merged), -(-widest // MERGE_TILE.lanes))
-            yield launch(self._tails, merged * named["shares"], MERGE_TILE.warps)
+            count = merged * named["shares"]
+            yield launch(self._tails, count, num_warps=MERGE_TILE.warps, maxnreg=_MERGE_REGISTERS)
 
 
 kernel_for = cache(Kernel)
