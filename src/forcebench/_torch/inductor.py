@@ -34,6 +34,8 @@ _OPTIONS = {
     "fallback_random": True,  # Inductor's own generator needs a pass of its front end
     "triton.mix_order_reduction": False,  # it would recompile when a size crosses its thresholds
 }
+# Loops that do not depend on each other share a launch, as those over each weight can.
+_FEW_LAUNCHES = {"combo_kernels": True, "combo_kernels_pointwise_only": True}
 
 
 @private_names()
@@ -45,7 +47,8 @@ def compile_graphs(
     stage: Callable[[str], Any],
 ) -> dict[str, Any]:
     """Plain data, for `torch.load(weights_only=True)`. `trace` takes the decompositions."""
-    with config.patch(_OPTIONS), one_library(), sums_of_any_length(), reads_after_writes():
+    options = _OPTIONS | (_FEW_LAUNCHES if device.type == "cuda" else {})
+    with config.patch(options), one_library(), sums_of_any_length(), reads_after_writes():
         with stage("tracing the model and its derivatives"):
             traced = trace(_decompositions(device))
         joint, outputs = traced.graph, outputs + len(traced.updated)
