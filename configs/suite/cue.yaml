@@ -1,13 +1,14 @@
 name: cue
 description: >-
-  The workload on which zero forces were reported for compiled MACE with cuEquivariance.
-  Needs `make peers`.
+  Compiled MACE with cuEquivariance, for which zero forces were reported, at a size that a CPU
+  compiles. Needs `make peers`.
 blocks:
-  # 128x0e+128x1o+128x2e at 6 Å, on a batch of 32. Small molecules keep it within a laptop's memory.
+  # The report's channels, cutoff and batch. Its l = 2 is in the `gpu` suite: on a CPU,
+  # cuEquivariance unrolls every path, and Inductor takes minutes over a small part of them.
   - axes:
       model: [upstream_mace_cue]
       dtype: [float32, float64]
       strategy: [eager, makers_compile]
       task: [forces]
       system: [molecules]
-    overrides: {model.hidden_l: 2, model.cutoff: 6.0, system.structures: 32}
+    overrides: {model.max_l: 1, model.correlation: 2, model.cutoff: 6.0, system.structures: 32}
