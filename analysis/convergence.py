@@ -43,11 +43,11 @@ def chart(runs: pd.DataFrame) -> Chart:
     figure = titled_figure(title, 2.8)
     axes = figure.subplots()
     for strategy, curve in zip(runs["strategy"], runs[_FORCES], strict=True):
-        style = {"linewidth": 3.0} if strategy == "eager" else {"linewidth": 1.0, "zorder": 3}
+        style = {"linewidth": 4.0, "alpha": 0.3} if strategy == "eager" else {"linewidth": 1.0}
         epochs, errors = range(1, len(curve) + 1), [1e3 * x for x in curve]
         axes.plot(epochs, errors, color=look(strategy)[0], **style)  # type: ignore[arg-type]
-    axes.set(xlabel="epoch", ylabel="force RMSE on held-out cells (meV/Å)", yscale="log")
+    axes.set(xlabel="epoch", ylabel="force RMSE (meV/Å)", yscale="log")
     axes.grid()
     log_ticks(axes.yaxis)
     strategy_legend(figure, runs["strategy"].unique(), 2)
-    return Chart("convergence", title, "One line for each seed.", figure)
+    return Chart("convergence", title, "One line for each seed; eager's are the wide ones.", figure)

@@ -88,22 +88,25 @@ def against_upstream(headlines: pd.DataFrame) -> Listing:
     )
 
 
-def tabulated_beside_exact(tabulated: pd.DataFrame, exact: pd.DataFrame) -> Listing:
-    """Both hold one row for each ladder."""
-    of_ladder = {row["ladder"]: row for row in exact.to_dict("records")}
+def by_exactness(best: pd.DataFrame) -> Listing:
+    """`best` is from `upstream.with_both_kinds`."""
+
+    def gain(kind: str, row: Row) -> str:
+        return _ratio(row[kind], "over_eager") if row[kind] else ""
+
     return listing_of(
-        "Tabulated radial functions, an approximation",
+        "Our exact strategies and the tabulated approximation, over the packages in eager",
         "",
-        tabulated,
+        best,
         {
             **verbatim("model", "task", "workload"),
-            "exact": lambda r: of_ladder[r["ladder"]]["strategy"],
-            "exact, over their eager": lambda r: _ratio(of_ladder[r["ladder"]], "over_eager"),
-            "approximation": lambda r: r["strategy"],
-            "step (ms)": lambda r: number(1e3 * r["seconds"]),
-            "over their eager": lambda r: _ratio(r, "over_eager"),
+            "exact strategy": lambda r: r["exact"]["strategy"],
+            "exact": partial(gain, "exact"),
+            "tabulated": partial(gain, "tabulated"),
+            "our fastest (ms)": lambda r: number(1e3 * r["seconds"]),
+            "its memory": lambda r: times(r["memory_over_eager"]),
+            "their fastest": lambda r: r["upstream_best"].partition(", ")[2],
             "over their fastest": lambda r: _ratio(r, "over_best"),
-            "memory": lambda r: times(r["memory_over_eager"]),
         },
     )
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from forcebench.records import read_records
 
-from . import gpu_counts, launches, listings, noise, pitfalls, study
+from . import convergence, gpu_counts, launches, listings, noise, pitfalls, study
 from .figures import growth, ratios
 from .figures import study as study_figures
 from .figures.bars import drawn
@@ -19,9 +19,11 @@ from .names import readable
 from .quotes import quoted
 from .scaling import scaling_table
 from .tables import PROCESSES_FOR_INTERVAL, cell_table
-from .upstream import accelerated_table, headlines, ladder_table
+from .upstream import accelerated_table, headlines, ladder_table, with_both_kinds
 
-_SUITES = ("peers", "scaling", "cpu", "targets", "pitfalls", "study")
+_SUITES = ("peers", "scaling", "cpu", "targets", "pitfalls", "cue", "study")
+_ONE_STEP, _PORTED = "task in ('forces', 'train')", "family not in ('sevennet', 'nequip')"
+_WINNERS = ("exact strategy", "their fastest")
 
 
 class Published:
@@ -29,10 +31,14 @@ class Published:
 
     def __init__(self, results: Path) -> None:
         self.cells = {suite: cell_table(read_records(results / suite)) for suite in _SUITES}
+        # performance.md says once which machine measured what.
+        peers = self.cells["peers"]
+        peers["workload"] = peers["workload"].str.partition(", on ")[0]
         self._study = study.described(self.cells["study"])
         self._noise = noise.noise_table(results / "noise")
         self._launches = launches.launch_table(results / "launch")
         self._gpu_counts = results / "gpu-counts"
+        self._convergence = convergence.convergence_table(results / "convergence")
 
     def table(self, name: str) -> Listing:
         if name in pitfalls.SECTIONS:
@@ -60,6 +66,7 @@ class Published:
             for suite in ("peers", "scaling", "cpu", "targets")
         }
         yield drawn("upstream-train", ratios.over_packages(leading(gain_table(water["peers"]))))
+        yield convergence.chart(self._convergence)
         yield from growth.scaling(water["scaling"].query("task == 'forces'"))
         yield drawn("targets-train", ratios.targets(water["cpu"]))
         largest = water["targets"].query("model == 'MACE' and atoms == atoms.max()")
@@ -94,58 +101,49 @@ class Published:
 
     @cached_property
     def _headlines(self) -> pd.DataFrame:
-        ladders = ladder_table(self.cells["peers"])
-        return headlines(ladders[ladders["processes"] >= PROCESSES_FOR_INTERVAL])
+        usual = f"processes >= {PROCESSES_FOR_INTERVAL} and dtype == 'float32'"
+        cells = self.cells["peers"].query(usual)
+        return with_both_kinds(lambda some: headlines(ladder_table(some)), cells)
+
+    def _gains(self, query: str, *order: str) -> Listing:
+        return listings.by_exactness(self._headlines.query(query).sort_values([*order]))
 
     def _cells(self, suite: str, query: str) -> Listing:
         return listings.all_cells(self.cells[suite].query(query))
 
     def summary(self) -> Listing:
-        best = self._headlines.query("system == 'water' and task == 'train'")
-        return listings.against_upstream(best).only(
-            "model", "over their eager", "over their fastest", "memory"
-        )
+        gains = self._gains("system == 'water' and task == 'train'", "model")
+        return gains.without("task", "workload", "our fastest (ms)", *_WINNERS)
 
     def water(self) -> Listing:
-        return listings.against_upstream(self._headlines.query("system == 'water'")).only(
-            "model",
-            "task",
-            "ours",
-            "ours (ms)",
-            "over their eager",
-            "memory",
-            "their fastest",
-            "over their fastest",
-        )
+        gains = self._gains(f"system == 'water' and {_ONE_STEP}", "model", "task")
+        return gains.without("workload")
+
+    def other_systems(self) -> Listing:
+        gains = self._gains("system != 'water'", "system", "task", "model")
+        return gains.without("over their fastest", *_WINNERS)
 
     def accelerated(self) -> Listing:
-        cells = accelerated_table(self.cells["peers"]).sort_values(["model", "atoms"])
-        return listings.against_upstream(cells).only(
-            "model", "workload", "over their eager", "memory", "their fastest", "over their fastest"
-        )
+        best = with_both_kinds(accelerated_table, self.cells["peers"])
+        gains = listings.by_exactness(best.sort_values(["model", "atoms"]))
+        return gains.without("task", "exact strategy")
 
     def accelerated_cells(self) -> Listing:
         return self._cells("peers", "family in ('sevennet', 'nequip')").only(
             "model", "workload", "strategy", "step (ms)", "set-up, cold (s)", "set-up, warm (s)"
         )
 
-    def other_systems(self) -> Listing:
-        best = self._headlines.query("system != 'water'").sort_values(["system", "task", "model"])
-        return listings.against_upstream(best).only(
-            "workload",
-            "task",
-            "model",
-            "ours",
-            "ours (ms)",
-            "over their eager",
-            "outcome",
-            "memory",
-        )
+    def cue(self) -> Listing:
+        return self._cells("cue", "upstream").only("workload", "strategy", "status", "error")
+
+    def convergence(self) -> Listing:
+        return convergence.listing(self._convergence)
 
     def packages(self) -> Listing:
-        return self._cells("peers", "upstream and system == 'water'").only(
-            "model", "task", "strategy", "status", "step (ms)", "processes", "peak (MB)"
-        )
+        return self._cells(
+            "peers",
+            f"upstream and system == 'water' and dtype == 'float32' and {_ONE_STEP} and {_PORTED}",
+        ).only("model", "task", "strategy", "status", "step (ms)", "processes", "peak (MB)")
 
     def scaling(self) -> Listing:
         return listings.scaling(

@@ -2,13 +2,14 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from operator import itemgetter
 from typing import Any
 
 import pandas as pd
 
 from .commands import shipped
-from .identity import EQUAL_SUBJECT, EQUAL_WORK, WITH_KERNELS
+from .identity import APPROXIMATE, EQUAL_SUBJECT, EQUAL_WORK, WITH_KERNELS
 from .tables import interval, time_ratio
 
 _NOT_SIZES = {"name", "_target_", "family", "peer", "checkpoint", "trust_checkpoint", "defaults"}
@@ -58,6 +59,19 @@ def headlines(ladders: pd.DataFrame) -> pd.DataFrame:
         return ladders
     ours = ladders[~ladders["upstream"]].sort_values(["ladder", "seconds"], kind="stable")
     return ours.drop_duplicates("ladder", ignore_index=True)
+
+
+def with_both_kinds(
+    fastest: Callable[[pd.DataFrame], pd.DataFrame], cells: pd.DataFrame
+) -> pd.DataFrame:
+    """`fastest(cells)`, each row with its fastest `exact` and `tabulated` row, or None."""
+    approximate = cells["strategy"].str.startswith(APPROXIMATE)
+    theirs = cells["upstream"] & ~cells["strategy"].str.startswith(WITH_KERNELS)
+    best, subject = fastest(cells), itemgetter(*EQUAL_SUBJECT)
+    for kind, kept in (("exact", ~approximate), ("tabulated", approximate | theirs)):
+        rows = {subject(row): row for row in fastest(cells[kept]).to_dict("records")}
+        best[kind] = pd.Series([rows.get(subject(row)) for row in best.to_dict("records")])
+    return best
 
 
 def _is_accelerated(cell: Mapping[Any, Any]) -> bool:

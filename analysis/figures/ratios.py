@@ -8,6 +8,7 @@ from statistics import mode
 
 import pandas as pd
 
+from ..identity import APPROXIMATE
 from ..listings import Row
 from ..names import sentence, work_of
 from ..units import MEGABYTE, error, number, plural, times
@@ -21,11 +22,14 @@ def over_packages(gains: pd.DataFrame) -> Bars:
     """`gains` holds rows of `gain_table`."""
 
     def label(row: Row) -> str:
+        mark = " *" * row["strategy"].startswith(APPROXIMATE)
         if row["upstream"]:
-            return row["model"].replace(f" in {row['package']}", "") + ", accelerated"
-        return f"{row['model']} over {row['package'] or 'its package'}"
+            return row["model"].replace(f" in {row['package']}", "") + f", accelerated{mark}"
+        return f"{row['model']} over {row['package'] or 'its package'}{mark}"
 
     how = "Our fastest right strategy over the package's fastest, which is the dashed line."
+    if any(name.startswith(APPROXIMATE) for name in gains["strategy"]):
+        how += " * Tabulated: an approximation, held to the same limits."
     return _gains(gains, "over_best", "the speed of the packages", how, label)
 
 

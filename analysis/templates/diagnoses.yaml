@@ -32,8 +32,8 @@ custom-op:
   title: Compiled forces that are zero
   cause: >-
     No gradient reached the positions. A compiler cannot see inside a custom op, so one without a
-    registered backward cuts them off.
-  cure: Give the op a backward with `torch.library.register_autograd`, and never turn a missing gradient into zeros.
+    registered backward cuts them off. So does a graph break before an `autograd.grad` that is compiled.
+  cure: Compile with `fullgraph=True`, give the op a backward with `torch.library.register_autograd`, and never turn a missing gradient into zeros.
   evidence: [custom_op]
 scatter-order:
   when: ["^wrong: (energy|forces)", model=upstream_dpa3, strategy=(makers_compile|compile_naive), "^(?!.*repaired=true)"]
@@ -41,6 +41,13 @@ scatter-order:
   cause: Inductor's CPU backend fuses two loops, and runs them ahead of the `scatter_add` that one of them needs.
   cure: Use `strategy=compile`, which mends the order of the loops, or add `strategy.repaired=true`.
   evidence: [scatter_order]
+compressed-padding:
+  when: ["^wrong: forces", strategy=makers_compress]
+  title: A compressed model takes a far neighbour for padding
+  cause: >-
+    In float32 the weight of a neighbour just inside the cutoff rounds to zero. The kernel of
+    `dp compress` then counts its derivative once for every empty slot after it.
+  cure: Compress a float64 model, or use `forcebench.accelerate(model, "tabulated")`.
 
 cached-graph:
   when: [backward through the graph a second time]
