@@ -55,7 +55,7 @@ def test_cells_that_are_compared_share_a_job():
         if any(cell.name.startswith("mace/custom_op/train/water") for cell in cells)
     )
     assert {cell.axes["model"] for cell in share} == {"mace", "upstream_mace"}
-    assert {"eager", "compile", "makers_compile"} < {cell.axes["strategy"] for cell in share}
+    assert {"eager", "custom_op", "makers_compile"} < {cell.axes["strategy"] for cell in share}
     assert len(shares) > 20
 
 
