@@ -101,7 +101,8 @@ class Published:
 
     @cached_property
     def _headlines(self) -> pd.DataFrame:
-        usual = f"processes >= {PROCESSES_FOR_INTERVAL} and dtype == 'float32'"
+        # A package's mode counts as its fastest even if only one process timed it.
+        usual = f"(upstream or processes >= {PROCESSES_FOR_INTERVAL}) and dtype == 'float32'"
         cells = self.cells["peers"].query(usual)
         return with_both_kinds(lambda some: headlines(ladder_table(some)), cells)
 
