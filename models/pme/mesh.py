@@ -120,7 +120,8 @@ class Spectrum(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, cotangent: Tensor) -> Tensor:
         single = cotangent / for_both_parts(multiplicity(ctx.shape[-1], cotangent))
-        waves = torch.view_as_complex(single.contiguous().unflatten(3, (-1, 2)))
+        # Not `unflatten`, which `is_grads_batched` cannot take.
+        waves = torch.view_as_complex(single.contiguous().view(*single.shape[:3], -1, 2))
         return torch.fft.irfftn(waves, s=ctx.shape, dim=(1, 2, 3), norm="forward")
 
 
