@@ -1,11 +1,12 @@
 PYTHON ?= python3
 SUITE ?= quick
+RELEASES ?= 2.11.0 2.12.1 2.13.0 2.14.1 2.15.0 2.16.0
 BIN := .venv/bin
 INSTALLED := .venv/installed
 # Idle OpenMP threads must sleep, or they take the cores from the other test processes.
 PYTEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: help bench bench-launch bench-convergence bench-hessian study gpu-counts gpu-pack compare dashboard test test-slow test-peers peers docs lint
+.PHONY: help bench bench-launch bench-convergence bench-hessian bench-releases study gpu-counts gpu-pack compare dashboard test test-slow test-peers peers docs lint
 
 help: ## list these targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-17s %s\n", $$1, $$2}'
@@ -23,6 +24,9 @@ bench-convergence: $(INSTALLED) ## train a MACE under eager and tabulated, three
 bench-hessian: $(INSTALLED) ## time a whole Hessian beside mace-torch's own `get_hessian`
 	$(BIN)/python peers/build.py mace
 	$(BIN)/python -m peers.hessians results/local/hessian
+
+bench-releases: $(INSTALLED) ## run the pitfalls and each family's training under torch's RELEASES; it resumes
+	$(BIN)/python -m peers.releases results/local/releases $(RELEASES)
 
 study: $(INSTALLED) ## run the matrix behind docs/study.md into results/local/study; it resumes
 	$(BIN)/python peers/build.py deepmd

@@ -64,14 +64,18 @@ def section(cells: pd.DataFrame, name: str) -> Listing:
         named(cells).query(SECTIONS[name]).sort_values("failed", ascending=False, kind="stable")
     )
     columns = {"torch_pme_gain": _gain, "dpa3_profile": _profile}.get(name, _verdict)(cells)
-    title = name.replace("_", " ").capitalize().replace("Pme", "PME").replace("Dpa3", "DPA-3")
-    return listing_of(title.replace("Torch pme", "torch-pme"), "", chosen, columns)
+    return listing_of(title(name), "", chosen, columns)
+
+
+def title(name: str) -> str:
+    words = name.replace("_", " ").capitalize().replace("Pme", "PME").replace("Dpa3", "DPA-3")
+    return words.replace("Torch pme", "torch-pme")
 
 
 def _verdict(cells: pd.DataFrame) -> Columns:
     return {
-        "model": lambda r: _with_keys(r["model_config"], _SWITCHES),
-        "strategy": _strategy,
+        "model": model_with_switches,
+        "strategy": strategy_with_keys,
         **verbatim("task", "status"),
         "error, or message": _outcome,
     }
@@ -99,7 +103,7 @@ def _profile(cells: pd.DataFrame) -> Columns:
         return number(1e3 * row["metrics"][f"profile_{part}_seconds"])
 
     return {
-        "strategy": _strategy,
+        "strategy": strategy_with_keys,
         "step (ms)": lambda r: number(1e3 * r["seconds"]),
         **{heading: partial(milliseconds, part) for part, heading in _PARTS.items()},
         "GFLOP": lambda r: number(r["matmul_flops"] / 1e9),
@@ -107,7 +111,11 @@ def _profile(cells: pd.DataFrame) -> Columns:
     }
 
 
-def _strategy(row: Row) -> str:
+def model_with_switches(row: Row) -> str:
+    return _with_keys(row["model_config"], _SWITCHES)
+
+
+def strategy_with_keys(row: Row) -> str:
     keys = [key for key in json.loads(row["strategy_config"]) if key != "_target_"]
     return _with_keys(row["strategy_config"], tuple(keys))
 

@@ -1,17 +1,21 @@
 """Build the upstream packages' environments: peers/NAME.txt becomes .peers/NAME.
 
+A name such as torch-2.12.1 gets that release, for our own models.
+
 Needs only the standard library. An environment is finished once it holds a copy of the
 requirements it was built from, so a second run skips it and an interrupted one is resumed.
 """
 
 import argparse
 import os
+import re
 import subprocess
 import sys
 import venv
 from pathlib import Path
 
 PINS = Path(__file__).resolve().parent
+RELEASE = re.compile(r"torch-(\d+\.\d+\.\d+)")
 
 
 def requirements(path: Path) -> list[str]:
@@ -26,17 +30,23 @@ def requirements(path: Path) -> list[str]:
     return found
 
 
-def build(pins: Path, environment: Path) -> bool:
+def pins_of(name: str) -> list[str]:
+    if release := RELEASE.fullmatch(name):
+        return [f"torch=={release[1]}", *requirements(PINS / "release.in")]
+    return requirements(PINS / f"{name}.txt")
+
+
+def build(pins: list[str], environment: Path) -> bool:
     python, receipt = environment / "bin" / "python", environment / "built-from.txt"
-    wanted = "\n".join(requirements(pins)) + "\n"
+    wanted = "\n".join(pins) + "\n"
     if python.exists() and receipt.exists() and receipt.read_text() == wanted:
         print(f"{environment.name}: up to date")
         return True
-    print(f"{environment.name}: installing {', '.join(wanted.splitlines())}", flush=True)
+    print(f"{environment.name}: installing {', '.join(pins)}", flush=True)
     receipt.unlink(missing_ok=True)
     if not (python.exists() and (environment / "bin" / "pip").exists()):
         venv.create(environment, with_pip=True, symlinks=True, clear=False)
-    install = [str(python), "-m", "pip", "install", "--quiet", "-r", str(pins)]
+    install = [str(python), "-m", "pip", "install", "--quiet", *pins]
     # Byte-compiling every module takes longer than the install, and few are ever imported. But
     # where imports may not cache bytecode, each worker would compile torch's source again.
     install += [] if sys.dont_write_bytecode else ["--no-compile"]
@@ -52,10 +62,11 @@ def main() -> int:
     usual = [name for name in known if not name.endswith("_cuda")]
     parser.add_argument("names", nargs="*", help=f"default: {', '.join(usual)}")
     names = parser.parse_args().names or usual
-    if unknown := [name for name in names if name not in known]:
-        parser.error(f"unknown environment {unknown[0]!r}; choose from {', '.join(known)}")
+    if unknown := [name for name in names if name not in known and not RELEASE.fullmatch(name)]:
+        choices = ", ".join([*known, "torch-X.Y.Z"])
+        parser.error(f"unknown environment {unknown[0]!r}; choose from {choices}")
     root = Path(os.environ.get("FORCEBENCH_PEERS") or PINS.parent / ".peers")
-    failed = [name for name in names if not build(PINS / f"{name}.txt", root / name)]
+    failed = [name for name in names if not build(pins_of(name), root / name)]
     if failed:
         print(f"pip failed for {', '.join(failed)}; run this again to resume", file=sys.stderr)
     return 1 if failed else 0
