@@ -1,4 +1,4 @@
-"""Runs the pitfalls and a training cell of each family under releases of torch: `make bench-releases`.
+"""Runs the pitfalls and each family's training under releases of torch: `make bench-releases`.
 
 Each release gets an environment in `.peers`, and a results folder of its own. A second run resumes.
 """
