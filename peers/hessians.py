@@ -1,6 +1,7 @@
 """Times mace-torch's own `get_hessian` beside ours, on the same weights: `make bench-hessian`.
 
 It writes one record into the folder that is given. The package takes minutes, so it runs once.
+Both sides have the stock heap, since on a warm one the package grows past 24 GB.
 """
 
 # mypy: disable-error-code="import-not-found"
@@ -19,7 +20,7 @@ import torch
 from ase import Atoms
 
 import forcebench
-from forcebench.core.installation import WARM_HEAP, environment_for, peer_python
+from forcebench.core.installation import environment_for, peer_python
 from forcebench.core.machine import machine_label
 from forcebench.records import write_json
 from forcebench.systems.water import water
@@ -79,14 +80,15 @@ def main(out: Path) -> None:
     with TemporaryDirectory() as scratch:
         for side, python in (("theirs", str(peer_python("mace"))), ("ours", sys.executable)):
             print(f"timing {side}", file=sys.stderr, flush=True)
-            environment = environment_for(python, THREADS, Path(scratch)) | WARM_HEAP
+            environment = environment_for(python, THREADS, Path(scratch))
             subprocess.run([python, __file__, side, scratch], env=environment, check=True)
         runs, direction, product = torch.load(Path(scratch) / "runs.pt")
     for name, run in runs.items():
         run["error"] = largest(run.pop("matrix").double() @ direction - product) / largest(product)
         if not run["error"] <= FLOAT32_FLOOR_SECOND_ORDER:
             sys.exit(f"the Hessian of {name} is wrong, by {run['error']:.1e}")
-    record = {"atoms": ATOMS, "threads": THREADS, "runs": runs, "machine": machine_label()}
+    record = {"atoms": ATOMS, "threads": THREADS, "allocator": "stock", "runs": runs}
+    record["machine"] = machine_label()
     record |= dict(zip(("commit", "dirty"), revision(), strict=True))
     record["date"] = datetime.now(UTC).isoformat(timespec="seconds")
     write_json(out / "mace.json", record)
