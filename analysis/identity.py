@@ -39,6 +39,7 @@ STRATEGIES = [
 ]
 APPROXIMATE = "tabulated"  # how the names start of the strategies that approximate
 WITH_KERNELS = ("custom_op", APPROXIMATE)  # and of those that put our kernels in a package's model
+_WEIGHTS = ("checkpoint", "trust_checkpoint")
 _CONDITIONS = {
     "dtype": "{}",
     "target": "{}",
@@ -86,7 +87,7 @@ def with_labels(table: pd.DataFrame) -> pd.DataFrame:
         ", ".join(_CONDITIONS[column].format(row[column]) for column in varying)
         for row in table.to_dict("records")
     ]
-    table["workload"] = [_workload(row) for row in table.to_dict("records")]
+    table["workload"] = [workload(row) for row in table.to_dict("records")]
     alike = table.groupby("workload")["workload_hash"].transform("nunique") > 1
     table.loc[alike, "workload"] += " #" + table.loc[alike, "workload_hash"].str[:6]
     return table
@@ -105,6 +106,7 @@ def _identity(record: Record) -> dict[str, Any]:
     # A key that is switched off reads like one that an older record does not have.
     groups["strategy"] = {k: value for k, value in groups["strategy"].items() if value is not None}
     groups["target"] = {key: value for key, value in groups["target"].items() if value}
+    groups["model"] = {k: v for k, v in groups["model"].items() if v or k not in _WEIGHTS}
     canonical = {group: json.dumps(value, sort_keys=True) for group, value in groups.items()}
     # Without a hash of the structures, only an equal request counts as equal work.
     request = hashlib.sha256(canonical["system"].encode()).hexdigest()
@@ -158,7 +160,7 @@ def _variants(name: str, configs: list[str]) -> list[str]:
     return [f"{name} ({detail})" if detail else name for detail in details]
 
 
-def _workload(row: Mapping[Any, Any]) -> str:
+def workload(row: Mapping[Any, Any]) -> str:
     path = json.loads(row["system_config"]).get("path")
     parts = [str(path).rpartition("/")[2] if path else row["system"]]
     if pd.notna(row["structures"]) and row["structures"] > 1:

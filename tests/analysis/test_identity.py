@@ -58,6 +58,14 @@ def test_a_killed_process_joins_its_cell(record):
     assert list(cell_table([killed])["workload"]) == ["water"]
 
 
+def test_a_package_without_a_checkpoint_is_the_model_of_a_record_without_the_key(record):
+    unset = {"checkpoint": None, "trust_checkpoint": False}
+    records = [record("eager", 4, model="upstream_mace")]
+    records += [record("makers_compile", 2, model="upstream_mace", sizes=unset)]
+    [best] = winners(cell_table(records)).itertuples()
+    assert (best.model, best.speedup) == ("upstream_mace", 2)
+
+
 def test_variants_of_a_model_name_what_differs(record):
     records = [record(sizes={"channels": n, "layers": 2}) for n in (32, 64)]
     assert list(cell_table(records)["model"]) == ["mace (channels=32)", "mace (channels=64)"]

@@ -1,7 +1,7 @@
 import pytest
 
 from forcebench.analysis.tables import cell_table
-from forcebench.analysis.upstream import headlines, ladder_table
+from forcebench.analysis.upstream import headlines, ladder_table, with_both_kinds
 
 
 def headline(records):
@@ -24,6 +24,15 @@ def test_the_headline_is_against_upstreams_fastest_that_passed(record):
     assert (row.strategy, row.over_eager, row.over_best) == ("custom_op", 6, 3)
     assert (row.upstream_best, row.outcome) == ("upstream_mace, makers_compile", "faster")
     assert (row.memory_over_eager, row.tried) == (0.25, 4)
+
+
+def test_an_approximation_is_never_given_as_the_exact_gain(record):
+    records = [record("eager", 12, model=f"upstream_{family}") for family in ("mace", "pme")]
+    records += [record("custom_op", 3), record("tabulated", 1), record("compile", 6, model="pme")]
+    best = with_both_kinds(lambda cells: headlines(ladder_table(cells)), cell_table(records))
+    mace, pme = best.sort_values("model").itertuples()
+    assert (mace.over_eager, mace.exact["over_eager"], mace.tabulated["over_eager"]) == (12, 4, 12)
+    assert (pme.exact["over_eager"], pme.tabulated) == (2, None)
 
 
 def test_upstreams_neighbour_search_is_taken_out(processes):
