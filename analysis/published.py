@@ -8,12 +8,23 @@ import pandas as pd
 
 from forcebench.records import read_records
 
-from . import convergence, gpu_counts, launches, listings, noise, pitfalls, study
+from . import (
+    convergence,
+    gpu_counts,
+    hessians,
+    launches,
+    listings,
+    noise,
+    pitfalls,
+    releases,
+    study,
+)
 from .figures import growth, ratios
 from .figures import study as study_figures
 from .figures.bars import drawn
 from .figures.style import Chart
 from .gains import gain_table, leading
+from .identity import workload
 from .listings import Listing
 from .names import readable
 from .quotes import quoted
@@ -31,13 +42,13 @@ class Published:
 
     def __init__(self, results: Path) -> None:
         self.cells = {suite: cell_table(read_records(results / suite)) for suite in _SUITES}
-        # performance.md says once which machine measured what.
+        # performance.md says once which machine measured what, and in which dtype.
         peers = self.cells["peers"]
-        peers["workload"] = peers["workload"].str.partition(", on ")[0]
+        peers["workload"] = [workload({**row, "conditions": ""}) for _, row in peers.iterrows()]
         self._study = study.described(self.cells["study"])
         self._noise = noise.noise_table(results / "noise")
         self._launches = launches.launch_table(results / "launch")
-        self._gpu_counts = results / "gpu-counts"
+        self._results = results
         self._convergence = convergence.convergence_table(results / "convergence")
 
     def table(self, name: str) -> Listing:
@@ -92,7 +103,7 @@ class Published:
         )
 
     def gpu_counts(self) -> Listing:
-        return gpu_counts.listing(self._gpu_counts)
+        return gpu_counts.listing(self._results / "gpu-counts")
 
     def static_md(self) -> Listing:
         return self._loop("targets", "md").only(
@@ -123,6 +134,20 @@ class Published:
     def other_systems(self) -> Listing:
         gains = self._gains("system != 'water'", "system", "task", "model")
         return gains.without("over their fastest", *_WINNERS)
+
+    def whole_steps(self) -> Listing:
+        gains = self._gains(f"not {_ONE_STEP}", "task", "model")
+        return gains.without("workload", "over their fastest", *_WINNERS)
+
+    def compressed(self) -> Listing:
+        cells = self._cells("peers", "dtype == 'float64'")
+        return cells.only("model", "strategy", "step (ms)", "spread (ms)", "peak (MB)", "error")
+
+    def hessians(self) -> Listing:
+        return hessians.listing(self._results / "hessian")
+
+    def releases(self) -> Listing:
+        return releases.listing(self._results / "releases")
 
     def accelerated(self) -> Listing:
         best = with_both_kinds(accelerated_table, self.cells["peers"])
@@ -156,9 +181,8 @@ class Published:
         return listings.scaling(fits).only("model", "sizes", "exponent")
 
     def largest(self) -> Listing:
-        return self._cells("scaling", "atoms == atoms.max()").only(
-            "model", "workload", "status", "step (ms)", "peak (MB)"
-        )
+        cells = self._cells("scaling", "atoms == atoms.max() or strategy == 'tabulated_compile'")
+        return cells.only("model", "task", "workload", "strategy", "step (ms)", "peak (MB)")
 
     def md(self) -> Listing:
         return self._loop("scaling", "md").without("strategy", "workload")
