@@ -62,6 +62,12 @@ def test_asv_measures_each_process_once_and_stores_its_samples(worker, project, 
         assert text in shown
 
 
+def test_a_list_of_values_keeps_those_cells(worker, project, monkeypatch):
+    monkeypatch.setattr(report, "write_report", lambda out: out)
+    assert bench.bench([*project, "strategy=eager,compile"]) == 0
+    assert [call["strategy"] for call in worker.calls] == ["eager", "compile"]
+
+
 def test_plain_asv_measures_only_the_selected_cell_and_only_once(worker, project):
     asv = [sys.executable, "-m", "asv"]
     subprocess.run([*asv, "machine", "--yes"], check=True)

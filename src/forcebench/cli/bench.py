@@ -26,7 +26,7 @@ _ASV = [sys.executable, "-m", "asv"]
 
 
 def bench(arguments: Sequence[str]) -> int:
-    cells = plan(parse_jobs(arguments))
+    cells = plan(parse_jobs(arguments, multirun=True))
     known = suite_cells(Path("configs/suite"))
     for cell in cells:
         if cell.name not in known:

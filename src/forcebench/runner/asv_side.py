@@ -45,7 +45,7 @@ def run_requested_suite() -> dict[str, list[Record]]:
         console = make_console(display, request["terminal_width"])
 
         def run() -> int:
-            results = run_cells(plan(parse_jobs(request["arguments"])), console)
+            results = run_cells(plan(parse_jobs(request["arguments"], multirun=True)), console)
             measured.update({result.cell.name: result.records() for result in results})
             (channel / "results.pickle").write_bytes(pickle.dumps(results))
             return 0
