@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from .identity import EQUAL_SUBJECT, WITH_KERNELS
+from .gains import leading
+from .identity import APPROXIMATE, EQUAL_SUBJECT, WITH_KERNELS
 from .listings import Row
 from .names import FAMILIES, TARGETS, config_name, family_of, work_of
 from .tables import winners
@@ -49,7 +50,18 @@ def answers(cells: pd.DataFrame, gains: pd.DataFrame) -> list[Answer]:
             found.append(Answer(choice, cell, facts, _line(cell), _launch(cell), _caveats(cell)))
         else:
             found.append(Answer(choice, row, {}, "", "", []))
-    return sorted(found, key=lambda one: one.choice[2] != one.cell["machine"])
+    # A menu opens on its first entry, which should be the machine of the figure beside it.
+    shown = leading(gains)["machine"].iloc[0] if len(gains) else None
+    first = dict.fromkeys(one.choice[:2] for one in found)
+    rank = {subject: index for index, subject in enumerate(first)}
+    return sorted(
+        found,
+        key=lambda one: (
+            one.choice[2] != one.cell["machine"],
+            rank[one.choice[:2]],
+            one.choice[2] != shown,
+        ),
+    )
 
 
 def place(cell: Row) -> str:
@@ -67,17 +79,20 @@ def _advisable(cells: pd.DataFrame) -> pd.DataFrame:
 
 def _facts(cell: Row, gain: Row | None) -> dict[str, str]:
     gains, is_eager = [], cell["strategy"] == "eager"
-    if not is_eager:
-        speed = times(cell["speedup"], cell["speedup_low"], cell["speedup_high"])
-        gains.append("eager was not timed" if speed == MISSING else f"{speed} over eager")
+    speed = times(cell["speedup"], cell["speedup_low"], cell["speedup_high"])
+    if not is_eager and speed != MISSING:
+        gains.append(f"{speed} over eager")
     # A package's own model over its own eager would be the same ratio again.
     if gain and gain["upstream_best"] != f"{gain['model']}, eager":
         speed = times(gain["over_best"], gain["over_best_low"], gain["over_best_high"])
         # It may come from another suite, whose winner and workload are then named.
         speed += f" over {gain['package'] or 'its package'}"
         speed += f", by {gain['strategy']}" * (gain["strategy"] != cell["strategy"])
-        gains.append(speed + f", on {work_of(gain)}" * (gain["atoms"] != cell["atoms"]))
-    facts = {"Gain": "\n".join(gains), "Step": f"{number(1e3 * cell['seconds'])} ms"}
+        gains.append(speed + f", on {work_of(gain)}" * (work_of(gain) != work_of(cell)))
+    facts = {
+        "Gain": "\n".join(gains) or "eager was not timed" * (not is_eager),
+        "Step": f"{number(1e3 * cell['seconds'])} ms",
+    }
     if cell["peak_bytes"] > 0:
         share = f", {times(cell['memory_ratio'])} eager's" if cell["memory_ratio"] > 0 else ""
         facts["Memory"] = f"{number(cell['peak_bytes'] / MEGABYTE)} MB" + share * (not is_eager)
@@ -120,6 +135,7 @@ def _caveats(cell: Row) -> list[str]:
     caveats = {
         "Here `model` is forcebench's own, not the package's.": family_of(cell) in FAMILIES
         and not cell["upstream"],
+        "It is an approximation.": cell["strategy"].startswith(APPROXIMATE),
         f"Workload: {work_of(cell)}.": True,
         f"Tied with {' and '.join(cell['ties'])}.": bool(cell["ties"]),
         "It is the only strategy measured here.": cell["rivals"] == 1,

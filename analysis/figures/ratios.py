@@ -1,7 +1,7 @@
 """The comparisons that are shown as bars. Each is of one task, and its title states the result."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from operator import itemgetter
 from statistics import mode
@@ -119,15 +119,28 @@ def _gains(
     title = f"{task}: {low if low == high else f'{low} to {high}'} {baseline}"
     if not cells[column].count():
         title = f"{task}: none of our strategies passed"
-    usual = mode(work_of(row) for row in rows)
-    others = "".join(f"; {row['model']}: {work_of(row)}" for row in rows if work_of(row) != usual)
     how += " Brackets give the range over processes." * bool(cells[f"{column}_low"].count())
-    caption = f"{how} Workload: {usual}{others}. Machine: {rows[0]['machine']}."
+    caption = f"{how} Workload: {_workloads(rows)}. Machine: {rows[0]['machine']}."
     bars = [
         _bar(row, label(row), column, times(*(row[column + end] for end in ("", "_low", "_high"))))
         for row in rows
     ]
     return Bars(title, caption, [replace(bar, colour=GAIN) for bar in bars], mark=1)
+
+
+def _workloads(rows: Sequence[Row]) -> str:
+    """The most common one, then what sets each other apart. The caption names the machine."""
+    works = [
+        [part for part in work_of(row).split(", ") if part != f"on {row['machine']}"]
+        for row in rows
+    ]
+    usual = mode(map(tuple, works))
+    others = [
+        f"{row['model']}: {', '.join([part for part in work if part not in usual] or work)}"
+        for row, work in zip(rows, works, strict=True)
+        if tuple(work) != usual
+    ]
+    return "; ".join([", ".join(usual), *others])
 
 
 def _fastest(rivals: pd.DataFrame, label: Callable[[Row], str]) -> str:

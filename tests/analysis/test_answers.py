@@ -71,3 +71,19 @@ def test_each_package_leads_once_by_our_model_or_by_its_own_on_our_kernels(recor
         "MACE": 6,
         "SevenNet in sevenn": 4,
     }
+
+
+def test_the_first_answer_is_for_the_machine_of_the_first_figure(record):
+    laptop = {"environment": {"machine": "laptop"}}
+    records = [record("eager", 3), record("custom_op", 1)]
+    records += [record("eager", 6, model="upstream_mace", **laptop)]
+    records += [record("custom_op", 2, **laptop)]
+    assert [machine for _, _, machine in answered(records)] == ["laptop", "desk"]
+
+
+def test_an_approximation_that_met_only_the_package_says_just_that(record):
+    [answer] = answered(
+        [record("tabulated", 1), record("eager", 6, model="upstream_mace")]
+    ).values()
+    assert answer.facts["Gain"] == "6.00× over mace-torch"
+    assert "It is an approximation." in answer.caveats
