@@ -62,9 +62,10 @@ def test_asv_measures_each_process_once_and_stores_its_samples(worker, project, 
         assert text in shown
 
 
-def test_a_list_of_values_keeps_those_cells(worker, project, monkeypatch):
+@pytest.mark.parametrize("flags", [[], ["-m"]])
+def test_a_list_of_values_keeps_those_cells(worker, project, monkeypatch, flags):
     monkeypatch.setattr(report, "write_report", lambda out: out)
-    assert bench.bench([*project, "strategy=eager,compile"]) == 0
+    assert bench.bench([*flags, *project, "strategy=eager,compile"]) == 0
     assert [call["strategy"] for call in worker.calls] == ["eager", "compile"]
 
 

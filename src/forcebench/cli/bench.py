@@ -26,6 +26,8 @@ _ASV = [sys.executable, "-m", "asv"]
 
 
 def bench(arguments: Sequence[str]) -> int:
+    # Lists always sweep here, so the flag that `forcebench run` needs for them asks for nothing.
+    arguments = [one for one in arguments if one not in ("-m", "--multirun")]
     cells = plan(parse_jobs(arguments, multirun=True))
     known = suite_cells(Path("configs/suite"))
     for cell in cells:
