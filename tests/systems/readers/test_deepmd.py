@@ -94,3 +94,9 @@ def test_hdf5_that_cannot_be_read_names_the_cause(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "h5py", None)
     with pytest.raises(InputError, match="is HDF5, which needs: pip install h5py"):
         workload("file", path=tmp_path / "a.h5")
+
+
+def test_coordinates_that_end_before_their_labels_are_named(tmp_path):
+    np.save(system(tmp_path, 1) / "set.000/coord", np.empty((0, 6)))
+    with pytest.raises(InputError, match=r"energy\.npy .* of which coord\.npy has 0"):
+        workload("file", path=tmp_path)

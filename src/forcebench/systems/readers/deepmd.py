@@ -68,9 +68,11 @@ def _arrays(source: Source, folder: Folder, suffix: str, atoms: int, is_periodic
             values = folder.array(name + suffix)
             arrays[name] = values.reshape(len(arrays["coord"]) if arrays else -1, width)
         except (OSError, ValueError, EOFError, KeyError) as error:
+            # Either file may be the one that was cut off.
+            counted = f", of which coord{suffix} has {len(arrays['coord'])}" if arrays else ""
             problem = (
                 f"{_place(source, folder, name + suffix)} is missing, cut off, or lacks {width} "
-                f"numbers for each frame ({str(error).partition(';')[0]})"
+                f"numbers for each frame{counted} ({str(error).partition(';')[0]})"
             )
             if name != "virial":
                 raise InputError(problem) from None
