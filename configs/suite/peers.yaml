@@ -36,6 +36,16 @@ blocks:
   - axes: {model: [upstream_pme], task: *tasks, strategy: [eager], system: [water]}
     overrides: *charges
 
+  # The packages' own models under `accelerate`.
+  - axes:
+      model: [upstream_mace, upstream_tensornet, upstream_schnet, upstream_deepmd]
+      task: [train]
+      strategy: [custom_op, tabulated]
+      system: [water]
+    overrides: *water
+  - axes: {model: [upstream_dpa3], task: [train], strategy: [custom_op], system: [water]}
+    overrides: *water
+
   # Every way of compiling a package that passes the gate; `recipes` has those that do not.
   - axes:
       model: [upstream_mace, upstream_deepmd]

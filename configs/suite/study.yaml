@@ -6,22 +6,34 @@ blocks:
   - axes:
       task: [train, forces]
       model: &learned [mace, tensornet, schnet, deepmd]
-      strategy: &routes [eager, functional, compile, custom_op, custom_op_compile, compile_naive]
+      strategy:
+        [eager, functional, compile, custom_op, custom_op_compile, tabulated, tabulated_compile, compile_naive]
       system: [water]
-  - axes: {task: [train, forces], model: [pme], strategy: *routes, system: [water]}
+  # PME has no network to tabulate.
+  - axes:
+      task: [train, forces]
+      model: [pme]
+      strategy: [eager, functional, compile, custom_op, custom_op_compile, compile_naive]
+      system: [water]
     overrides: &charges {system.atoms: 3000}
 
-  # deepmd-kit's own models. DPA-3 has two of its six layers, or each cell compiles for many minutes.
+  # deepmd-kit's own models, and our DPA-3. It has two of its six layers, or each cell compiles for many minutes.
   - axes:
       model: [upstream_deepmd]
       strategy: &packaged [eager, makers_compile, compile]
       task: [train]
       system: [water]
   - axes: {model: [upstream_dpa3], strategy: *packaged, task: [train], system: [water]}
-    overrides: {model.layers: 2}
+    overrides: &two_layers {model.layers: 2}
     expect:
       # Inductor reads a sum before its scatter has run; see _torch/repairs.py.
       - {when: {strategy: makers_compile}, status: wrong}
+  - axes:
+      model: [dpa3]
+      strategy: [eager, compile, custom_op, custom_op_compile]
+      task: [train]
+      system: [water]
+    overrides: *two_layers
 
   # PME's cache gains less than processes differ, so it is timed against the yardstick.
   - axes:
@@ -58,3 +70,16 @@ blocks:
   - axes: {task: [stress, hvp], model: *learned, strategy: *both, system: [water]}
   - axes: {task: [stress, hvp], model: [pme], strategy: *both, system: [water]}
     overrides: *charges
+  # A Hessian costs three products for each atom, so its box is small.
+  - axes: {task: [hessian], model: [mace, tensornet, schnet, deepmd, pme], strategy: *both, system: [water]}
+    overrides: {system.atoms: 12}
+
+  # The whole step, with its neighbour list, and the integrator or the optimiser.
+  - axes: {task: [md], model: *learned, strategy: *both, system: [water]}
+    overrides: {task.steps: 20}
+  - axes: {task: [md], model: [pme], strategy: *both, system: [water]}
+    overrides: {system.atoms: 3000, task.steps: 20}
+  - axes: {task: [train_loop], model: *learned, strategy: *both, system: [water]}
+    overrides: {task.steps: 4, task.batch_size: 1}
+  - axes: {task: [train_loop], model: [pme], strategy: *both, system: [water]}
+    overrides: {system.atoms: 3000, task.steps: 4, task.batch_size: 1}
