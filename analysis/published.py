@@ -24,7 +24,7 @@ from .figures import study as study_figures
 from .figures.bars import drawn
 from .figures.style import Chart
 from .gains import gain_table, leading
-from .identity import workload
+from .identity import WITH_KERNELS, workload
 from .listings import Listing
 from .names import readable
 from .quotes import quoted
@@ -63,6 +63,7 @@ class Published:
         """`source` is `study` (in the usual conditions), or another key of the table below."""
         sources: dict[str, Callable[[], pd.DataFrame]] = {
             "study": lambda: self._study[self._study["condition"] == study.USUAL],
+            "families": lambda: study.ours(self._study),
             "conditions": lambda: self._study,
             "peers": lambda: self._headlines,
             "pitfalls": lambda: pitfalls.named(self.cells["pitfalls"]),
@@ -166,10 +167,11 @@ class Published:
         return convergence.listing(self._convergence)
 
     def packages(self) -> Listing:
-        return self._cells(
-            "peers",
-            f"upstream and system == 'water' and dtype == 'float32' and {_ONE_STEP} and {_PORTED}",
-        ).only("model", "task", "strategy", "status", "step (ms)", "processes", "peak (MB)")
+        usual = f"system == 'water' and dtype == 'float32' and {_ONE_STEP} and {_PORTED}"
+        cells = self.cells["peers"].query(f"upstream and {usual}")
+        return listings.all_cells(cells[~cells["strategy"].str.startswith(WITH_KERNELS)]).only(
+            "model", "task", "strategy", "status", "step (ms)", "processes", "peak (MB)"
+        )
 
     def scaling(self) -> Listing:
         return listings.scaling(
@@ -182,7 +184,9 @@ class Published:
 
     def largest(self) -> Listing:
         cells = self._cells("scaling", "atoms == atoms.max() or strategy == 'tabulated_compile'")
-        return cells.only("model", "task", "workload", "strategy", "step (ms)", "peak (MB)")
+        return cells.only(
+            "model", "task", "workload", "strategy", "status", "step (ms)", "peak (MB)"
+        )
 
     def md(self) -> Listing:
         return self._loop("scaling", "md").without("strategy", "workload")

@@ -7,12 +7,15 @@ import numpy as np
 import pandas as pd
 
 from .identity import in_order
-from .listings import Columns, Listing, Row, all_cells, entries, listing_of, verbatim
+from .listings import Listing, Row, all_cells, break_even, entries, listing_of, verbatim
+from .names import model_title
 from .tables import interval, time_ratio
-from .units import error, number, times
+from .units import MEGABYTE, error, number, times
 
 USUAL = "usual"
 _FAMILIES = ["mace", "tensornet", "schnet", "deepmd", "pme"]
+_OTHER_TASKS = ["stress", "hvp", "hessian", "md", "train_loop"]
+_CONDITION_TITLES = {"one_thread": "one thread", "stock": "stock heap"}
 
 
 def described(cells: pd.DataFrame) -> pd.DataFrame:
@@ -48,12 +51,36 @@ def _by_family(cells: pd.DataFrame) -> pd.DataFrame:
 
 
 def ours(cells: pd.DataFrame, *tasks: str) -> pd.DataFrame:
-    return cells[~cells["upstream"] & (cells["condition"] == USUAL) & cells["task"].isin(tasks)]
+    """Our five families in the usual conditions, on these tasks or on all."""
+    cells = cells[cells["model"].isin(_FAMILIES) & (cells["condition"] == USUAL)]
+    return cells[cells["task"].isin(tasks)] if tasks else cells
 
 
-def routes(cells: pd.DataFrame, *tasks: str) -> Listing:
-    names = ["model", "task"] if len(tasks) > 1 else ["model"]
-    return _by_strategy(ours(cells, *tasks), names, {})
+def routes(cells: pd.DataFrame, task: str) -> Listing:
+    def entry(row: Row) -> str:
+        is_baseline = row["strategy"] == "eager"
+        return f"{number(1e3 * row['seconds'])} ms" if is_baseline else _gain(row, "speedup")
+
+    return _by_model(ours(cells, task), "strategy", entry)
+
+
+def other_tasks(cells: pd.DataFrame) -> Listing:
+    kernels = ours(cells, *_OTHER_TASKS).query("strategy == 'custom_op'")
+    return _by_model(kernels, "task", lambda row: _gain(row, "speedup"))
+
+
+def memory(cells: pd.DataFrame) -> Listing:
+    trained = ours(cells, "train").query("status == 'ok'")
+    return _by_model(trained, "strategy", lambda row: number(row["peak_bytes"] / MEGABYTE))
+
+
+def setup(cells: pd.DataFrame) -> Listing:
+    def entry(row: Row) -> str:
+        cold, warm = (number(row[f"setup_{cache}_seconds"], 2) for cache in ("cold", "warm"))
+        return f"{cold} / {warm} ({break_even(row)})"
+
+    built = ours(cells, "train").query("status == 'ok' and strategy not in ('eager', 'functional')")
+    return _by_model(built, "strategy", entry)
 
 
 def varied(cells: pd.DataFrame) -> pd.DataFrame:
@@ -66,21 +93,28 @@ def varied(cells: pd.DataFrame) -> pd.DataFrame:
 
 
 def conditions(cells: pd.DataFrame) -> Listing:
-    more = {"eager's time over usual": lambda r: _gain(r, "slowdown") * (r["condition"] != USUAL)}
-    labels = {"condition": {"one_thread": "one thread", "stock": "stock heap"}}
-    return _by_strategy(varied(cells).replace(labels), ["model", "condition"], more)
-
-
-def costs(cells: pd.DataFrame) -> Listing:
-    built = ours(cells, "train").query("status == 'ok' and strategy != 'functional'")
-    return all_cells(built).only(
-        *("model", "strategy", "peak (MB)", "matmul share (%)", "set-up, cold (s)"),
-        *("set-up, warm (s)", "break-even, cold / warm", "error"),
-    )
+    """A line for each model and condition: eager's time, then the others' speed over it."""
+    cells = varied(cells).replace({"condition": _CONDITION_TITLES})
+    lines = []
+    for _, rivals in cells.groupby(["model", "condition"], sort=False):
+        rows = {row["strategy"]: row for row in rivals.to_dict("records")}
+        lines.append(rows["eager"] | {"rivals": rows})
+    others = in_order(set(cells["strategy"]) - {"eager"})
+    columns = {
+        "model": lambda r: model_title(r["model"]),
+        **verbatim("condition"),
+        "eager (ms)": lambda r: number(1e3 * r["seconds"]),
+        "eager's time over usual": lambda r: _gain(r, "slowdown") * (r["condition"] != USUAL),
+        **entries("rivals", others, lambda row: _gain(row, "speedup")),
+    }
+    return listing_of("Speed over eager", "", pd.DataFrame(lines), columns)
 
 
 def deepmd_kit(cells: pd.DataFrame) -> Listing:
-    return all_cells(cells[cells["upstream"]]).only(
+    """The package's two models, and our DPA-3, which has the same two layers."""
+    chosen = cells[cells["upstream"] | (cells["family"] == "dpa3")]
+    chosen = chosen.sort_values(["family", "upstream"], ascending=[True, False], kind="stable")
+    return all_cells(chosen.assign(model=chosen["model"].map(model_title))).only(
         *("model", "strategy", "status", "step (ms)", "speed-up", "peak (MB)"),
         *("matmul share (%)", "error"),
     )
@@ -105,20 +139,16 @@ def over_cpu(cells: pd.DataFrame) -> pd.DataFrame:
     return cells.assign(over_cpu=cells["cpu_seconds"] / cells["seconds"])
 
 
-def _by_strategy(cells: pd.DataFrame, names: list[str], more: Columns) -> Listing:
-    """A line for each subject: eager's time, then every other strategy's speed over it."""
-    lines = []
-    for _, rivals in cells.groupby(names, sort=False):
-        rows = {row["strategy"]: row for row in rivals.to_dict("records")}
-        lines.append(rows["eager"] | {"rivals": rows})
-    others = in_order(set(cells["strategy"]) - {"eager"})
-    columns = {
-        **verbatim(*names),
-        "eager (ms)": lambda r: number(1e3 * r["seconds"]),
-        **more,
-        **entries("rivals", others, lambda row: _gain(row, "speedup")),
-    }
-    return listing_of("Speed over eager", "", pd.DataFrame(lines), columns)
+def _by_model(cells: pd.DataFrame, key: str, entry: Callable[[Row], str]) -> Listing:
+    """A line for each strategy or task, and a column for each model."""
+    rows = cells.to_dict("records")
+    names = in_order(cells[key]) if key == "strategy" else _OTHER_TASKS
+    lines = [
+        {key: name, "cells": {model_title(row["model"]): row for row in rows if row[key] == name}}
+        for name in names
+    ]
+    columns = {**verbatim(key), **entries("cells", map(model_title, _FAMILIES), entry)}
+    return listing_of(f"By {key}", "", pd.DataFrame(lines), columns)
 
 
 def _gain(row: Row, name: str) -> str:
@@ -130,8 +160,9 @@ def _gain(row: Row, name: str) -> str:
 TABLES: dict[str, Callable[[pd.DataFrame], Listing]] = {
     "training_routes": lambda cells: routes(cells, "train"),
     "force_routes": lambda cells: routes(cells, "forces"),
-    "other_tasks": lambda cells: routes(cells, "stress", "hvp"),
-    "costs": costs,
+    "other_tasks": other_tasks,
+    "training_memory": memory,
+    "training_setup": setup,
     "deepmd_kit": deepmd_kit,
     "pme_cache_gain": pme_cache,
     "conditions": conditions,

@@ -13,7 +13,7 @@ def routes(cells: pd.DataFrame) -> Chart:
     best = cells.groupby("model")["speedup"].max()
     title = (
         f"Force training runs {times(best.min())} to {times(best.max())} as fast as eager PyTorch "
-        "by each family's best route that is right"
+        "by each family's best route that passes, tabulated ones included"
     )
     return _points("study-train", title, cells, cells["model"].map(model_title))
 
@@ -53,5 +53,5 @@ def _points(name: str, title: str, cells: pd.DataFrame, labels: "pd.Series[str]"
     axes.tick_params(axis="x", length=0)
     axes.grid(axis="y")
     log_ticks(axes.yaxis, "×")
-    strategy_legend(figure, strategies, columns=len(strategies))
+    strategy_legend(figure, strategies, columns=min(len(strategies), 4))
     return Chart(name, title, "Lines span the ratios between processes.", figure)
