@@ -6,11 +6,14 @@ import sys
 import textwrap
 from pathlib import Path
 
+import pytest
 import torch
 from model_outputs import assert_same_outputs, batch_for, everything
+from peer_environments import require
 from tiny_structures import crystal
 
 from forcebench import check, prepare
+from forcebench.core.installation import peer_python
 
 ROOT = Path(__file__).parents[1]
 
@@ -47,3 +50,16 @@ def test_the_convolution_sums_e3nn_s_messages():
     messages = shown["product"](shown["x"], shown["harmonics"], shown["weights"])
     expected = torch.stack([messages[1] + messages[2], messages[0], torch.zeros(28)])
     torch.testing.assert_close(shown["sums"], expected)
+
+
+@pytest.mark.peers
+def test_mace_torch_s_forces_are_zero_only_across_a_graph_break():
+    require("mace_cue")
+    command = [peer_python("mace_cue"), ROOT / "examples/mace_zero_forces.py"]
+    printed = subprocess.run(command, capture_output=True, text=True)
+    assert printed.returncode == 0, printed.stderr
+    found = re.findall(r"energy (\S+), force (\S+)", printed.stdout)
+    (energy, force), compiled, broken, cured = ([float(one) for one in pair] for pair in found)
+    assert abs(force) > 1e-3
+    assert broken == [pytest.approx(energy, abs=2e-5), 0]
+    assert compiled + cured == pytest.approx([energy, force] * 2, abs=2e-5)
