@@ -37,7 +37,7 @@ def test_an_edited_number_is_put_right(published):
 
 
 def test_a_number_in_prose_is_put_right_and_needs_a_record(published):
-    page = "on <!-- value: study atoms model={} -->7<!-- end --> atoms"
+    page = "on <!-- value: study atoms task=train model={} -->7<!-- end --> atoms"
     assert "-->192<!--" in filled(page.format("mace"), published)
     assert "-->192 to 3,000<!--" in filled(page.format("mace,pme"), published)
     with pytest.raises(LookupError, match="no record has model=nequip"):
