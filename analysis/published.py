@@ -24,13 +24,13 @@ from .figures import study as study_figures
 from .figures.bars import drawn
 from .figures.style import Chart
 from .gains import gain_table, leading
-from .identity import WITH_KERNELS, workload
+from .identity import workload
 from .listings import Listing
 from .names import readable
 from .quotes import quoted
 from .scaling import scaling_table
 from .tables import PROCESSES_FOR_INTERVAL, cell_table
-from .upstream import accelerated_table, headlines, ladder_table, with_both_kinds
+from .upstream import accelerated_table, headlines, is_theirs, ladder_table, with_both_kinds
 
 _SUITES = ("peers", "scaling", "cpu", "targets", "pitfalls", "cue", "study")
 _ONE_STEP, _PORTED = "task in ('forces', 'train')", "family not in ('sevennet', 'nequip')"
@@ -168,8 +168,8 @@ class Published:
 
     def packages(self) -> Listing:
         usual = f"system == 'water' and dtype == 'float32' and {_ONE_STEP} and {_PORTED}"
-        cells = self.cells["peers"].query(f"upstream and {usual}")
-        return listings.all_cells(cells[~cells["strategy"].str.startswith(WITH_KERNELS)]).only(
+        cells = self.cells["peers"].query(usual)
+        return listings.all_cells(cells[is_theirs(cells)]).only(
             "model", "task", "strategy", "status", "step (ms)", "processes", "peak (MB)"
         )
 

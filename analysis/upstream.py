@@ -66,12 +66,16 @@ def with_both_kinds(
 ) -> pd.DataFrame:
     """`fastest(cells)`, each row with its fastest `exact` and `tabulated` row, or None."""
     approximate = cells["strategy"].str.startswith(APPROXIMATE)
-    theirs = cells["upstream"] & ~cells["strategy"].str.startswith(WITH_KERNELS)
     best, subject = fastest(cells), itemgetter(*EQUAL_SUBJECT)
-    for kind, kept in (("exact", ~approximate), ("tabulated", approximate | theirs)):
+    for kind, kept in (("exact", ~approximate), ("tabulated", approximate | is_theirs(cells))):
         rows = {subject(row): row for row in fastest(cells[kept]).to_dict("records")}
         best[kind] = pd.Series([rows.get(subject(row)) for row in best.to_dict("records")])
     return best
+
+
+def is_theirs(cells: pd.DataFrame) -> "pd.Series[bool]":
+    """Which cells are a package's model with none of our kernels in it."""
+    return cells["upstream"] & ~cells["strategy"].str.startswith(WITH_KERNELS)
 
 
 def _is_accelerated(cell: Mapping[Any, Any]) -> bool:
