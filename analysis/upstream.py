@@ -19,8 +19,8 @@ def ladder_table(table: pd.DataFrame) -> pd.DataFrame:
     """Each of our cells that has an upstream counterpart, with upstream's cells before it.
 
     Rows that share a `ladder` number are compared; `ours` names our model in it, and `tried` counts
-    upstream's cells. All ratios leave out upstream's `overhead_seconds`, and are NaN where either
-    side failed.
+    upstream's cells without our kernels. All ratios leave out upstream's `overhead_seconds`, and
+    are NaN where either side failed.
 
     - `over_eager` (`_low`, `_high`), `memory_over_eager`: against `upstream_eager`, the fastest
       upstream model that passed in eager.
@@ -34,8 +34,9 @@ def ladder_table(table: pd.DataFrame) -> pd.DataFrame:
         if not theirs:
             continue
         eager, best = _baselines(theirs)
+        tried = int(is_theirs(rivals).sum())
         for _, ours in rivals[~rivals["upstream"]].groupby(EQUAL_SUBJECT, sort=False):
-            names = {"ladder": len(ladders), "ours": ours["model"].iloc[0], "tried": len(theirs)}
+            names = {"ladder": len(ladders), "ours": ours["model"].iloc[0], "tried": tried}
             cells = [*theirs, *ours.to_dict("records")]
             ladders.append([cell | names | _ratios(cell, eager, best) for cell in cells])
     return pd.DataFrame([rung for ladder in ladders for rung in ladder])

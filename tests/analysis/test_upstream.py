@@ -26,6 +26,14 @@ def test_the_headline_is_against_upstreams_fastest_that_passed(record):
     assert (row.memory_over_eager, row.tried) == (0.25, 4)
 
 
+def test_a_package_on_our_kernels_is_not_one_of_its_own_modes(record):
+    theirs = [
+        record(way, 12 / n, model="upstream_mace") for n, way in ((1, "eager"), (4, "custom_op"))
+    ]
+    row = headline([*theirs, record("custom_op", 2)])
+    assert (row.upstream_best, row.over_best, row.tried) == ("upstream_mace, eager", 6, 1)
+
+
 def test_an_approximation_is_never_given_as_the_exact_gain(record):
     records = [record("eager", 12, model=f"upstream_{family}") for family in ("mace", "pme")]
     records += [record("custom_op", 3), record("tabulated", 1), record("compile", 6, model="pme")]
