@@ -29,7 +29,7 @@ from .listings import Listing
 from .names import readable
 from .quotes import quoted
 from .scaling import scaling_table
-from .tables import PROCESSES_FOR_INTERVAL, cell_table
+from .tables import cell_table
 from .upstream import accelerated_table, headlines, is_theirs, ladder_table, with_both_kinds
 
 _SUITES = ("peers", "scaling", "cpu", "targets", "pitfalls", "cue", "study")
@@ -113,9 +113,7 @@ class Published:
 
     @cached_property
     def _headlines(self) -> pd.DataFrame:
-        # A package's mode counts as its fastest even if only one process timed it.
-        usual = f"(upstream or processes >= {PROCESSES_FOR_INTERVAL}) and dtype == 'float32'"
-        cells = self.cells["peers"].query(usual)
+        cells = self.cells["peers"].query("dtype == 'float32'")
         return with_both_kinds(lambda some: headlines(ladder_table(some)), cells)
 
     def _gains(self, query: str, *order: str) -> Listing:
@@ -170,7 +168,7 @@ class Published:
         usual = f"system == 'water' and dtype == 'float32' and {_ONE_STEP} and {_PORTED}"
         cells = self.cells["peers"].query(usual)
         return listings.all_cells(cells[is_theirs(cells)]).only(
-            "model", "task", "strategy", "status", "step (ms)", "processes", "peak (MB)"
+            "model", "task", "strategy", "status", "step (ms)", "spread (ms)", "peak (MB)"
         )
 
     def scaling(self) -> Listing:

@@ -1,17 +1,18 @@
-"""The committed records are what docs/study.md says they are."""
+"""The committed records are what docs/study.md and docs/performance.md say they are."""
 
 from pathlib import Path
 
 import pytest
 
 from forcebench.analysis.tables import PROCESSES_FOR_INTERVAL, cell_table
+from forcebench.analysis.upstream import ladder_table
 from forcebench.records import read_records
 from forcebench.runner.cells import plan
 
 RESULTS = Path(__file__).parents[2] / "results"
 
 
-@pytest.fixture(scope="module", params=["study"])
+@pytest.fixture(scope="module", params=["study", "peers"])
 def suite(request):
     return request.param
 
@@ -21,10 +22,20 @@ def records(suite):
     return read_records(RESULTS / suite)
 
 
-def test_they_come_from_one_clean_commit_on_one_machine(records):
+def origins(records):
     keys = ("commit", "machine", "dirty")
-    ((commit, _, dirty),) = {tuple(one["environment"][key] for key in keys) for one in records}
+    return {tuple(one["environment"][key] for key in keys) for one in records}
+
+
+def test_the_study_and_the_headlines_come_from_one_clean_commit_on_one_machine_each():
+    ((commit, _, dirty),) = origins(read_records(RESULTS / "study"))
     assert commit and not dirty
+    ((headline_commit, _, dirty),) = origins(
+        one
+        for one in read_records(RESULTS / "peers")
+        if one["cell"]["system"] == "water" and one["cell"]["task"] in ("forces", "train")
+    )
+    assert headline_commit == commit and not dirty
 
 
 def test_they_hold_the_suite_s_cells_with_the_declared_outcomes(suite, records):
@@ -36,7 +47,11 @@ def test_they_hold_the_suite_s_cells_with_the_declared_outcomes(suite, records):
     assert cell_table(records)["as_declared"].all()
 
 
-def test_every_time_has_its_processes_and_every_model_its_baseline(records):
+def test_every_time_has_its_processes_and_every_model_its_baseline(suite, records):
     timed = cell_table(records).query("status == 'ok'")
     assert (timed["processes"] >= PROCESSES_FOR_INTERVAL).all()
+    if suite == "peers":  # our models' baseline is their package
+        ours = ladder_table(timed).query("not upstream")
+        assert ours["over_best_low"].count() == (~timed["upstream"]).sum()
+        timed = timed.query("upstream")
     assert timed.query("strategy != 'eager'")["speedup_low"].notna().all()
