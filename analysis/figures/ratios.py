@@ -120,27 +120,33 @@ def _gains(
     if not cells[column].count():
         title = f"{task}: none of our strategies passed"
     how += " Brackets give the range over processes." * bool(cells[f"{column}_low"].count())
-    caption = f"{how} Workload: {_workloads(rows)}. Machine: {rows[0]['machine']}."
+    labels, workloads = _told_apart(rows, list(map(label, rows)))
+    caption = f"{how} Workload: {workloads}. Machine: {rows[0]['machine']}."
     bars = [
-        _bar(row, label(row), column, times(*(row[column + end] for end in ("", "_low", "_high"))))
-        for row in rows
+        _bar(row, name, column, times(*(row[column + end] for end in ("", "_low", "_high"))))
+        for row, name in zip(rows, labels, strict=True)
     ]
     return Bars(title, caption, [replace(bar, colour=GAIN) for bar in bars], mark=1)
 
 
-def _workloads(rows: Sequence[Row]) -> str:
-    """The most common one, then what sets each other apart. The caption names the machine."""
+def _told_apart(rows: Sequence[Row], names: list[str]) -> tuple[list[str], str]:
+    """The labels, and the caption's workloads: the most common, then what sets each other apart.
+
+    Where two bars have one name, their labels say how their work differs instead.
+    """
     works = [
         [part for part in work_of(row).split(", ") if part != f"on {row['machine']}"]
         for row in rows
     ]
     usual = mode(map(tuple, works))
-    others = [
-        f"{row['model']}: {', '.join([part for part in work if part not in usual] or work)}"
-        for row, work in zip(rows, works, strict=True)
-        if tuple(work) != usual
-    ]
-    return "; ".join([", ".join(usual), *others])
+    labels, others = [], []
+    for row, name, work in zip(rows, names, works, strict=True):
+        difference = ", ".join([part for part in work if part not in usual] or work)
+        is_usual, is_shared = tuple(work) == usual, names.count(name) > 1
+        labels.append(name + f" ({difference})" * (is_shared and not is_usual))
+        if not is_usual and not is_shared:
+            others.append(f"{row['model']}: {difference}")
+    return labels, "; ".join([", ".join(usual), *others])
 
 
 def _fastest(rivals: pd.DataFrame, label: Callable[[Row], str]) -> str:

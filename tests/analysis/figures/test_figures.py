@@ -37,6 +37,21 @@ def test_a_tie_and_a_loss_are_called_so(record, processes):
     assert figure.end == 1
 
 
+def test_one_model_at_two_sizes_gets_two_labels(record):
+    records = [
+        record(strategy, seconds, model=model, atoms=atoms)
+        for model, atoms in (("upstream_mace", 192), ("upstream_mace", 81), ("upstream_pme", 192))
+        for strategy, seconds in (("eager", atoms), ("custom_op", 1))
+    ]
+    figure = ratios.over_packages(gain_table(cells_of(records)))
+    assert [bar.label for bar in figure.bars] == [
+        "MACE, accelerated",
+        "PME, accelerated",
+        "MACE, accelerated (81 atoms)",
+    ]
+    assert "192 atoms" in figure.caption and "81" not in figure.caption
+
+
 @pytest.mark.parametrize(
     "other, lines",
     [({"model": "pme"}, ["MACE", "PME"]), ({"strategy": "compile"}, ["eager", "compile"])],
