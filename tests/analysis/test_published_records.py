@@ -1,5 +1,6 @@
 """The committed records are what docs/study.md and docs/performance.md say they are."""
 
+from operator import itemgetter
 from pathlib import Path
 
 import pytest
@@ -22,20 +23,11 @@ def records(suite):
     return read_records(RESULTS / suite)
 
 
-def origins(records):
-    keys = ("commit", "machine", "dirty")
-    return {tuple(one["environment"][key] for key in keys) for one in records}
-
-
-def test_the_study_and_the_headlines_come_from_one_clean_commit_on_one_machine_each():
-    ((commit, _, dirty),) = origins(read_records(RESULTS / "study"))
+def test_they_come_from_one_clean_commit_on_one_machine_each(records):
+    origin = itemgetter("commit", "machine", "dirty")
+    ((commit, _, dirty),) = {origin(one["environment"]) for one in records}
     assert commit and not dirty
-    ((headline_commit, _, dirty),) = origins(
-        one
-        for one in read_records(RESULTS / "peers")
-        if one["cell"]["system"] == "water" and one["cell"]["task"] in ("forces", "train")
-    )
-    assert headline_commit == commit and not dirty
+    assert commit == read_records(RESULTS / "study")[0]["environment"]["commit"]
 
 
 def test_they_hold_the_suite_s_cells_with_the_declared_outcomes(suite, records):
