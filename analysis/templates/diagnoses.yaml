@@ -41,6 +41,11 @@ scatter-order:
   cause: Inductor's CPU backend fuses two loops, and runs them ahead of the `scatter_add` that one of them needs.
   cure: Use `strategy=compile`, which mends the order of the loops, or add `strategy.repaired=true`.
   evidence: [scatter_order]
+compiled-crash:
+  when: ["killed by signal (6|11)", model=upstream_dpa3, strategy=compile_naive]
+  title: Inductor's backward pass corrupts the heap
+  cause: Under torch 2.11 the process dies inside the compiled backward pass of deepmd-kit's DPA-3. Why is not known.
+  cure: Use `strategy=compile`, or `forcebench.accelerate(model)`.
 compressed-padding:
   when: ["^wrong: forces", strategy=makers_compress]
   title: A compressed model takes a far neighbour for padding
@@ -116,7 +121,7 @@ accelerator:
   cure: Sum with `scatter_add`, as `forcebench export` does. `forcebench audit` lists such ops.
   evidence: [accelerator]
 data-dependent:
-  when: ["(?i)data-dependent"]
+  when: ["(?i)data-?dependent"]
   title: Code that depends on a tensor's values
   cause: The model branches on a tensor, or reads a size out of one, which no single graph can hold.
   cure: Run it in `eager`, or work that value out before the traced call.
@@ -125,6 +130,11 @@ e3nn-irrep:
   title: Dynamo cannot guard e3nn's Irrep
   cause: Dynamo's guards call `len()` on e3nn 0.4.4's `Irrep`, which raises.
   cure: Use `forcebench.accelerate(model)`, or the package's own recipe, `makers_compile`.
+no-recipe:
+  when: ["^unsupported:.*no compile recipe"]
+  title: A model without a compile recipe
+  cause: "`makers_compile` is a package's own way to compile its model, and this one has none."
+  cure: Choose another strategy.
 
 # What the status alone says.
 instruction-set:

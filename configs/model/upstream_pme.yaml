@@ -15,5 +15,5 @@ expect:
     reason: in-place operation
   # torch-pme reads the mesh's dimensions out of a tensor, which no trace can do.
   - when: {strategy: compile}
-    status: error
-    reason: data-dependent
+    status: unsupported
+    reason: needs a tensor's values

@@ -15,5 +15,7 @@ blocks:
     expect:
       # Inductor reads a sum before its scatter has run; see _torch/repairs.py.
       - {when: {strategy: makers_compile, task: train}, status: wrong}
+      # Inductor's backward pass corrupts the heap; eager is right on the same inputs.
+      - {when: {strategy: compile_naive, torch: "<2.12"}, status: error, reason: killed by signal}
   - axes: {model: [upstream_mace_cue], task: *tasks, strategy: *strategies, system: [water]}
     overrides: {model.channels: 16, model.max_l: 2, model.correlation: 2}
