@@ -130,6 +130,11 @@ e3nn-irrep:
   title: Dynamo cannot guard e3nn's Irrep
   cause: Dynamo's guards call `len()` on e3nn 0.4.4's `Irrep`, which raises.
   cure: Use `forcebench.accelerate(model)`, or the package's own recipe, `makers_compile`.
+tensor-attribute:
+  when: ["^unsupported:.*an attribute of a tensor"]
+  title: A Python attribute on a tensor
+  cause: The model's code reads an attribute that was set on one of its tensors. A trace would not see it, so `compile` refuses.
+  cure: Keep the value on the module, or use the package's own recipe, `makers_compile`.
 no-recipe:
   when: ["^unsupported:.*no compile recipe"]
   title: A model without a compile recipe

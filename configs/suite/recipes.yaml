@@ -19,3 +19,6 @@ blocks:
       - {when: {strategy: compile_naive, torch: "<2.12"}, status: error, reason: killed by signal}
   - axes: {model: [upstream_mace_cue], task: *tasks, strategy: *strategies, system: [water]}
     overrides: {model.channels: 16, model.max_l: 2, model.correlation: 2}
+    expect:
+      # cuEquivariance replaces `to` on its tensors, and a trace would call the stock one.
+      - {when: {strategy: compile}, status: unsupported, reason: an attribute of a tensor}
