@@ -189,7 +189,7 @@ def _across_targets(cells: pd.DataFrame) -> Iterator[pd.DataFrame]:
 
 def _evidence(everything: pd.DataFrame) -> dict[str, listings.Listing]:
     """The pitfalls suite's tables, without the messages that they shorten."""
-    traps = everything[everything["is_trap"]]
+    traps = everything[everything["suite"] == "pitfalls"]
     if traps.empty and everything["model"].str.startswith("pitfall_").any():
         traps = everything
     sections = {name: pitfalls.section(traps, name) for name in pitfalls.SECTIONS if len(traps)}

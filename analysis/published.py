@@ -16,6 +16,7 @@ from . import (
     listings,
     noise,
     pitfalls,
+    recipes,
     releases,
     study,
 )
@@ -32,7 +33,7 @@ from .scaling import scaling_table
 from .tables import cell_table
 from .upstream import accelerated_table, headlines, is_theirs, ladder_table, with_both_kinds
 
-_SUITES = ("peers", "scaling", "cpu", "targets", "pitfalls", "cue", "study")
+_SUITES = ("peers", "scaling", "cpu", "targets", "pitfalls", "recipes", "cue", "study")
 _ONE_STEP, _PORTED = "task in ('forces', 'train')", "family not in ('sevennet', 'nequip')"
 _WINNERS = ("exact strategy", "their fastest")
 
@@ -144,6 +145,9 @@ class Published:
 
     def hessians(self) -> Listing:
         return hessians.listing(self._results / "hessian")
+
+    def recipes(self) -> Listing:
+        return recipes.listing(self.cells["recipes"])
 
     def releases(self) -> Listing:
         return releases.listing(self._results / "releases")

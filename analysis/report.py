@@ -27,6 +27,8 @@ _CSV = [
     *("setup_warm_seconds", "error", "tolerance", "quantity", "torch", "commit", "command"),
     "diagnosis",
 ]
+# These run small systems to see what fails, so their times are no advice.
+_FOR_VERDICTS = ("pitfalls", "recipes")
 
 
 def write_report(directory: str | Path) -> Path:
@@ -56,7 +58,7 @@ def write_report(directory: str | Path) -> Path:
 
 def _write_site(suites: dict[str, list[Record]], site: Path) -> None:
     everything = diagnosed(_side_by_side(suites))
-    everything["is_trap"] = (everything["suite"] == "pitfalls") & (len(suites) > 1)
+    everything["is_trap"] = everything["suite"].isin(_FOR_VERDICTS) & (len(suites) > 1)
     table = everything[~everything["is_trap"]]
     records = [one for each in suites.values() for one in each]
     ladders, reduced = ladder_table(table), one_size_per_sweep(table)

@@ -28,6 +28,14 @@ def test_every_published_failure_has_a_known_cause(published):
         assert not list(unknown["command"]), "add it to analysis/templates/diagnoses.yaml"
 
 
+def test_each_failure_of_a_recipe_is_declared_and_explained_on_its_page(published):
+    assert published.cells["recipes"]["as_declared"].all()
+    page = (ROOT / "docs/upstream.md").read_text(encoding="utf-8")
+    outcomes = published.table("recipes").without("model", "task").rows
+    failures = {outcome for row in outcomes for outcome in row} - {"ok", "-"}
+    assert failures and all(f"\n| {name} | " in page for name in failures)
+
+
 def test_an_edited_number_is_put_right(published):
     page = "before\n<!-- table: summary -->\n| mace | 1000× |\n<!-- end -->\nafter"
     lines = filled(page, published).splitlines()

@@ -84,6 +84,16 @@ def test_a_pitfall_shows_its_working_form_and_gives_no_advice(tmp_path, record):
     assert '"strategy">compile</td>' in (page.parent / "failures.html").read_text(encoding="utf-8")
 
 
+def test_a_recipe_shows_its_failure_and_gives_no_advice(tmp_path, record):
+    failed = record("compile_naive", model="schnet", status="error", reason="double backward")
+    write_json(tmp_path / "recipes/records/failed.json", failed)
+    write_json(tmp_path / "recipes/records/passed.json", record("compile", model="schnet"))
+    write_json(tmp_path / "study/records/mace.json", record())
+    page = write_report(tmp_path)
+    assert "SchNet" not in page.read_text(encoding="utf-8")
+    assert "SchNet" in (page.parent / "failures.html").read_text(encoding="utf-8")
+
+
 def test_the_csv_holds_no_formula(tmp_path, record):
     report(tmp_path, [record(model="=cmd()", status="error", reason='@SUM(1), "x"\ny')])
     with (tmp_path / "site/cells.csv").open(newline="") as file:
