@@ -1,42 +1,55 @@
-"""What programs and stored results of a release rely on. A later release may only add to it.
+"""What a release's user docs show, and its stored results rely on. A later one may only add to it.
 
-`fixtures/released/COMMIT.json` is what `python tests/test_released_surface.py` printed there.
+`fixtures/released/COMMIT.json` is what `python tests/test_released_surface.py` prints there.
 """
 
 import argparse
+import ast
 import inspect
 import json
 import pkgutil
+import re
+import tomllib
 from importlib.resources import files
+from importlib.util import find_spec
 from pathlib import Path
+from typing import get_args, get_type_hints
 
 import pytest
 import yaml
 from tiny_models import MODELS, tiny_model
 
+import forcebench
+from forcebench.records import STATUSES, blank_record
+
+ROOT = Path(__file__).parents[1]
 RELEASES = sorted((Path(__file__).parent / "fixtures/released").glob("*.json"))
 CONFIGS = Path(str(files("forcebench.configs").joinpath("config.yaml"))).parent
+# What the user docs show, by where they show it. `f()` is what `f` returns, wherever that lives.
 DOCUMENTED = {
-    "": "Batch Calculator check export prepare",
-    ".audit.report": "Finding Report",
-    ".batch": "Batch",
-    ".cli": "main",
+    "": "Batch Calculator accelerate check export hessian prepare",
+    ".Batch": "from_atoms indexed moved to topology vectors",
+    ".check()": "failures ok skipped",
+    ".check().failures()": "cause error limit outcome parameters probe quantity",
+    ".checking": "AtomsModel",
+    ".checking.AtomsModel": "predict",
     ".errors": "InputError Unavailable Unsupported WrongDerivative",
-    ".frames": "Frame",
-    ".kernels.fusable": "Fusable HotSpot hot_spots native_kernels",
+    ".export()": "inputs",
+    ".kernels.fusable": "Fusable",
+    ".kernels.fusable.Fusable": "describe native plain program",
     ".kernels.op": "run",
-    ".kernels.program": "Formula OWN_ROW",
+    ".kernels.program": "OWN_ROW",
+    ".kernels.program.Formula": "add index input output stencil",
+    ".models": "deepmd.DeepPot dpa3.DPA3 mace.MACE pme.PME schnet.SchNet tensornet.TensorNet",
     ".models.checkpoints": "export_checkpoint import_checkpoint",
+    ".models.equivariant": "Convolution Convolution.forward",
     ".models.layers": "Activation FilterConvolution PairVectors TallLinear pair_topology",
-    ".neighbours": "neighbour_list",
-    ".portable": "Export",
-    ".portable.feed": "NeighbourOverflow",
-    ".prepared": "Prepared",
+    ".models.mace": "Harmonics SymmetricContraction TensorConvolution",
+    ".prepare()": "compilations cutoff forward",
     ".records": "read_records",
     ".strategies": "Strategy",
     ".targets": "Target",
-    ".tasks": "Loop Task",
-    ".worker.instantiate": "instantiate",
+    ".targets.Target": "deploy hardware observe require synchronize",
 }
 
 
@@ -51,17 +64,30 @@ def arguments_of(function):
     ]
 
 
+def resolved(name):
+    first, *later = name.split("().")
+    thing = pkgutil.resolve_name(first)
+    for member in later:
+        returned = get_type_hints(getattr(thing, "fget", thing))["return"]
+        (kind,) = get_args(returned) or [returned]
+        thing = getattr(kind, "__dataclass_fields__", {}).get(member) or getattr(kind, member)
+    return thing
+
+
 def described(name):
-    thing = pkgutil.resolve_name(name)
+    thing = resolved(name)
     if not callable(thing) or (inspect.isclass(thing) and issubclass(thing, Exception)):
-        return {name: []}
-    found = {name: arguments_of(thing)}
-    if inspect.isclass(thing) and not name.startswith("forcebench.models"):
-        ours = [base for base in thing.__mro__ if base.__module__.startswith("forcebench")]
-        for member in {member for base in ours for member in vars(base) if member[0] != "_"}:
-            value = getattr(thing, member)
-            found[f"{name}.{member}"] = arguments_of(value) if callable(value) else []
-    return found
+        return []
+    return arguments_of(thing)
+
+
+def torchsim_arguments():
+    """From the source, since the class needs an extra."""
+    path = Path(find_spec(forcebench._HOMES["TorchSimModel"]).origin)
+    nodes = ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+    (model,) = (node for node in nodes if getattr(node, "name", None) == "TorchSimModel")
+    (init,) = (node for node in model.body if getattr(node, "name", None) == "__init__")
+    return [one.arg for one in init.args.args[1:]]
 
 
 def dotted(config, prefix=""):
@@ -77,7 +103,7 @@ def configs():
 
 
 def flags():
-    parser = pkgutil.resolve_name("forcebench.arguments.make_parser")()
+    parser = pkgutil.resolve_name("forcebench.cli.arguments.make_parser")()
     (commands,) = (one for one in parser._actions if isinstance(one, argparse._SubParsersAction))
     return {
         name: sorted(flag for action in command._actions for flag in action.option_strings)
@@ -92,14 +118,33 @@ def state_dicts():
     }
 
 
+def words():
+    """Names that are neither Python's nor a config's."""
+    code = (path for top in ("src", "models") for path in (ROOT / top).rglob("*.py"))
+    source = "".join(path.read_text(encoding="utf-8") for path in code)
+    yamls = "".join(path.read_text(encoding="utf-8") for path in CONFIGS.rglob("*.yaml"))
+    docs = "".join(page.read_text(encoding="utf-8") for page in (ROOT / "docs").glob("*.md"))
+    variables, classes = r"FORCEBENCH_[A-Z_]+", r"class (\w+)\(InputError\)"
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    found = {
+        "make": re.findall(r"(?m)^([a-z-]+):.*## ", (ROOT / "Makefile").read_text()),
+        "variables": set(re.findall(variables, source + yamls)) & set(re.findall(variables, docs)),
+        "input_errors": [name for name in re.findall(classes, source) if f"`{name}`" in docs],
+        "extras": project["optional-dependencies"],
+        "record_fields": blank_record(),
+        "statuses": STATUSES,
+    }
+    return {kind: sorted(names) for kind, names in found.items()}
+
+
 def surface():
     targets = {path: one["_target_"] for path, one in configs().items() if "_target_" in one}
     names = [f"forcebench{home}.{n}" for home, own in DOCUMENTED.items() for n in own.split()]
-    in_peers = {path for path, one in configs().items() if "peer" in one}
-    names += [x for path, x in targets.items() if ".upstream." not in x and path not in in_peers]
     return {
-        "names": {key: value for name in names for key, value in described(name).items()},
+        "names": {name: described(name) for name in names}
+        | {"forcebench.TorchSimModel": torchsim_arguments()},
         "flags": flags(),
+        "words": words(),
         "config_keys": {path: sorted(dotted(one)) for path, one in configs().items()},
         "targets": targets,
         "state_dicts": state_dicts(),
@@ -125,7 +170,7 @@ def test_calls_keep_their_meaning(released, today):
         assert all("=" in added for added in set(now) - set(before)), name
 
 
-@pytest.mark.parametrize("part", ["flags", "config_keys"])
+@pytest.mark.parametrize("part", ["flags", "words", "config_keys"])
 def test_flags_and_keys_remain(released, today, part):
     for owner, before in released[part].items():
         # A suite's `overrides` choose its cells, by keys that belong to other files.
