@@ -50,7 +50,7 @@ def theirs(folder: Path, heap: str) -> None:
     from mace.calculators import MACECalculator
     from mace.modules import utils
 
-    from forcebench.models.upstream.mace import UpstreamMACE
+    from forcebench.integrations.mace.benchmark import UpstreamMACE
 
     way = "get_hessian"
     if heap == "warm":
@@ -69,7 +69,7 @@ def theirs(folder: Path, heap: str) -> None:
 
 
 def ours(folder: Path, heap: str) -> None:
-    from forcebench.models.checkpoints import import_checkpoint
+    from forcebench.checkpoints import import_checkpoint
 
     runs, direction, product = torch.load(folder / "runs.pt")
     frames = [_box()[:6]]

@@ -20,7 +20,7 @@ import yaml
 from tiny_models import MODELS, tiny_model
 
 import forcebench
-from forcebench.records import STATUSES, blank_record
+from forcebench.records import STATUSES, blank_record, current_target
 
 ROOT = Path(__file__).parents[1]
 RELEASES = sorted((Path(__file__).parent / "fixtures/released").glob("*.json"))
@@ -178,9 +178,13 @@ def test_flags_and_keys_remain(released, today, part):
         assert own <= set(today[part][owner]), owner
 
 
-@pytest.mark.parametrize("part", ["targets", "state_dicts"])
-def test_what_is_stored_keeps_its_names(released, today, part):
-    assert {key: today[part][key] for key in released[part]} == released[part]
+def test_state_dicts_keep_their_names(released, today):
+    assert released["state_dicts"].items() <= today["state_dicts"].items()
+
+
+def test_a_stored_target_leads_to_todays(released, today):
+    for path, target in released["targets"].items():
+        assert current_target(target) == today["targets"][path]
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 name: upstream_deepmd
 family: deepmd
 peer: deepmd
-_target_: forcebench.models.upstream.deepmd.UpstreamDeepPot
+_target_: forcebench.integrations.deepmd.benchmark.UpstreamDeepPot
 cutoff: 6.0
 smooth_from: 0.5
 embedding: [25, 50, 100]

@@ -1,7 +1,7 @@
 name: upstream_dpa3
 family: dpa3
 peer: deepmd
-_target_: forcebench.models.upstream.deepmd.UpstreamDPA3
+_target_: forcebench.integrations.deepmd.benchmark.UpstreamDPA3
 cutoff: 6.0
 angle_cutoff: 4.0
 channels: 128

@@ -1,7 +1,7 @@
 name: upstream_mace_cue
 family: mace
 peer: mace_cue
-_target_: forcebench.models.upstream.mace.UpstreamMACE
+_target_: forcebench.integrations.mace.benchmark.UpstreamMACE
 cutoff: 5.0
 channels: 128
 hidden_l: 1

@@ -1,6 +1,6 @@
 name: upstream_nequip
 family: nequip
 peer: nequip
-_target_: forcebench.models.upstream.nequip.UpstreamNequIP
+_target_: forcebench.integrations.nequip.benchmark.UpstreamNequIP
 cutoff: 5.0
 preset: M

@@ -1,7 +1,7 @@
 name: upstream_pme
 family: pme
 peer: torchmd
-_target_: forcebench.models.upstream.pme.UpstreamPME
+_target_: forcebench.integrations.torchpme.benchmark.UpstreamPME
 cutoff: 5.0
 smearing: 1.1
 nodes: 5

@@ -1,7 +1,7 @@
 name: upstream_schnet
 family: schnet
 peer: torchmd
-_target_: forcebench.models.upstream.torchmd.UpstreamSchNet
+_target_: forcebench.integrations.torchmd.benchmark.UpstreamSchNet
 cutoff: 5.0
 channels: 128
 layers: 6

@@ -1,5 +1,5 @@
 name: upstream_sevennet
 family: sevennet
 peer: pretrained
-_target_: forcebench.models.upstream.sevennet.UpstreamSevenNet
+_target_: forcebench.integrations.sevennet.benchmark.UpstreamSevenNet
 pretrained: 7net-0

@@ -1,7 +1,7 @@
 name: upstream_tensornet
 family: tensornet
 peer: torchmd
-_target_: forcebench.models.upstream.torchmd.UpstreamTensorNet
+_target_: forcebench.integrations.torchmd.benchmark.UpstreamTensorNet
 cutoff: 5.0
 channels: 128
 layers: 2

@@ -1,6 +1,6 @@
 # deepmd-kit's se_e2_a after `dp compress`.
 name: makers_compress
-_target_: forcebench.models.upstream.deepmd_compressed.Compressed
+_target_: forcebench.integrations.deepmd.compressed.Compressed
 
 expect:
   - {status: unsupported, reason: only deepmd-kit's se_e2_a, optional: true}

@@ -19,10 +19,9 @@ from typing import Any, NamedTuple
 from ase import Atoms
 from ase.io import write
 
-from forcebench.accelerating.packages import PACKAGES
 from forcebench.core.installation import WARM_HEAP, environment_for, peer_python
 from forcebench.core.machine import machine_label
-from forcebench.models.checkpoints.formats import PEERS, package_name
+from forcebench.integrations import checkpoint_format
 from forcebench.records import write_json
 from forcebench.runner.provenance import revision
 from forcebench.worker.load import LoadMeter
@@ -100,7 +99,7 @@ def measure(name: str, case: Case, scratch: Path, threads: int) -> dict[str, Any
         print(f"{name}: {way}", file=sys.stderr, flush=True)
         (folder := scratch / way).mkdir()
         training = case.training(folder, frames)
-        python = peer_python(PEERS[training.family])
+        python = peer_python(checkpoint_format(training.family)[0].peer)
         command = [str(python), str(Path(__file__).with_name("timed.py")), *training.command]
         start = time.perf_counter()
         printed = run(training.family, command, folder, launched, threads, variables)
@@ -129,7 +128,7 @@ def measure(name: str, case: Case, scratch: Path, threads: int) -> dict[str, Any
     subprocess.run(command, env=environment, check=True)
     runs["native"] = {"step_seconds": _step_seconds(scratch)}
 
-    package = next(each for each in PACKAGES if each.name == package_name(PEERS[training.family]))
+    package = checkpoint_format(training.family)[0]
     query = (
         f"import importlib.metadata as m; print(m.version({package.name!r}), m.version('torch'))"
     )

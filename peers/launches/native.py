@@ -12,7 +12,7 @@ import torch
 from ase.io import read
 
 from forcebench import Batch, prepare
-from forcebench.models.checkpoints import import_checkpoint
+from forcebench.checkpoints import import_checkpoint
 
 _STEPS = 8
 

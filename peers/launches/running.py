@@ -9,11 +9,11 @@ from pathlib import Path
 import torch
 from ase import Atoms
 
+from forcebench.checkpoints.peer import run_extractor
 from forcebench.core.frames import frames_of
 from forcebench.core.installation import environment_for, peer_python
-from forcebench.models.checkpoints.formats import PEERS
-from forcebench.models.checkpoints.peer import run_extractor
-from forcebench.models.checkpoints.plain import PlainCheckpoint
+from forcebench.integrations import checkpoint_formats
+from forcebench.integrations.common.plain import PlainCheckpoint
 from forcebench.verify.comparison import relative_errors
 from forcebench.verify.verdict import Inconclusive, doubt_about
 
@@ -32,7 +32,8 @@ def run(
 
     `family` may be the name of an environment instead.
     """
-    python = peer_python(PEERS.get(family, family))
+    formats = checkpoint_formats()
+    python = peer_python(formats[family][0].peer if family in formats else family)
     environment = environment_for(str(python), threads, folder) | dict(variables or {})
     environment |= {"DP_INTRA_OP_PARALLELISM_THREADS": str(threads), "CUDA_VISIBLE_DEVICES": ""}
     environment["DP_INTER_OP_PARALLELISM_THREADS"] = "1"

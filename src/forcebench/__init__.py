@@ -1,30 +1,25 @@
 """Gradient-checked benchmarks of force training for machine-learned interatomic potentials."""
 
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
-
-from forcebench._moved import MovedModules
 
 if TYPE_CHECKING:
     from forcebench.accelerating import accelerate
     from forcebench.checking import check
     from forcebench.core.batch import Batch
     from forcebench.exporting import export
+    from forcebench.integrations.ase import Calculator
+    from forcebench.integrations.torchsim import TorchSimModel as TorchSimModel
     from forcebench.preparing import prepare
-    from forcebench.preparing.calculator import Calculator
     from forcebench.preparing.hessian import hessian
-    from forcebench.preparing.torchsim import TorchSimModel as TorchSimModel
 
 __all__ = ["Batch", "Calculator", "accelerate", "check", "export", "hessian", "prepare"]
-
-sys.meta_path.insert(0, MovedModules())
 
 # Loaded on first use, so that the command line and the reports start without torch.
 _HOMES = {
     "Batch": "forcebench.core.batch",
-    "Calculator": "forcebench.preparing.calculator",
-    "TorchSimModel": "forcebench.preparing.torchsim",  # needs an extra, so not in __all__
+    "Calculator": "forcebench.integrations.ase",
+    "TorchSimModel": "forcebench.integrations.torchsim",  # needs an extra, so not in __all__
     "accelerate": "forcebench.accelerating",
     "check": "forcebench.checking",
     "export": "forcebench.exporting",

@@ -35,6 +35,21 @@ _KINDS = {
     },
 }
 
+_MOVED_TARGETS = {
+    f"forcebench.{old}": f"forcebench.integrations.{new}"
+    for old, new in {
+        "accelerating.torchpme": "torchpme.call",
+        "models.pitfalls.torchpme": "torchpme.pitfall",
+        "models.upstream.deepmd": "deepmd.benchmark",
+        "models.upstream.deepmd_compressed": "deepmd.compressed",
+        "models.upstream.mace": "mace.benchmark",
+        "models.upstream.nequip": "nequip.benchmark",
+        "models.upstream.pme": "torchpme.benchmark",
+        "models.upstream.sevennet": "sevennet.benchmark",
+        "models.upstream.torchmd": "torchmd.benchmark",
+    }.items()
+}
+
 _log = logging.getLogger(__name__)
 
 
@@ -115,7 +130,16 @@ def parse_record(path: Path) -> Record:
         )
     if damage := _damage(record):
         raise ValueError(damage)
+    for part in map(record.get("config", {}).get, AXES):
+        if isinstance(part, dict) and isinstance(part.get("_target_"), str):
+            part["_target_"] = current_target(part["_target_"])
     return blank_record() | record
+
+
+def current_target(target: str) -> str:
+    """A `_target_` is part of a record's identity, so a stored one follows its class's move."""
+    module, dot, name = target.rpartition(".")
+    return _MOVED_TARGETS.get(module, module) + dot + name
 
 
 def read_records(directory: str | Path) -> list[Record]:

@@ -12,9 +12,9 @@ from toy_package import PACKAGE, Toy
 
 from forcebench import accelerate
 from forcebench._torch.twins import twin_of
-from forcebench.accelerating import packages
 from forcebench.compiler.graph import CompiledGraph
 from forcebench.errors import InputError
+from forcebench.integrations import PACKAGES
 from forcebench.kernels import cpu
 from forcebench.tables import keeper
 
@@ -24,7 +24,7 @@ NUMBERS, POSITIONS = torch.tensor(ETHANOL.numbers), torch.tensor(ETHANOL.positio
 
 @pytest.fixture(autouse=True)
 def known(monkeypatch):
-    monkeypatch.setattr(packages, "PACKAGES", (PACKAGE,))
+    monkeypatch.setitem(PACKAGES, "toy", PACKAGE)
 
 
 @pytest.fixture
@@ -168,7 +168,7 @@ def test_tensors_that_were_swapped_for_others_are_followed():
 
 
 def test_an_untried_version_gets_a_warning_and_the_proof(on_kernels, monkeypatch, capsys):
-    monkeypatch.setattr(packages, "PACKAGES", (replace(PACKAGE, tried="0.1"),))
+    monkeypatch.setitem(PACKAGES, "toy", replace(PACKAGE, tried="0.1"))
     assert on_kernels(accelerate(Toy()))
     warning, line = capsys.readouterr().err.splitlines()
     assert "is untried, unlike 0.1" in warning and "gradients equal" in line

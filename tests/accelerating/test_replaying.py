@@ -7,13 +7,14 @@ from ase.build import molecule
 from toy_package import PACKAGE, Toy
 
 from forcebench import accelerate
-from forcebench.accelerating import packages, replaying
+from forcebench.accelerating import replaying
+from forcebench.integrations import PACKAGES
 
 
 @pytest.fixture(autouse=True)
 def as_on_a_gpu(monkeypatch):
     imitated_graphs.imitate(monkeypatch)
-    monkeypatch.setattr(packages, "PACKAGES", (PACKAGE,))
+    monkeypatch.setitem(PACKAGES, "toy", PACKAGE)
     monkeypatch.setattr(replaying, "_is_wanted", lambda positions: True)
 
 

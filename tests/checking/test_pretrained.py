@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from peer_environments import require
 
+from forcebench.checkpoints.peer import run_in_peer
 from forcebench.core.installation import peer_python
-from forcebench.models.checkpoints.peer import run_in_peer
 
 pytestmark = pytest.mark.peers
 CASES = Path(__file__).parent / "in_peer/pretrained_cases.py"

@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from forcebench import prepare
-from forcebench.kernels.fusable import hot_spots, native_kernels
+from forcebench.kernels.fusable import with_kernels
 
 
 class OnlyOn(TorchDispatchMode):
@@ -30,8 +30,9 @@ class OnlyOn(TorchDispatchMode):
 def test_a_training_step_stays_on_its_device(name, native):
     model = tiny_model(name)
     batch = batch_for(model, [molecule(), crystal()]).indexed(model).to("meta")
-    fast = prepare(model.to("meta"), "eager", stress=True)
-    with native_kernels(hot_spots(model) if native else []), OnlyOn("meta"):
+    model.to("meta")
+    fast = prepare(with_kernels(model) if native else model, "eager", stress=True)
+    with OnlyOn("meta"):
         sum(value.square().sum() for value in fast(batch).values()).backward()
 
 

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from ase import Atoms
 
+from forcebench.checkpoints import load, transfer
 from forcebench.errors import InputError
-from forcebench.models.checkpoints import load, transfer
-from forcebench.models.checkpoints.plain import PlainCheckpoint
+from forcebench.integrations.common.plain import PlainCheckpoint
 from forcebench.runner.checkpoints import converted
 from forcebench.systems import Workload
 
-STORED = Path(__file__).parents[1] / "models/checkpoints/fixtures/deepmd_small.npz"
+STORED = Path(__file__).parents[1] / "checkpoints/fixtures/deepmd_small.npz"
 
 
 def test_every_frame_is_held_to_a_deepmd_checkpoint_s_sel(tmp_path, monkeypatch):

@@ -90,7 +90,7 @@ def test_a_checkpoint_is_converted_once_and_its_content_decides_reuse(worker, mo
         conversions.append((path.name, family, trust, len(frames) == 1))
         return scratch / "converted"
 
-    monkeypatch.setattr("forcebench.models.checkpoints.convert", convert)
+    monkeypatch.setattr("forcebench.checkpoints.convert", convert)
     checkpoint = worker.folder / "mine.model"
     worker.arguments += [f"model.checkpoint={checkpoint}", "model.trust_checkpoint=true"]
     checkpoint.write_bytes(b"first")

@@ -12,7 +12,7 @@ from toy_potential import Toy
 
 from forcebench import prepare
 from forcebench.errors import Unsupported
-from forcebench.kernels.fusable import hot_spots, native_kernels
+from forcebench.kernels.fusable import with_kernels
 
 
 @pytest.mark.parametrize("name", slow_for_dpa3(MODELS, but="dpa3"))
@@ -52,8 +52,8 @@ def test_kernels_run_only_for_the_prepared_model(name):
 def test_energy_on_kernels_passes_gradgradcheck(name):
     model = tiny_model(name).requires_grad_(False)
     batch = batch_for(model, crystal()).indexed(model)
-    with native_kernels(hot_spots(model)):
-        assert gradgradcheck(lambda x: model(batch.moved(x)), [batch.positions.requires_grad_()])
+    fused = with_kernels(model)
+    assert gradgradcheck(lambda x: fused(batch.moved(x)), [batch.positions.requires_grad_()])
 
 
 def test_a_model_without_kernels_is_refused():

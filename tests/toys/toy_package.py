@@ -6,16 +6,18 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from forcebench.accelerating.adapter import Adapter, Request, rattled, refuse
 from forcebench.accelerating.engine import tensors_of
-from forcebench.accelerating.packages import Package
 from forcebench.core.batch import Batch
-from forcebench.models.checkpoints import torchmd
-from forcebench.models.checkpoints.plain import PlainCheckpoint
+from forcebench.integrations import Package
+from forcebench.integrations.common.adapter import Adapter, Request, rattled, refuse
+from forcebench.integrations.common.plain import PlainCheckpoint
+from forcebench.integrations.torchmd import weights as torchmd
 
-FIXTURE = Path(__file__).parents[1] / "models/checkpoints/fixtures/schnet_small.npz"
+FIXTURE = Path(__file__).parents[1] / "checkpoints/fixtures/schnet_small.npz"
 SAVED, ELEMENTS = PlainCheckpoint.load(FIXTURE), [1, 6, 8]
-PACKAGE = Package("torch", torch.__version__, __name__, ("Toy",), f"{__name__}:ToyAdapter")
+PACKAGE = Package(
+    "torch", torch.__version__, "", __name__, ("Toy",), adapter=f"{__name__}:ToyAdapter"
+)
 with torch.random.fork_rng(devices=[]):
     _SCHNET = torchmd.build(SAVED, ELEMENTS)
 

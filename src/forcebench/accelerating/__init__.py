@@ -7,8 +7,8 @@ from pkgutil import resolve_name
 from types import MethodType
 from typing import TYPE_CHECKING, TypeVar
 
-from forcebench.accelerating.packages import PACKAGES, package_of, say
 from forcebench.errors import InputError
+from forcebench.integrations import PACKAGES, package_of, say
 from forcebench.strategies import require_strategy
 
 if TYPE_CHECKING:
@@ -30,7 +30,8 @@ def accelerate(model: Module, strategy: str = "custom_op") -> Module:
     from torch import jit, nn
 
     from forcebench._torch.calls import divert_calls
-    from forcebench.accelerating.equivariant.call import ReplacedCall, models_in
+    from forcebench.accelerating.by_module import ReplacedCall, models_in
+    from forcebench.accelerating.calls import AcceleratedCall
 
     if not isinstance(model, nn.Module):
         raise InputError(f"model must be a torch.nn.Module, not {type(model).__name__}")
@@ -39,13 +40,14 @@ def accelerate(model: Module, strategy: str = "custom_op") -> Module:
     for module, package in known:
         if (version := package.version()) != package.tried:
             say(f"warning: {package.name} {version} is untried, unlike {package.tried}")
-        call = resolve_name(package.call)(module, package, strategy)
-        divert_calls(module, MethodType(call, module))
+        default = AcceleratedCall if package.adapter else ReplacedCall
+        call = resolve_name(package.call) if package.call else default
+        divert_calls(module, MethodType(call(module, package, strategy), module))
     others = [] if known else list(models_in(model))
     for module in others:
         divert_calls(module, MethodType(ReplacedCall(module, None, strategy), module))
     if not (known or others):
-        names = ", ".join(package.name for package in PACKAGES)
+        names = ", ".join(package.name for package in PACKAGES.values())
         reason = f"it is no model of {names}, and holds no e3nn convolution"
         if isinstance(model, jit.ScriptModule):
             reason = "TorchScript hides its modules"

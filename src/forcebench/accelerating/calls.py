@@ -9,17 +9,17 @@ import torch
 from torch import nn
 
 from forcebench._torch.calls import plain_call
-from forcebench.accelerating.adapter import Adapter, Arguments
+from forcebench.accelerating.by_module import ReplacedCall
 from forcebench.accelerating.engine import Engine, Mapped, native_for
-from forcebench.accelerating.equivariant.call import ReplacedCall
-from forcebench.accelerating.equivariant.replacement import holds_convolution
-from forcebench.accelerating.packages import Package, say
 from forcebench.accelerating.proof import prove
 from forcebench.accelerating.proved_call import ProvedCall, cause_of
 from forcebench.accelerating.snapshot import Snapshot
 from forcebench.core.declared import first_tensor
 from forcebench.core.progress import stage
-from forcebench.models.checkpoints.plain import Settings
+from forcebench.integrations import Package, say
+from forcebench.integrations.common.adapter import Adapter, Arguments
+from forcebench.integrations.common.plain import Settings
+from forcebench.integrations.e3nn.replacement import holds_convolution
 from forcebench.strategies import load_strategy
 from forcebench.strategies.tabulated import Tabulated
 from forcebench.tables.keeper import keepers_of
@@ -37,6 +37,7 @@ class AcceleratedCall(ProvedCall):
     @cached_property
     def _adapter(self) -> Adapter:
         """On first use, where a release that its imports do not fit is refused like any other."""
+        assert self._package.adapter
         return resolve_name(self._package.adapter)()
 
     def __call__(self, model: nn.Module, /, *args: Any, **kwargs: Any) -> Any:

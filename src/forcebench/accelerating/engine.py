@@ -7,14 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from forcebench._torch.twins import twin_of
-from forcebench.accelerating.adapter import Adapter, Request
 from forcebench.accelerating.replaying import ReplayedOnGpu
+from forcebench.checkpoints.mapping import weight_map
 from forcebench.core.batch import Batch
 from forcebench.core.derivatives import Outputs, by_autograd
 from forcebench.errors import Unsupported
+from forcebench.integrations.common.adapter import Adapter, Request
+from forcebench.integrations.common.plain import PlainCheckpoint, Settings
 from forcebench.kernels.fusable import hot_spots
-from forcebench.models.checkpoints.mapping import FAMILIES
-from forcebench.models.checkpoints.plain import PlainCheckpoint, Settings
 from forcebench.strategies import Strategy, load_strategy
 from forcebench.strategies.custom_op import CustomOp
 from forcebench.strategies.eager import Eager
@@ -39,7 +39,7 @@ def native_for(adapter: Adapter, model: nn.Module, settings: Settings, strategy:
     plain = PlainCheckpoint(settings["family"], settings, arrays | adapter.constants(model))
     # The random weights that it starts with must not move the trainer's generator on.
     with torch.random.fork_rng(devices=[]), torch.device("cpu"):
-        native = FAMILIES[plain.family].build(plain, settings["elements"])
+        native = weight_map(plain.family).build(plain, settings["elements"])
     for weight in native.requires_grad_(False).parameters():
         weight.data = weight.new_zeros(1)
     for spot in hot_spots(native):
@@ -73,7 +73,7 @@ class Mapped(nn.Module):
     def with_weights(self) -> nn.Module:
         theirs = {name: getattr(self, own) for name, own in self._names.items()}
         settings = self._settings
-        state = FAMILIES[settings["family"]].state(settings, theirs, settings["elements"])
+        state = weight_map(settings["family"]).state(settings, theirs, settings["elements"])
         ours = self.native.state_dict(keep_vars=True)
         return twin_of(self.native, {id(ours[name]): tensor for name, tensor in state.items()})
 

@@ -17,8 +17,8 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from forcebench.accelerating import accelerate
-from forcebench.accelerating.packages import PACKAGES, Package, say
 from forcebench.errors import InputError
+from forcebench.integrations import PACKAGES, Package, say
 from forcebench.strategies import require_strategy
 
 _VARIABLE = "FORCEBENCH_LAUNCH"
@@ -30,7 +30,9 @@ def launch(program: str, arguments: Sequence[str], strategy: str) -> NoReturn:
     path = [*os.get_exec_path(), str(Path(sys.executable).parent)]
     found = shutil.which(program, path=os.pathsep.join(path))
     if found is None:
-        raise InputError(f"there is no command {program}: install its package beside forcebench")
+        owners = (package.name for package in PACKAGES.values() if program in package.commands)
+        owner = next(owners, "its package")
+        raise InputError(f"there is no command {program}: install {owner} beside forcebench")
     folders = [str(Path(__file__).parent / "startup"), os.environ.get("PYTHONPATH")]
     variables = {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
     variables[_VARIABLE] = f"{strategy} {os.getpid()}"
@@ -51,7 +53,7 @@ def enter() -> None:
 class _Watcher:
     def __init__(self, strategy: str) -> None:
         self._strategy, self._called = strategy, False
-        self._packages = {package.module: package for package in PACKAGES}
+        self._packages = {package.module: package for package in PACKAGES.values()}
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
         spec: Any = PathFinder.find_spec(name, path) if name in self._packages else None
@@ -77,6 +79,6 @@ class _Watcher:
 
     def explain_if_idle(self) -> None:
         """A command that imports none of the packages may have left the work to its children."""
-        imported = any(module.partition(".")[0] in sys.modules for module in self._packages)
+        imported = any(package.import_name in sys.modules for package in PACKAGES.values())
         if imported and not self._called:
             say("nothing was accelerated: this process called no PyTorch model that it knows")

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from forcebench.accelerating.adapter import Adapter, Arguments, noise
 from forcebench.accelerating.engine import Engine, Mapped
 from forcebench.core.declared import trainable
 from forcebench.errors import Unsupported
-from forcebench.models.checkpoints.plain import Settings
+from forcebench.integrations.common.adapter import Adapter, Arguments, noise
+from forcebench.integrations.common.plain import Settings
 from forcebench.verify.comparison import FORCE_LOSS, WHOLE_LOSS, Quantities
 from forcebench.verify.reference import against_float64
 from forcebench.verify.verdict import Verdict, doubt_about

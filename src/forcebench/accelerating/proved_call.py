@@ -7,8 +7,8 @@ from torch import nn
 
 from forcebench._torch.calls import has_hooks
 from forcebench._torch.dispatch import is_traced, is_transformed
-from forcebench.accelerating.packages import Package, say
 from forcebench.errors import InputError, Unavailable, Unsupported
+from forcebench.integrations import Package, say
 from forcebench.verify.comparison import worst
 from forcebench.verify.verdict import Verdict
 

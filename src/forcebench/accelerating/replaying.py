@@ -4,9 +4,9 @@ import os
 
 from torch import Tensor
 
-from forcebench.accelerating.packages import say
 from forcebench.core.batch import Batch
 from forcebench.core.derivatives import Outputs
+from forcebench.integrations import say
 from forcebench.strategies import Strategy
 
 SWITCH = "FORCEBENCH_CUDA_GRAPHS"

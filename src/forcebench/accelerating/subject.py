@@ -10,13 +10,13 @@ from typing import Any
 
 from torch import Tensor
 
-from forcebench.accelerating.adapter import Adapter
 from forcebench.accelerating.engine import Mapped, native_for
-from forcebench.accelerating.equivariant.replacement import Replacement
-from forcebench.accelerating.packages import BY_MODULE, package_of
 from forcebench.core.batch import Batch
 from forcebench.core.derivatives import Outputs, by_autograd
 from forcebench.errors import InputError, Unsupported
+from forcebench.integrations import package_of
+from forcebench.integrations.common.adapter import Adapter
+from forcebench.integrations.e3nn.replacement import Replacement
 from forcebench.models.layers.potential import sum_per_structure
 from forcebench.strategies import Strategy, load_strategy
 from forcebench.tables.keeper import require_float32
@@ -28,7 +28,7 @@ def strategy_for(name: str, model: Any, stress: bool, **options: Any) -> Strateg
         return kind(model, stress, **options)
     package = package_of(model.package_model()[0])
     assert package is not None
-    if package.call == BY_MODULE:
+    if not package.adapter:
         return _Replaced(model, stress, name)
     return _Accelerated(model, stress, name, resolve_name(package.adapter)())
 

@@ -15,8 +15,6 @@ from forcebench.exporting.formats import Runner, format_of
 from forcebench.exporting.graph import ForceGraph
 from forcebench.exporting.inputs import PaddedInputs
 from forcebench.preparing import prepare
-from forcebench.verify import tolerances as tolerances
-from forcebench.verify.comparison import relative_errors as relative_errors
 from forcebench.verify.copies import Copies
 from forcebench.verify.reference import against_float64, default_dtype
 from forcebench.verify.verdict import Verdict

@@ -1,8 +1,6 @@
 """A model's hot spot, written twice: in plain PyTorch and as a native kernel."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -59,15 +57,3 @@ def hot_spots(model: nn.Module) -> list[HotSpot]:
 def with_kernels(model: nn.Module) -> nn.Module:
     """A view of the model whose hot spots use their kernels for good, as a recomputation needs."""
     return view_of(model, lambda module: HotSpot in type(module).__mro__, "use_native")
-
-
-@contextmanager
-def native_kernels(modules: list[HotSpot]) -> Iterator[None]:
-    """Switches the modules to their kernels, and back. Strategies use `with_kernels`."""
-    for module in modules:
-        module.use_native = True
-    try:
-        yield
-    finally:
-        for module in modules:
-            module.use_native = False

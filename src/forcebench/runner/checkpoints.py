@@ -15,8 +15,8 @@ from forcebench.systems.progress import tracked
 
 
 def converted(path: Path, model: dict[str, Any], workload: Workload, scratch: Path) -> Path:
-    from forcebench.models.checkpoints import convert, load  # imports torch
-    from forcebench.models.checkpoints.formats import check_file
+    from forcebench.checkpoints import convert, load  # imports torch
+    from forcebench.checkpoints.formats import check_file
 
     if model.get("peer"):  # its worker has the package, and reads the file itself
         check_file(path, model["family"])

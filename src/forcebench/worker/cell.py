@@ -166,7 +166,7 @@ class _Cell:
 def build_model(config: dict[str, Any], checkpoint: str | None, elements: list[int]) -> nn.Module:
     torch.manual_seed(config["seed"])
     if checkpoint:
-        checkpoints, given = import_module("forcebench.models.checkpoints"), config["model"]
+        checkpoints, given = import_module("forcebench.checkpoints"), config["model"]
         if given.get("peer"):
             return checkpoints.load_upstream(checkpoint, given["family"], given["trust_checkpoint"])
         return checkpoints.load(Path(checkpoint))

@@ -13,6 +13,8 @@ from forcebench.core.cache import digest
 from forcebench.core.installation import source_of
 from forcebench.targets import Target
 
+_OWN_MODELS = ("forcebench.models.", "forcebench.integrations.")
+
 
 def describe(config: dict[str, Any], target: Target) -> dict[str, Any]:
     """Call it last: a package counts once it is imported, and may have changed torch's flags."""
@@ -38,7 +40,7 @@ def reference_identity(
     config: dict[str, Any], checkpoint: str | None, target: Target
 ) -> str | None:
     """None for a model from outside the package: there is no telling what its code depends on."""
-    if not config["model"]["_target_"].startswith("forcebench.models."):
+    if not config["model"]["_target_"].startswith(_OWN_MODELS):
         return None
     sources = [
         [config[key] for key in ("model", "task", "target", "dtype", "seed", "threads")],

@@ -1,1 +1,0 @@
-"""The real packages as forcebench models. Each imports only in its own environment."""

@@ -1,0 +1,1 @@
+"""What each package's folder implements, and the helpers that they share."""

@@ -1,0 +1,121 @@
+"""What a package's adapter provides: its architecture, its calls, and probes for the proof."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from forcebench.core.batch import Batch, Topology
+from forcebench.core.derivatives import Outputs
+from forcebench.errors import Unsupported
+from forcebench.integrations.common.plain import Arrays, Settings
+
+# Enough for every path of a model, and few enough that the package's own step is short.
+_PROBE_STRUCTURES, _PROBE_ATOMS = 2, 12
+_RATTLE = 0.02  # Å; the forces on a symmetric structure are only rounding
+
+Arguments = dict[str, Any]
+
+
+class Request(NamedTuple):
+    """A call of the package's model, in our terms."""
+
+    batch: Batch
+    answer: Callable[[Outputs], Any]  # our outputs, as the package returns them
+    forces: bool
+    stress: bool
+    training: bool  # whether the forces will be differentiated
+    topology: Topology | None = None  # what the batch has no field for
+
+
+class Adapter(ABC):
+    """Raises `Unsupported` or `InputError` for a model or a call that it does not cover."""
+
+    # Attributes that change from call to call, and have no say in what our model computes.
+    unwatched: tuple[str, ...] = ("training",)
+
+    @abstractmethod
+    def describe(self, model: Any) -> Settings:
+        """For `checkpoints.mapping`, with `family` and `elements`."""
+
+    def is_built_in(self, name: str) -> bool:
+        """Whether our model is built from this tensor's values, instead of reading them anew."""
+        return False
+
+    def constants(self, model: Any) -> Arrays:
+        """What else our model is built from."""
+        return {}
+
+    def outputs(self, native: Any, batch: Batch, topology: Topology) -> Outputs:
+        """`energy`, without the atoms' `references` if those are given, and whatever else the
+        package returns that is no derivative.
+        """
+        return {"energy": native(batch)}
+
+    @abstractmethod
+    def read(self, model: Any, call: Arguments) -> Request: ...
+
+    @abstractmethod
+    def probes(self, model: Any, call: Arguments) -> list[Arguments]:
+        """Small training calls that are cut from this one, and ask for every output."""
+
+    def quantities(self, result: Any) -> Outputs:
+        """The tensors of the package's result, with `energy` and `forces` by those names."""
+        return {name: value for name, value in result.items() if value is not None}
+
+    def for_proof(self, copy: nn.Module, dtype: torch.dtype) -> nn.Module:
+        return copy.to(dtype).train()
+
+    def reference(self, copy: nn.Module, call: Arguments) -> Any:
+        """Not `copy(...)`, which `launch` would accelerate."""
+        return copy.forward(**call)
+
+
+def refuse(**given: object) -> None:
+    for name, value in given.items():
+        if value is not None and value is not False:
+            raise Unsupported(f"only the package's own code takes {name}")
+
+
+def batch_of(
+    numbers: Tensor,
+    structure: Tensor,
+    positions: Tensor,
+    edges: Tensor,
+    offsets: Tensor,
+    count: int,
+) -> Batch:
+    """Shifts are `offsets` in Å, on a unit cube: our stress is then the strain's gradient.
+
+    That needs no cell, and holds for molecules too.
+    """
+    ends = [end.bincount(minlength=len(numbers)) for end in edges]
+    if not torch.equal(*ends):
+        raise Unsupported("its neighbour list does not hold both directions of every pair")
+    cell = torch.eye(3, dtype=positions.dtype, device=positions.device).repeat(count, 1, 1)
+    pbc = torch.ones(count, 3, dtype=torch.bool, device=positions.device)
+    return Batch(numbers, structure, positions, cell, pbc, edges, offsets)
+
+
+def few_atoms(positions: Tensor, structure: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """A knot of atoms from each of the largest structures: atoms, structures, new `structure`."""
+    structures = structure.bincount().argsort(descending=True, stable=True)[:_PROBE_STRUCTURES]
+    knots = []
+    for index in structures:
+        own = (structure == index).nonzero()[:, 0]
+        distances = (positions[own] - positions[own].median(0).values).norm(dim=1)
+        knots.append(own[distances.argsort(stable=True)[:_PROBE_ATOMS]])
+    renumbered = [torch.full_like(knot, place) for place, knot in enumerate(knots)]
+    return torch.cat(knots), structures, torch.cat(renumbered)
+
+
+def noise(shape: Sequence[int]) -> Tensor:
+    """The same on every device, and not drawn from the trainer's generator."""
+    generator = torch.Generator().manual_seed(0)
+    return torch.randn(shape, generator=generator, dtype=torch.float64, device="cpu")
+
+
+def rattled(positions: Tensor) -> Tensor:
+    return positions.detach() + _RATTLE * noise(positions.shape).to(positions)

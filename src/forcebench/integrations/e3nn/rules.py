@@ -1,0 +1,287 @@
+"""The torch calls around e3nn's modules that can stay deferred, or run on a kernel.
+
+A rule returns None for a call that it does not cover, which then runs as it was written.
+"""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeGuard
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from forcebench._torch.deferring import unintercepted
+from forcebench._torch.dispatch import is_traced, is_transformed
+from forcebench.integrations.e3nn.deferred import Deferred, defer, form_of, resolved
+from forcebench.integrations.e3nn.forms import (
+    Form,
+    Gathered,
+    Messages,
+    Parts,
+    Projected,
+    Zeros,
+    blocks_of,
+)
+from forcebench.integrations.e3nn.tape import Tape
+from forcebench.kernels.matmul import matmul
+from forcebench.models.equivariant.layout import Shape, merged, regrouped
+from forcebench.models.layers.activations import Activation
+
+_TALL = 256  # rows; with fewer, a kernel's call costs more than it saves
+_SILU = Activation("silu")
+
+
+@dataclass
+class Widths:
+    """Only tensors with as many columns as one of the model's modules takes are worth deferring."""
+
+    gathered: set[int] = field(default_factory=set)
+    weights: set[int] = field(default_factory=set)
+    sums: set[int] = field(default_factory=set)
+
+
+def is_matrix(x: object, like: Tensor | None = None) -> TypeGuard[Tensor]:
+    return (
+        isinstance(x, Tensor)
+        and type(x) in (Tensor, torch.nn.Parameter, Deferred)
+        and x.ndim == 2
+        and x.layout == torch.strided
+        and x.dtype in (torch.float32, torch.float64)
+        and x.device.type in ("cpu", "cuda")
+        and (like is None or (x.dtype, x.device) == (like.dtype, like.device))
+    )
+
+
+def is_plain_context() -> bool:
+    """The model's own code may enter one that our kernels do not serve."""
+    autocast = torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda")
+    return not (autocast or is_transformed() or is_traced() or torch.is_inference_mode_enabled())
+
+
+def tall_product(widths: Widths, x: Any, matrix: Any, bias: Any = None) -> Tensor | None:
+    if not (is_matrix(x) and is_matrix(matrix, x) and x.shape[1] == matrix.shape[0]):
+        return None
+    if bias is not None and (bias.shape != matrix.shape[1:] or not is_matrix(bias[None], x)):
+        return None
+    x, matrix = resolved(x), resolved(matrix)
+    if matrix.shape[1] not in widths.weights:
+        return matmul(x, matrix, bias) if len(x) >= _TALL else None
+    if bias is not None:
+        x, matrix = functional.pad(x, (0, 1), value=1.0), torch.cat([matrix, bias[None]])
+    return defer(Projected(x, matrix), len(x), matrix.shape[1], x)
+
+
+def tall_silu(widths: Widths, input: Any, inplace: bool = False) -> Tensor | None:
+    tall = is_matrix(input) and len(input) >= _TALL and input.shape[1] > 0
+    return _SILU.native(resolved(input)) if tall and not inplace else None
+
+
+def _product(widths: Widths, x: Any, matrix: Any, /) -> Tensor | None:
+    return tall_product(widths, x, matrix)
+
+
+def _addmm(widths: Widths, bias: Tensor, x: Any, matrix: Any, /) -> Tensor | None:
+    return tall_product(widths, x, matrix, resolved(bias))
+
+
+def _linear(widths: Widths, x: Any, weight: Any, /, bias: Any = None) -> Tensor | None:
+    return tall_product(widths, x, resolved(weight).T, bias) if is_matrix(weight) else None
+
+
+def _is_index(x: object, like: Tensor) -> TypeGuard[Tensor]:
+    is_whole = isinstance(x, Tensor) and x.dtype in (torch.int32, torch.int64)
+    return is_whole and isinstance(x, Tensor) and x.ndim == 1 and x.device == like.device
+
+
+def _index_select(widths: Widths, input: Any, dim: Any, index: Any) -> Tensor | None:
+    if not (is_matrix(input) and dim in (0, -2) and input.shape[1] in widths.gathered):
+        return None
+    if not _is_index(index, input):
+        return None
+    return defer(Gathered(form_of(input), index.long()), len(index), input.shape[1], input)
+
+
+def _getitem(widths: Widths, x: Any, key: Any, /) -> Tensor | None:
+    if not is_matrix(x):
+        return None
+    if isinstance(key, tuple) and len(key) == 2 and _is_all(key[1], x.shape[1]):
+        key = key[0]
+    if isinstance(x, Deferred) and _is_all(key, len(x)):
+        return x
+    if not (x.shape[1] in widths.gathered and _is_index(key, x)):
+        return None
+    return _index_select(widths, x, 0, torch.where(key < 0, key + len(x), key))
+
+
+def _is_all(key: object, size: int) -> bool:
+    return key is ... or (isinstance(key, slice) and key.indices(size) == (0, size, 1))
+
+
+def _embedding(
+    widths: Widths,
+    input: Any,
+    weight: Any,
+    padding_idx: Any = None,
+    max_norm: Any = None,
+    norm_type: Any = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Tensor | None:
+    plain = padding_idx is None and max_norm is None and not (scale_grad_by_freq or sparse)
+    return _index_select(widths, weight, 0, input) if plain else None
+
+
+def _unchanged(widths: Widths, x: Any, /, dtype: Any = None) -> Tensor | None:
+    return x if isinstance(x, Deferred) and (dtype is None or dtype is x.dtype) else None
+
+
+def _zeros(widths: Widths, *size: Any, dtype: Any = None, device: Any = None) -> Tensor | None:
+    size = tuple(size[0]) if len(size) == 1 and isinstance(size[0], list | tuple) else size
+    if list(map(type, size)) != [int, int] or size[1] not in widths.sums:
+        return None
+    like = torch.empty(0, 0, dtype=dtype, device=device)
+    return defer(Zeros(size[0], size[1], like), size[0], size[1], like) if is_matrix(like) else None
+
+
+def _new_zeros(widths: Widths, x: Tensor, /, *size: Any) -> Tensor | None:
+    return _zeros(widths, *size, dtype=x.dtype, device=x.device)
+
+
+def _scaled(operation: Callable[..., Tensor], x: Any, factor: Any) -> Tensor | None:
+    """By one number, or by one for each row."""
+    if not isinstance(x, Deferred):
+        return None
+    if isinstance(factor, Tensor):
+        if factor.shape not in ((), (1,), (1, 1), (len(x), 1)):
+            return None
+        if not is_matrix(factor := resolved(factor).reshape(factor.numel(), 1), x):
+            return None
+    elif type(factor) not in (int, float):
+        return None
+    form: Form = form_of(x)
+    if type(form) is Parts:
+        factor = factor[:, None] if isinstance(factor, Tensor) else factor
+        blocks = regrouped(form.blocks, merged(_shapes(form)))
+        form = Parts([operation(block, factor) for block in blocks])
+    elif type(form) is Projected:
+        form = form._replace(hidden=operation(form.hidden, factor))
+    elif type(form) is Messages:
+        form = form._replace(harmonics=operation(form.harmonics, factor))
+    else:
+        return None
+    return defer(form, x.shape[0], x.shape[1], x)
+
+
+def _multiply(widths: Widths, x: Any, y: Any, /) -> Tensor | None:
+    scaled = _scaled(torch.mul, x, y)
+    return _scaled(torch.mul, y, x) if scaled is None else scaled
+
+
+def _divide(widths: Widths, x: Any, y: Any, /) -> Tensor | None:
+    return _scaled(torch.div, x, y)
+
+
+def _shapes(parts: Parts) -> list[Shape]:
+    return [Shape(*block.shape[1:]) for block in parts.blocks]
+
+
+def _add(widths: Widths, x: Any, y: Any, /) -> Tensor | None:
+    if not (isinstance(x, Deferred) and isinstance(y, Deferred)):
+        return None
+    if not (x.shape == y.shape and is_matrix(y, x) and type(form := form_of(x)) is Parts):
+        return None
+    pairs = zip(form.blocks, blocks_of(form_of(y), _shapes(form)), strict=True)
+    return defer(Parts([a + b for a, b in pairs]), x.shape[0], x.shape[1], x)
+
+
+def _index_add(
+    in_place: bool, widths: Widths, input: Any, dim: Any, index: Any, source: Any
+) -> Tensor | None:
+    if not (isinstance(source, Deferred) and is_matrix(input, source) and dim in (0, -2)):
+        return None
+    if not (_is_index(index, source) and source.shape == (len(index), input.shape[1])):
+        return None
+    if type(messages := form_of(source)) is not Messages:
+        return None
+    sums = messages.summed(index.long(), len(input))
+    if isinstance(input, Deferred) and type(form_of(input)) is Zeros:
+        return input.stand_for(sums) if in_place else defer(sums, *input.shape, input)  # type: ignore[call-arg]
+    return (Tensor.add_ if in_place else Tensor.add)(resolved(input), sums.value())
+
+
+def _scatter_add(
+    in_place: bool, widths: Widths, input: Any, dim: Any, index: Any, src: Any
+) -> Tensor | None:
+    if not (isinstance(src, Deferred) and index.shape == src.shape):
+        return None
+    by_row = index.stride(1) == 0 or index.shape[1] == 1
+    return _index_add(in_place, widths, input, dim, index[:, 0], src) if by_row else None
+
+
+def _scatter_reduce(
+    in_place: bool, widths: Widths, input: Any, dim: Any, index: Any, src: Any, reduce: str
+) -> Tensor | None:
+    return _scatter_add(in_place, widths, input, dim, index, src) if reduce == "sum" else None
+
+
+_SUMS: dict[str, Callable[..., Tensor | None]] = {
+    "index_add": _index_add,
+    "scatter_add": _scatter_add,
+    "scatter_reduce": _scatter_reduce,
+}
+_CALLS: dict[Callable[..., Tensor | None], list[Any]] = {
+    _product: [torch.mm, torch.matmul, Tensor.mm, Tensor.matmul, Tensor.__matmul__],
+    _addmm: [torch.addmm],
+    _linear: [functional.linear],
+    tall_silu: [functional.silu],
+    _index_select: [torch.index_select, Tensor.index_select],
+    _getitem: [Tensor.__getitem__],
+    _embedding: [functional.embedding],
+    _unchanged: [Tensor.to, Tensor.contiguous],
+    _zeros: [torch.zeros],
+    _new_zeros: [Tensor.new_zeros],
+    _multiply: [torch.mul, Tensor.mul, Tensor.__mul__, Tensor.__rmul__],
+    _divide: [torch.div, Tensor.div, Tensor.__truediv__],
+    _add: [torch.add, Tensor.add, Tensor.__add__],
+    **{partial(f, False): [getattr(torch, n), getattr(Tensor, n)] for n, f in _SUMS.items()},
+    **{partial(f, True): [getattr(Tensor, f"{n}_")] for n, f in _SUMS.items()},
+}
+_RULES = {call: (rule, inspect.signature(rule)) for rule, calls in _CALLS.items() for call in calls}
+
+
+class Rules(TorchFunctionMode):
+    def __init__(self, widths: Widths, tape: Tape | None) -> None:
+        super().__init__()
+        self._widths, self._tape = widths, tape
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if self._tape and self._tape.is_paused:
+            return func(*args, **(kwargs or {}))
+        result = self._result(func, args, kwargs or {})
+        if self._tape:
+            with unintercepted():
+                self._tape.record(func, args, kwargs or {}, result)
+        return result
+
+    def _result(self, func: Any, args: Any, kwargs: Any) -> Any:
+        if func in _RULES and is_plain_context():
+            rule, signature = _RULES[func]
+            if _takes(signature, self._widths, *args, **kwargs):
+                with unintercepted():
+                    result = rule(self._widths, *args, **kwargs)
+                if result is not None:
+                    return result
+        return func(*args, **kwargs)
+
+
+def _takes(signature: inspect.Signature, /, *args: Any, **kwargs: Any) -> bool:
+    """A rule's signature leaves out the options that it does not implement."""
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError:
+        return False
+    return True

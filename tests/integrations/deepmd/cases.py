@@ -1,0 +1,124 @@
+"""deepmd-kit's own models, accelerated."""
+
+import io
+from copy import deepcopy
+
+import torch
+from ase import Atoms
+from deepmd.calculator import DP
+from deepmd.infer import DeepPot
+from deepmd.pt.model.model import get_model
+from deepmd.pt.train.wrapper import ModelWrapper
+from peer_cases import assert_equal, everything, main, saying
+
+import forcebench
+from forcebench.systems.water import water
+
+FRAMES = water(24, 2).frames
+COORD = torch.stack([torch.tensor(frame.positions) for frame in FRAMES])
+TYPES = torch.stack([torch.tensor(frame.numbers == 1).long() for frame in FRAMES])
+BOX = torch.stack([torch.tensor(frame.cell).flatten() for frame in FRAMES])
+
+
+def settings_with(precision="float64", **changes):
+    descriptor = {"type": "se_e2_a", "rcut": 4.0, "rcut_smth": 0.5, "sel": [20, 40, 2]}
+    descriptor |= {"neuron": [4, 8], "axis_neuron": 2, "precision": precision} | changes
+    fitting = {"neuron": [6, 6], "precision": precision}
+    return {"type_map": ["O", "H", "absent"], "descriptor": descriptor, "fitting_net": fitting}
+
+
+def dpa3_with(precision="float64", descriptor=None, fitting=None, **changes):
+    flow = {"n_dim": 6, "e_dim": 4, "a_dim": 4, "nlayers": 3, "axis_neuron": 2}
+    flow |= {"e_rcut": 4.0, "e_rcut_smth": 3.0, "e_sel": 50}
+    flow |= {"a_rcut": 2.6, "a_rcut_smth": 2.2, "a_sel": 16} | changes
+    settings = settings_with(precision)
+    settings["fitting_net"] |= fitting or {}
+    own = {"type": "dpa3", "repflow": flow, "precision": precision} | (descriptor or {})
+    return settings | {"descriptor": own}
+
+
+def build(settings):
+    model = get_model(deepcopy(settings))
+    sample = {
+        "coord": COORD,
+        "atype": TYPES,
+        "box": BOX,
+        "natoms": torch.tensor([[24, 24, 8, 16, 0]]),
+    }
+    model.get_descriptor().compute_input_stats([sample])
+    model.atomic_model.out_bias.normal_()
+    return model
+
+
+def compare(model, said, box=BOX, dtype=torch.float64, **call):
+    expected = everything(model, model(COORD, TYPES, box, **call))
+    with saying(said):
+        forcebench.accelerate(model)
+        assert_equal(everything(model, model(COORD, TYPES, box, **call)), expected, dtype)
+    return model
+
+
+def check_architectures():
+    compare(build(settings_with(type_one_side=True)), "our DeepPot")
+    compare(build(settings_with(type_one_side=False, resnet_dt=True)), "our DeepPot")
+    compare(build(settings_with("float32")), "our DeepPot", dtype=torch.float32)
+
+
+def check_dpa3():
+    compare(build(dpa3_with(e_sel=14, a_sel=4)), "our DPA3")  # upstream drops edges and angles
+    published = {"use_dynamic_sel": True, "smooth_edge_update": True, "use_exp_switch": True}
+    published |= {"a_compress_rate": 1, "a_compress_use_split": True, "edge_init_use_dist": True}
+    settings = dpa3_with("float32", {"activation_function": "silut:0.6"}, **published)
+    compare(build(settings), "our DPA3", dtype=torch.float32)
+    compare(build(dpa3_with(update_angle=False)), "update_angle = False, which is not implemented")
+
+
+def check_dpa3_with_each_frames_own_state():
+    descriptor = {"add_chg_spin_ebd": True, "default_chg_spin": [0, 1]}
+    settings = dpa3_with("float64", descriptor, {"numb_fparam": 1, "default_fparam": [0.5]})
+    given = {
+        "fparam": torch.tensor([[0.1], [2.0]]),
+        "charge_spin": torch.tensor([[-1.0, 2], [2, 1]]),
+    }
+    compare(build(settings), "our DPA3", **given)
+    compare(build(settings), "our DPA3", box=None)
+
+
+def check_each_way_to_call():
+    compare(build(settings_with()), "replaced", box=None)
+    compare(build(settings_with()).eval(), "replaced")
+    compare(build(settings_with()), "takes do_atomic_virial", do_atomic_virial=True)
+
+
+def check_what_we_lack():
+    compare(build(settings_with(sel=[3, 40, 2])), "more neighbours than sel")
+    compare(build(settings_with(exclude_types=[[0, 1]])), "exclude_types, which is not implemented")
+
+
+def check_scripting():
+    model = compare(build(settings_with()), "replaced")
+    torch.jit.save(scripted := torch.jit.script(model), saved := io.BytesIO())
+    assert b"forcebench" not in saved.getvalue()
+    torch.testing.assert_close(scripted(COORD, TYPES, BOX), model(COORD, TYPES, BOX))
+
+
+def check_its_calculator():
+    wrapper = ModelWrapper(build(settings := settings_with()), model_params=settings)
+    torch.save({"model": wrapper.state_dict()}, "small.pt")
+
+    def results(calculator):
+        frame = FRAMES[0]
+        Atoms(
+            frame.numbers, frame.positions, cell=frame.cell, pbc=True, calculator=calculator
+        ).get_stress()
+        return {name: torch.tensor(x) for name, x in calculator.results.items()}
+
+    fast = DP("small.pt")
+    fast.dp = DeepPot("small.pt", no_jit=True, nlist_backend="native")
+    with saying("replaced"):
+        forcebench.accelerate(fast.dp.deep_eval.dp)
+        assert_equal(results(fast), results(DP("small.pt")))
+
+
+if __name__ == "__main__":
+    main(globals())
