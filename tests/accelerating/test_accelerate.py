@@ -16,7 +16,7 @@ from forcebench.compiler.graph import CompiledGraph
 from forcebench.errors import InputError
 from forcebench.integrations import PACKAGES
 from forcebench.kernels import cpu
-from forcebench.tables import keeper
+from forcebench.tables import adaptive
 
 ETHANOL = molecule("CH3CH2OH")
 NUMBERS, POSITIONS = torch.tensor(ETHANOL.numbers), torch.tensor(ETHANOL.positions)
@@ -194,8 +194,8 @@ def test_a_compiled_strategy_trains_to_the_same_weights(capsys, monkeypatch):
 
 
 def test_a_table_is_fitted_to_the_package_s_weights_in_every_step(monkeypatch, capsys):
-    fits, fitted = [], keeper.fitted
-    monkeypatch.setattr(keeper, "fitted", lambda *given: fits.append(1) or fitted(*given))
+    fits, fitted = [], adaptive.fitted
+    monkeypatch.setattr(adaptive, "fitted", lambda *given: fits.append(1) or fitted(*given))
     found = trained(accelerate(Toy().float(), "tabulated"), POSITIONS.float())
     torch.testing.assert_close(found, trained(Toy()), check_dtype=False, rtol=1e-4, atol=1e-5)
     assert len(fits) == 1 + 3 and "our SchNet (tabulated)" in capsys.readouterr().err

@@ -5,6 +5,7 @@ import weakref
 from array import array
 from collections import ChainMap, OrderedDict, UserDict
 from contextvars import ContextVar
+from copy import copy
 from dataclasses import astuple, dataclass
 from functools import partial
 from operator import attrgetter
@@ -19,8 +20,8 @@ from tiny_structures import crystal
 from torch import nn
 
 from forcebench import Batch, Calculator, prepare
-from forcebench.compiler.reads import Reads
 from forcebench.errors import Unsupported
+from forcebench.guard import ModelGuard
 from forcebench.models.mace.couplings import o3
 
 pytestmark = pytest.mark.usefixtures("without_inductor")
@@ -89,12 +90,12 @@ CHANGES = {
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_change_to_what_is_read_is_noticed(change, monkeypatch):
     model = Everywhere()
-    reads, batch = Reads(model), batch_for(model, crystal())
+    guard, batch = ModelGuard(model), batch_for(model, crystal())
     before = model(batch)
-    assert reads.tensors()
+    assert guard.tensors()
     CHANGES[change](model, monkeypatch)
     assert model(batch) != before
-    assert reads.tensors() is None
+    assert guard.tensors() is None
 
 
 class Operand:
@@ -223,26 +224,43 @@ def test_a_number_is_followed_however_it_is_kept(way, monkeypatch, tmp_path):
     make, read, change = WAYS[way]
     model = Holding(make(), read)
     assert read(model.held) == 1
-    reads = Reads(model)
-    assert reads.tensors()
+    guard = ModelGuard(model)
+    assert guard.tensors()
     change(model.held, monkeypatch)
     assert read(model.held) == 2
-    assert reads.tensors() is None
+    assert guard.tensors() is None
+
+
+@pytest.mark.parametrize("name", ["describe", "topology", "_program", "__repr__", "__copy__"])
+def test_no_method_is_exempt(name):
+    read = {
+        "describe": lambda x: x.describe(),
+        "topology": lambda x: x.topology(),
+        "_program": lambda x: x._program(),
+        "__repr__": lambda x: float(repr(x)),
+        "__copy__": lambda x: copy(x),
+    }[name]
+    held = type("Held", (), {name: lambda self: f"{self.stretch}"})()
+    held.stretch = 1.0
+    guard = ModelGuard(Holding(held, read))
+    assert guard.tensors()
+    held.stretch = 2.0
+    assert float(read(held)) == 2 and guard.tensors() is None
 
 
 def test_an_installed_model_s_global_is_followed(monkeypatch):
-    monkeypatch.setattr("forcebench.compiler.reads._INSTALLED", ("",))
-    reads = Reads(Everywhere())
+    monkeypatch.setattr("forcebench.guard.walk._INSTALLED", ("",))
+    guard = ModelGuard(Everywhere())
     monkeypatch.setitem(globals(), "GAIN", 2.0)
-    assert reads.tensors() is None
+    assert guard.tensors() is None
 
 
 def test_a_name_that_is_spelled_out_makes_no_other_count():
     model = Holding(holds(1.0), lambda x: getattr(x, "gain", None))
     model.held.steps = model.steps = 0
-    reads = Reads(model)
+    guard = ModelGuard(model)
     model.held.steps = model.steps = 1
-    assert reads.tensors()
+    assert guard.tensors()
 
 
 def test_an_attribute_of_a_tensor_is_refused_once_it_is_there():
@@ -254,11 +272,11 @@ def test_an_attribute_of_a_tensor_is_refused_once_it_is_there():
 
 
 def test_what_is_not_read_or_stays_equal_is_no_change():
-    reads = Reads(model := Everywhere())
+    guard = ModelGuard(model := Everywhere())
     model.unread += 1
     model.scale = float("1.0")
     model.load_state_dict(model.float().state_dict(), assign=True)
-    assert {id(x) for x in reads.tensors()} == {id(x) for x in model.parameters()}
+    assert {id(x) for x in guard.tensors()} == {id(x) for x in model.parameters()}
 
 
 def test_a_name_that_is_computed_counts_as_read():
@@ -266,9 +284,9 @@ def test_a_name_that_is_computed_counts_as_read():
         def pair(self, distances, batch):
             return self.net(distances) * getattr(self, f"gain_{distances.shape[1]}")
 
-    reads = Reads(model := ByName())
+    guard = ModelGuard(model := ByName())
     model.gain_1 = 2.0
-    assert reads.tensors() is None
+    assert guard.tensors() is None
 
 
 def test_a_model_from_e3nn_s_modules_is_compiled_once():
@@ -290,9 +308,9 @@ def test_a_model_from_e3nn_s_modules_is_compiled_once():
 
 
 def test_a_hook_for_all_modules_is_noticed():
-    reads = Reads(PairNetwork())
+    guard = ModelGuard(PairNetwork())
     with nn.modules.module.register_module_forward_hook(lambda *_: None):
-        assert reads.tensors() is None
+        assert guard.tensors() is None
 
 
 def test_each_state_gets_its_graph_once():

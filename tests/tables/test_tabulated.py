@@ -13,7 +13,7 @@ from toy_potential import job, small_preset, workload
 
 from forcebench import Batch, check, prepare
 from forcebench.errors import Unsupported
-from forcebench.tables import keeper
+from forcebench.tables import adaptive
 from forcebench.verify.tolerances import FLOAT32_FLOOR
 from forcebench.worker.cell import run_job
 
@@ -23,7 +23,7 @@ VARIANTS = ["schnet_gauss", "tensornet_gauss", "mace_density", "deepmd_two_sided
 
 @pytest.fixture
 def always_pays(monkeypatch):
-    monkeypatch.setattr(keeper, "_pays", lambda *given: True)
+    monkeypatch.setattr(adaptive, "_pays", lambda *given: True)
 
 
 def results(model, fast, batch):
@@ -94,10 +94,10 @@ def test_a_kink_is_closed_in_on_and_a_jump_is_refused():
 
 @torch.no_grad()
 def test_a_kept_table_serves_only_the_model_that_it_was_fitted_to(monkeypatch):
-    fits, fitted = [], keeper.fitted
+    fits, fitted = [], adaptive.fitted
     model, fast = tabulated("schnet")
     assert_right(model, fast, crystal())
-    monkeypatch.setattr(keeper, "fitted", lambda *given: fits.append(1) or fitted(*given))
+    monkeypatch.setattr(adaptive, "fitted", lambda *given: fits.append(1) or fitted(*given))
     changes = [
         lambda: model.interactions[1].filter[2].weight.data.mul_(3),
         lambda: model.basis.centres.data.add_(0.1),

@@ -8,10 +8,10 @@ from torch import nn
 
 from forcebench._torch.calls import plain_call
 from forcebench.accelerating.by_module_proof import Call, probes, prove
-from forcebench.accelerating.proved_call import ProvedCall
-from forcebench.accelerating.snapshot import Snapshot
+from forcebench.accelerating.proved_call import ProvedCall, guard_of
 from forcebench.core.progress import stage
 from forcebench.errors import Unsupported
+from forcebench.guard import ModelGuard
 from forcebench.integrations import Package, say
 from forcebench.integrations.e3nn.replacement import Replacement, holds_convolution
 from forcebench.strategies import load_strategy
@@ -31,7 +31,7 @@ def models_in(module: nn.Module) -> Iterator[nn.Module]:
 class ReplacedCall(ProvedCall):
     def __init__(self, model: nn.Module, package: Package | None, strategy: str) -> None:
         super().__init__(model, package)
-        self._proved: tuple[Replacement, list[nn.Module], Snapshot] | None = None
+        self._proved: tuple[Replacement, list[nn.Module], ModelGuard] | None = None
         self._tabulated = issubclass(load_strategy(strategy), Tabulated)
         given = "tabulated" if self._tabulated else "custom_op"
         if getattr(model, "is_compile_graph_model", False):
@@ -54,9 +54,9 @@ class ReplacedCall(ProvedCall):
 
     def _replacement(self, call: Call) -> Replacement | None:
         if self._proved:
-            replacement, modules, snapshot = self._proved
+            replacement, modules, guard = self._proved
             with suppress(AttributeError):  # a module is gone
-                if replacement.modules_of(self._model) == modules and snapshot.holds():
+                if replacement.modules_of(self._model) == modules and guard.holds():
                     return replacement
         self._proved = None
         if not self._proof_is_due():
@@ -67,7 +67,7 @@ class ReplacedCall(ProvedCall):
                 verdict = self._verdict(replacement, call)
             if self._accepts(verdict, f"modules of {self._name} with kernels ({replacement})"):
                 modules = replacement.modules_of(self._model)
-                self._proved = replacement, modules, Snapshot(nn.ModuleList(modules))
+                self._proved = replacement, modules, guard_of(nn.ModuleList(modules))
                 return replacement
         except Exception as error:
             self._refuse(error)

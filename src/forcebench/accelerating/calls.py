@@ -12,17 +12,17 @@ from forcebench._torch.calls import plain_call
 from forcebench.accelerating.by_module import ReplacedCall
 from forcebench.accelerating.engine import Engine, Mapped, native_for
 from forcebench.accelerating.proof import prove
-from forcebench.accelerating.proved_call import ProvedCall, cause_of
-from forcebench.accelerating.snapshot import Snapshot
+from forcebench.accelerating.proved_call import ProvedCall, cause_of, guard_of
 from forcebench.core.declared import first_tensor
 from forcebench.core.progress import stage
+from forcebench.guard import ModelGuard
 from forcebench.integrations import Package, say
 from forcebench.integrations.common.adapter import Adapter, Arguments
 from forcebench.integrations.common.plain import Settings
 from forcebench.integrations.e3nn.replacement import holds_convolution
 from forcebench.strategies import load_strategy
 from forcebench.strategies.tabulated import Tabulated
-from forcebench.tables.keeper import keepers_of
+from forcebench.tables.adaptive import tables_of
 
 
 class AcceleratedCall(ProvedCall):
@@ -30,7 +30,7 @@ class AcceleratedCall(ProvedCall):
         super().__init__(model, package)
         self._package, self._strategy = package, strategy
         self._signature = inspect.signature(model.forward)
-        self._proved: tuple[Engine, Snapshot] | None = None
+        self._proved: tuple[Engine, ModelGuard] | None = None
         self._by_module: ReplacedCall | None = None
         self._describe()
 
@@ -84,7 +84,10 @@ class AcceleratedCall(ProvedCall):
         try:
             if (settings := self._describe()) and (engine := self._proved_engine(settings, call)):
                 adapter = self._adapter
-                self._proved = engine, Snapshot(self._model, adapter.unwatched, adapter.is_built_in)
+                self._proved = (
+                    engine,
+                    guard_of(self._model, adapter.set_by_each_call, adapter.is_built_in),
+                )
                 return engine
         except Exception as error:
             self._refuse(error)
@@ -107,7 +110,7 @@ class AcceleratedCall(ProvedCall):
 def _against_a_table(native: nn.Module, strategy: str) -> str | None:
     if not issubclass(load_strategy(strategy), Tabulated):
         return None
-    if not keepers_of(native):
+    if not tables_of(native):
         return "it has no network of one distance to tabulate"
     is_float32 = first_tensor(native).dtype == torch.float32
     return None if is_float32 else "a table has only the accuracy of float32"

@@ -1,6 +1,7 @@
 """What both depths of `accelerate` share: when to prove, when to give up, and what to say."""
 
 import threading
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import nn
@@ -8,6 +9,7 @@ from torch import nn
 from forcebench._torch.calls import has_hooks
 from forcebench._torch.dispatch import is_traced, is_transformed
 from forcebench.errors import InputError, Unavailable, Unsupported
+from forcebench.guard import ModelGuard
 from forcebench.integrations import Package, say
 from forcebench.verify.comparison import worst
 from forcebench.verify.verdict import Verdict
@@ -67,6 +69,18 @@ class ProvedCall:
         if line not in self._said:
             self._said.add(line)
             say(line)
+
+
+def guard_of(
+    model: nn.Module,
+    set_by_each_call: Sequence[str] = (),
+    is_built_in: Callable[[str], bool] = lambda path: False,
+) -> ModelGuard:
+    """Only the weights' values may move, and the mode, which each call reads anew."""
+    modes = [f"{path}.training".lstrip(".") for path, _ in model.named_modules()]
+    return ModelGuard(model, {*modes, *set_by_each_call}).remember(
+        lambda path, x: not isinstance(x, nn.Parameter) or is_built_in(path), by_identity=True
+    )
 
 
 def cause_of(error: Exception) -> str:

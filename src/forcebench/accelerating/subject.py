@@ -19,7 +19,7 @@ from forcebench.integrations.common.adapter import Adapter
 from forcebench.integrations.e3nn.replacement import Replacement
 from forcebench.models.layers.potential import sum_per_structure
 from forcebench.strategies import Strategy, load_strategy
-from forcebench.tables.keeper import require_float32
+from forcebench.tables.adaptive import require_float32
 
 
 def strategy_for(name: str, model: Any, stress: bool, **options: Any) -> Strategy:

@@ -13,9 +13,9 @@ from forcebench._torch.dispatch import tree_leaves
 from forcebench._torch.tracing import version_of
 from forcebench.compiler.inputs import Inputs, random_state_kept
 from forcebench.compiler.proof import small_part
-from forcebench.compiler.reads import Reads
 from forcebench.core.batch import Batch
 from forcebench.errors import Unsupported
+from forcebench.guard import ModelGuard
 from forcebench.verify.comparison import relative_errors
 from forcebench.verify.tolerances import tolerance
 from forcebench.verify.verdict import doubt_about
@@ -42,7 +42,7 @@ def settled(model: nn.Module, batch: Batch, kernels: bool, set_up: set[str]) -> 
         return None
     if scratch or once:
         _log.warning("a compiled call does not update %s", ", ".join([*scratch, *once][:8]))
-    return Inputs.under(Reads(model, scratch), batch, kernels)
+    return Inputs.under(ModelGuard(model, scratch), batch, kernels)
 
 
 class _Arguments(TorchFunctionMode):
@@ -69,32 +69,32 @@ def _written(inputs: Inputs) -> tuple[list[str], list[str]]:
             result = inputs.run(model, tensors, moved)
         return result if isinstance(result, Tensor) else result["energy"]
 
-    def changes(earlier: Reads, later: Reads) -> list[str]:
+    def changes(earlier: ModelGuard, later: ModelGuard) -> list[str]:
         return [path for path in earlier.changes(later) if path not in buffers]
 
-    before, versions = Reads(twin), list(map(version_of, tensors))
+    before, versions = ModelGuard(twin), list(map(version_of, tensors))
     try:
         energy = call(twin)
     except LookupError:
         call(inputs.model)
         raise Unsupported(_BY_IDENTITY) from None
     _refuse_gradients_past_the_twin(inputs, energy)
-    once = Reads(twin)
+    once = ModelGuard(twin)
     if not before.changes(once) and versions == list(map(version_of, tensors)):
         # Such a call writes nothing, so the model itself may make it.
         _require_the_same(energy.detach(), lambda: call(inputs.model).detach())
     if not (first := changes(before, once)):
         return [], []
-    outside = Reads(inputs.model)
+    outside = ModelGuard(inputs.model)
     with _Arguments() as arguments:
         call(twin)
-    scratch = changes(once, Reads(twin))
+    scratch = changes(once, ModelGuard(twin))
     kept = [
         path
         for path in scratch
         if not isinstance(once.values.get(path), Tensor) or id(once.values[path]) in arguments.seen
     ]
-    if lost := [*outside.changes(Reads(inputs.model)), *kept]:
+    if lost := [*outside.changes(ModelGuard(inputs.model)), *kept]:
         raise Unsupported(
             f"each call of the model or of a hook changes {lost[0].replace('.cell_contents', '')}, "
             'which a graph cannot repeat: keep state in a buffer, or use strategy="custom_op" or '
@@ -118,7 +118,7 @@ def _require_the_same(found: Tensor, original: Callable[[], Tensor]) -> None:
 
 def _refuse_gradients_past_the_twin(inputs: Inputs, energy: Tensor) -> None:
     """The graph of `energy` must end in the stand-ins, and in none of the model's own tensors."""
-    own = dict(zip(map(id, inputs.owned), inputs.reads.tensor_paths, strict=True))
+    own = dict(zip(map(id, inputs.owned), inputs.guard.tensor_paths, strict=True))
     nodes, seen = [energy.grad_fn], set()
     while nodes:
         if (node := nodes.pop()) is None or node in seen:

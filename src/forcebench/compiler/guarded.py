@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from forcebench.compiler.inputs import Inputs
-from forcebench.compiler.reads import Reads
 from forcebench.core.batch import Batch
+from forcebench.guard import ModelGuard
 
 Built = TypeVar("Built")
 
 
 @dataclass(frozen=True, eq=False)
 class _Entry(Generic[Built]):
-    reads: Reads
+    guard: ModelGuard
     kind: Hashable
     built: Built
 
@@ -32,7 +32,7 @@ class Guarded(Generic[Built]):
         self, batch: Batch, kernels: bool, fits: Callable[[Built, Inputs], bool]
     ) -> tuple[Built, Inputs] | None:
         for entry in (entries := self._entries):
-            inputs = Inputs.under(entry.reads, batch, kernels)
+            inputs = Inputs.under(entry.guard, batch, kernels)
             if inputs and inputs.kind() == entry.kind and fits(entry.built, inputs):
                 if entry is not entries[0]:
                     self._entries = [entry, *(other for other in entries if other is not entry)]
@@ -40,12 +40,12 @@ class Guarded(Generic[Built]):
         return None
 
     def add(self, built: Built, inputs: Inputs) -> None:
-        entry = _Entry(inputs.reads, inputs.kind(), built)
+        entry = _Entry(inputs.guard, inputs.kind(), built)
         self._entries = [entry, *self._entries][: self._most]
 
-    def change(self, now: Reads) -> str | None:
+    def change(self, now: ModelGuard) -> str | None:
         """The path of a Python value that is not what it was for the last entry."""
-        for then in (entry.reads for entry in self._entries[:1]):
+        for then in (entry.guard for entry in self._entries[:1]):
             changed = (path for path in then.changes(now) if path not in now.tensor_paths)
             return next(changed, None)
         return None

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from forcebench._torch.twins import Substitution, twin_of
-from forcebench.compiler.reads import Reads
 from forcebench.core.batch import TENSOR_FIELDS, Batch
 from forcebench.core.derivatives import Outputs, by_autograd
 from forcebench.errors import InputError, Unsupported
+from forcebench.guard import ModelGuard
 from forcebench.kernels.fusable import with_kernels
 
 # Which axes of a batch's tensors vary, by the name that ties them together.
@@ -32,10 +32,10 @@ _BATCH_AXES: dict[str, tuple[str | None, ...]] = {
 class Inputs:
     """`tensors` holds the model's state, the batch's fields, then each module's topology.
 
-    `owned` are the model's own tensors at `reads.tensor_paths`, and `ties` their slots.
+    `owned` are the model's own tensors at `guard.tensor_paths`, and `ties` their slots.
     """
 
-    reads: Reads
+    guard: ModelGuard
     kernels: bool
     owned: list[Tensor]
     ties: tuple[int, ...]
@@ -46,21 +46,21 @@ class Inputs:
 
     @classmethod
     def gather(cls, model: nn.Module, batch: Batch, kernels: bool = False) -> "Inputs":
-        inputs = cls.under(Reads(model), batch, kernels)
+        inputs = cls.under(ModelGuard(model), batch, kernels)
         if inputs is None:
             raise InputError("the model was changed, by another thread, while it was being read")
         return inputs
 
     @classmethod
-    def under(cls, reads: Reads, batch: Batch, kernels: bool = False) -> "Inputs | None":
+    def under(cls, guard: ModelGuard, batch: Batch, kernels: bool = False) -> "Inputs | None":
         """None if the model is no longer as it was read."""
-        if (owned := reads.tensors()) is None:
+        if (owned := guard.tensors()) is None:
             return None
         if type(batch) is not Batch:
             own = {x.name for x in fields(batch)} - {x.name for x in fields(Batch)}
-            if extra := sorted(own & reads.names):
+            if extra := sorted(own & guard.names):
                 raise Unsupported(f"a graph takes only the fields of Batch, and not {extra[0]}")
-        if extra := sorted(reads.names.intersection(chain(*map(vars, owned)))):
+        if extra := sorted(guard.names.intersection(chain(*map(vars, owned)))):
             raise Unsupported(
                 f"a graph does not see {extra[0]}, an attribute of a tensor: keep it on the module"
             )
@@ -76,21 +76,21 @@ class Inputs:
         wanted = [slot for slot, tensor in enumerate(tensors) if tensor.requires_grad]
         differentiated = tuple(wanted) if torch.is_grad_enabled() else ()
         return cls(
-            reads, kernels, owned, ties, batch.cutoff, tuple(topology), tensors, differentiated
+            guard, kernels, owned, ties, batch.cutoff, tuple(topology), tensors, differentiated
         )
 
     @property
     def model(self) -> nn.Module:
-        return self.reads.model
+        return self.guard.model
 
     @cached_property
     def state(self) -> tuple[str, ...]:
         """The first path of each of the model's tensors."""
-        paths = dict(zip(self.ties[::-1], self.reads.tensor_paths[::-1], strict=True))
+        paths = dict(zip(self.ties[::-1], self.guard.tensor_paths[::-1], strict=True))
         return tuple(paths[slot] for slot in range(len(paths)))
 
     def kind(self) -> Hashable:
-        """All that a trace depends on, but for `reads` and the sizes that may vary."""
+        """All that a trace depends on, but for `guard` and the sizes that may vary."""
         return (
             self.ties,
             self.cutoff,

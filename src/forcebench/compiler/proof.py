@@ -31,7 +31,7 @@ def small_part(inputs: Inputs, batch: Batch) -> Inputs:
     smaller = _cut_down(batch).indexed(inputs.model)
     for module, topology in smaller._topologies.items():
         topology.update(tables_in(batch._topologies.get(module, {})))
-    part = Inputs.under(inputs.reads, smaller, inputs.kernels)
+    part = Inputs.under(inputs.guard, smaller, inputs.kernels)
     return part if part and part.kind() == inputs.kind() else inputs
 
 

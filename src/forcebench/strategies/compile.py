@@ -107,7 +107,7 @@ class Compile(Eager):
     def _count_a_build(self, inputs: Inputs) -> None:
         if len(self._builds) == MOST_GRAPHS and self._calls - self._builds[0] < _RECENT_CALLS:
             cause = "it turns a size into a Python number, as len(tensor) and int(size) do"
-            if path := self._candidates.change(inputs.reads):
+            if path := self._candidates.change(inputs.guard):
                 cause = f"{path} keeps changing, so keep it in a buffer"
             raise Unsupported(f"the model has just needed {MOST_GRAPHS} graphs: {cause}")
         self._builds.append(self._calls)

@@ -10,7 +10,7 @@ from forcebench.core.derivatives import Outputs, refuse_autocast
 from forcebench.errors import Unsupported
 from forcebench.strategies import Strategy
 from forcebench.strategies.custom_op import CustomOp
-from forcebench.tables.keeper import keepers_of
+from forcebench.tables.adaptive import tables_of
 
 
 class Tabulated(Strategy):
@@ -21,8 +21,8 @@ class Tabulated(Strategy):
 
     def __init__(self, model: nn.Module, stress: bool) -> None:
         super().__init__(model, stress)
-        self._keepers = keepers_of(model)
-        if not self._keepers:
+        self._tables = tables_of(model)
+        if not self._tables:
             raise Unsupported(f"{type(model).__name__} has no network of one distance to tabulate")
         self._exact = self.exact(model, stress)
 
@@ -36,14 +36,14 @@ class Tabulated(Strategy):
     def completed(self, batch: Batch) -> Batch:
         refuse_autocast(batch, "native kernels")
         batch = batch.moved(batch.positions)
-        for keeper in self._keepers:
-            keeper.add_to(batch)
+        for table in self._tables:
+            table.add_to(batch)
         return batch
 
     def metrics(self) -> dict[str, float]:
         totals: Counter[str] = Counter()
-        for keeper in self._keepers:
-            totals.update(keeper.used)
+        for table in self._tables:
+            totals.update(table.used)
         return dict(totals)
 
     def on(self, inputs: Inputs) -> Outputs:

@@ -9,10 +9,10 @@ from torch.fx import GraphModule
 
 from forcebench._torch.tracing import get_decompositions, make_fx
 from forcebench.compiler.inputs import Inputs
-from forcebench.compiler.reads import Reads
 from forcebench.compiler.trace import output_names
 from forcebench.core.batch import Batch
 from forcebench.core.derivatives import Outputs
+from forcebench.guard import ModelGuard
 from forcebench.strategies import Strategy
 
 aten = torch.ops.aten
@@ -32,12 +32,12 @@ class Traced(Strategy):
         super().__init__(model, stress)
         self.strip_detach, self.bake_shapes = strip_detach, bake_shapes
         self._baked: list[Tensor] | None = None if bake_weights else []
-        self._reads = Reads(model)
+        self._guard = ModelGuard(model)
         self._graphs: dict[Hashable, GraphModule] = {}
 
     def __call__(self, batch: Batch) -> Outputs:
-        inputs = Inputs.under(self._reads, batch) or Inputs.gather(self.model, batch)
-        self._reads = inputs.reads
+        inputs = Inputs.under(self._guard, batch) or Inputs.gather(self.model, batch)
+        self._guard = inputs.guard
         if self._baked is None:
             self._baked = [x.detach().clone() for x in inputs.tensors[: len(inputs.state)]]
         key = None if self.bake_shapes else tuple(x.shape for x in inputs.tensors)

@@ -33,8 +33,8 @@ class Request(NamedTuple):
 class Adapter(ABC):
     """Raises `Unsupported` or `InputError` for a model or a call that it does not cover."""
 
-    # Attributes that change from call to call, and have no say in what our model computes.
-    unwatched: tuple[str, ...] = ("training",)
+    # The paths of attributes that a call writes before it reads them.
+    set_by_each_call: tuple[str, ...] = ()
 
     @abstractmethod
     def describe(self, model: Any) -> Settings:

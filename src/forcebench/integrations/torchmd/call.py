@@ -27,7 +27,7 @@ _ATTRIBUTES = ("activation", "rbf_type", "num_rbf", "num_layers", "cutoff_lower"
 
 
 class TorchMDAdapter(Adapter):
-    unwatched = ("training", "dim_size")
+    set_by_each_call = ("output_model.dim_size",)
 
     def describe(self, model: Any) -> Settings:
         """The model keeps no hyperparameters, so they are read from its modules."""

@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from forcebench.compiler.reads import Reads
+from forcebench.guard import ModelGuard
 
 _RESULTS = ("_kvectors", "_k_sq", "_kfilter")  # what `update` leaves on a filter
 
 
 class _Update(nn.Module):
-    """`Reads` starts from a `forward`."""
+    """`ModelGuard` starts from a `forward`."""
 
     def __init__(self, kspace_filter: nn.Module) -> None:
         super().__init__()
@@ -32,7 +32,7 @@ class KeptFilter:
         self._inputs: list[Tensor] = []
         self._results: dict[str, Tensor] = {}
         with self.in_use():
-            self._reads = Reads(self._update, written)
+            self._guard = ModelGuard(self._update, written)
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -46,10 +46,10 @@ class KeptFilter:
     def tensors(self) -> list[Tensor] | None:
         """Those that `update` reads, or None if anything else that it reads has changed."""
         with self.in_use():
-            return self._reads.tensors()
+            return self._guard.tensors()
 
     def update(self, cell: Tensor | None = None, ns_mesh: Tensor | None = None) -> None:
-        tensors = self._reads.tensors()
+        tensors = self._guard.tensors()
         if cell is None or ns_mesh is None or tensors is None:
             return self._update.forward(cell, ns_mesh)
         inputs = [cell, ns_mesh, torch.zeros(0), *tensors]  # the third has the default dtype

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from forcebench.compiler.reads import Reads
 from forcebench.core.batch import Batch, Topology
 from forcebench.errors import Unsupported
+from forcebench.guard import ModelGuard
 from forcebench.kernels.lookup import as_topology, has_tables
 from forcebench.tables.fitting import fitted, require_one_distance
 from forcebench.tables.pieces import NODES, Pieces
@@ -18,39 +18,33 @@ _NODES_PER_PAIR = {True: 1, False: 16}
 
 
 class _Kept(NamedTuple):
-    reads: Reads
-    values: dict[int, Tensor]  # by their places among `reads.tensors()`
+    guard: ModelGuard
     pieces: Pieces
     kinds: Tensor | None
     tables: Topology
 
     def holds(self, pieces: Pieces, kinds: Tensor | None) -> bool:
-        if pieces is not self.pieces or (now := self.reads.tensors()) is None:
+        if pieces is not self.pieces or not self.guard.holds():
             return False
-        if torch.is_grad_enabled() and any(x.requires_grad for x in now):
+        if torch.is_grad_enabled() and any(x.requires_grad for x in self.guard.tensors() or ()):
             return False
-        # By value, since a write through `.data` leaves no other trace.
-        return all(_same(now[place], then) for place, then in self.values.items()) and (
-            kinds is None or (self.kinds is not None and bool(torch.isin(kinds, self.kinds).all()))
+        return kinds is None or (
+            self.kinds is not None and bool(torch.isin(kinds, self.kinds).all())
         )
 
 
-def _same(now: Tensor, then: Tensor) -> bool:
-    return (now.dtype, now.device) == (then.dtype, then.device) and torch.equal(now, then)
-
-
-class Keeper:
+class AdaptiveTable:
     """`owner` has the weights. `key` has the methods, and its topology takes the tables."""
 
     def __init__(self, owner: Any, key: Any) -> None:
         self._owner, self._key = owner, key
         self._pieces: Pieces | None = None
         self._kept: _Kept | None = None
-        self._reads: Reads | None = None  # of the model as it was when last found fit for a table
+        self._guard: ModelGuard | None = None  # of the model when last found fit for a table
         self.used = {"table_pieces": 0, "table_kinds": 0}
 
     def __reduce__(self) -> tuple[type, tuple[nn.Module, nn.Module]]:
-        return Keeper, (self._owner, self._key)
+        return AdaptiveTable, (self._owner, self._key)
 
     def add_to(self, batch: Batch) -> None:
         topology = batch.topology(self._key)
@@ -61,8 +55,9 @@ class Keeper:
         require_float32(batch.positions.dtype)
         owner, pieces, device = self._owner, self._pieces, batch.positions.device
         if pieces is None or (pieces.borders[-1], pieces.device) != (owner.cutoff, device):
-            pieces = Pieces.within(owner.cutoff, device)
-        self._pieces = pieces = pieces.reaching(shortest_distance(batch))
+            self._pieces = pieces = Pieces.within(owner.cutoff, device)
+        # Kept only once they are fitted, so that a batch that fails leaves nothing behind.
+        pieces = pieces.reaching(shortest_distance(batch))
         trains = torch.is_grad_enabled() and any(x.requires_grad for x in owner.parameters())
 
         of_pairs = self._key.radial_kinds(topology) if hasattr(self._key, "radial_kinds") else None
@@ -76,10 +71,9 @@ class Keeper:
             return {}
 
         source = owner if owner is self._key else owner.with_weights()
-        if (reads := self._reads) is None or (owned := reads.tensors()) is None:
+        if (guard := self._guard) is None or guard.tensors() is None:
             require_one_distance(source.radial_functions, pieces, kinds)
-            self._reads = reads = Reads(owner)
-            owned = reads.tensors() or []
+            self._guard = guard = ModelGuard(owner)
         self._pieces, tables, read = fitted(source.radial_functions, pieces, kinds)
         self.used = {"table_pieces": len(self._pieces), "table_kinds": count}
         slots = None
@@ -88,12 +82,8 @@ class Keeper:
             slots[kinds] = torch.arange(count, device=device)
         made = as_topology(self._pieces.places, slots, tables)
         if not (trains or any(table.requires_grad for table in tables)):
-            values = {
-                place: x.detach().clone()
-                for place, x in enumerate(owned)
-                if id(x) in read or source is not owner
-            }
-            self._kept = _Kept(reads, values, self._pieces, kinds, made)
+            guard.remember(lambda _, x: id(x) in read or source is not owner)
+            self._kept = _Kept(guard, self._pieces, kinds, made)
         return made
 
 
@@ -122,10 +112,10 @@ def shortest_distance(batch: Batch) -> float:
     return float(torch.where(squares > 0, squares, torch.inf).min()) ** 0.5
 
 
-def keepers_of(model: nn.Module) -> list[Keeper]:
+def tables_of(model: nn.Module) -> list[AdaptiveTable]:
     """One for each outermost module with radial functions."""
     # `with_weights` lends the weights of a package's model to our `native` one.
     key = model.native if hasattr(type(model), "with_weights") else model
     if hasattr(type(key), "radial_functions"):
-        return [Keeper(model, key)]
-    return [keeper for child in model.children() for keeper in keepers_of(child)]
+        return [AdaptiveTable(model, key)]
+    return [table for child in model.children() for table in tables_of(child)]

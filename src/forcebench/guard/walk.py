@@ -1,8 +1,4 @@
-"""All that a model's `forward` can read, found from the names in its code.
-
-A trace freezes the Python values among these, so its graph holds only while they do. The tensors
-become the graph's inputs.
-"""
+"""All that a model's `forward` can read, found from the names in its code."""
 
 import os
 import sys
@@ -16,29 +12,32 @@ from contextlib import suppress
 from contextvars import ContextVar
 from functools import cached_property, partial, partialmethod
 from importlib.util import resolve_name
-from itertools import chain
 from logging import Logger
-from operator import attrgetter, getitem, is_, methodcaller
+from operator import attrgetter, methodcaller
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from forcebench._torch.modules import GLOBAL_HOOKS, TABLES, scripted_attributes
-from forcebench.compiler.bytecode import mentions
+from forcebench._torch.modules import FX_LINE_NUMBERS, GLOBAL_HOOKS, TABLES, scripted_attributes
+from forcebench.guard.bytecode import mentions
 
 _ENTRIES = {"forward", "training", "__wrapped__"}
-# Every other special method can run without being named, as `__mul__` and `__bool__` do.
 _CONSTRUCTORS = {"__new__", "__init__", "__post_init__"}
-_NOT_IN_A_CALL = {
-    f"__{name}__"
-    for name in ("repr", "str", "dir", "del", "copy", "deepcopy", "getstate", "setstate", "reduce")
-} | {"__reduce_ex__", "__init_subclass__", "__setattr__", "__delattr__", "__prepare_scriptable__"}
-# Their results reach a trace as inputs, or as a kernel's key.
-_OUTSIDE_THE_TRACE = {"topology", "describe", "_program"}
+# A special method can run without being named, as `__mul__` and `__bool__` do. These need code
+# that asks for them, as `repr(x)` and `copy(x)` do.
+_ON_REQUEST = {
+    **dict.fromkeys(("__repr__", "__str__"), ("repr", "str", "format")),
+    **dict.fromkeys(
+        ("__copy__", "__deepcopy__", "__getstate__", "__setstate__", "__reduce__", "__reduce_ex__"),
+        ("copy", "deepcopy", "dumps"),
+    ),
+    **{f"__{name}__": (name,) for name in ("dir", "setattr", "delattr")},
+    **dict.fromkeys(("__del__", "__init_subclass__", "__prepare_scriptable__"), ()),
+}
 _FRAMEWORKS = {"forcebench", "torch", "numpy"}
-_PLAIN = (bool, int, float, complex, str, bytes, type(None), np.generic, torch.dtype, torch.device)
+PLAIN = (bool, int, float, complex, str, bytes, type(None), np.generic, torch.dtype, torch.device)
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 # Where a callable keeps what it calls.
 _PARTS = {
@@ -52,81 +51,47 @@ _PARTS = {
 }
 
 
-class Reads:
-    """`values` has them by path. Those in `ignored` are set by each call before it reads them."""
+class Walk:
+    """`values` has them by path, and `places` the holder and key of each.
 
-    def __init__(self, model: nn.Module, ignored: Collection[str] = ()) -> None:
-        self.model, self.ignored = model, ignored
+    An item may also be added to something `sized`, move in something `ordered` or change in
+    something `mutable`, and one of the `objects` may get another class.
+    """
+
+    def __init__(self, model: nn.Module, ignored: Collection[str]) -> None:
+        self._model, self._ignored = model, ignored
         self.names, self._computes_names, known = set(_ENTRIES), False, None
         self._packages = {_package(kind) for x in model.modules() for kind in type(x).__mro__}
         # A name may lead to code with further names.
         while known != (known := (len(self.names), self._computes_names)):
             self._walk()
-        tensors = {path: isinstance(value, Tensor) for path, value in self.values.items()}
-        self.tensor_paths = [path for path, is_tensor in tensors.items() if is_tensor]
-        self._tensors = _columns([self._places[path] for path in self.tensor_paths])
-        self._others = _columns([self._places[path] for path in tensors if not tensors[path]])
-        self._then = [self.values[path] for path in tensors if not tensors[path]]
-        self._lengths = list(map(len, self._sized))
-        self._keys = list(chain(*self._ordered))
-        self._types = list(map(type, self._objects))
-
-    def tensors(self) -> list[Tensor] | None:
-        """Today's tensor at each of `tensor_paths`, or None if anything else has changed."""
-        tensors: list[Any]
-        try:
-            now, tensors = list(map(getitem, *self._others)), list(map(getitem, *self._tensors))
-        except (LookupError, AttributeError, ValueError):
-            return None
-        holds = (
-            (all(map(is_, now, self._then)) or all(map(_same, now, self._then)))
-            and list(map(len, self._sized)) == self._lengths
-            and all(map(is_, chain(*self._ordered), self._keys))
-            and list(map(type, self._objects)) == self._types
-            and all(_contents(value) == then for value, then in self._mutable.values())
-            and all(issubclass(kind, Tensor) for kind in set(map(type, tensors)))
-        )
-        return tensors if holds else None
-
-    def changes(self, later: "Reads") -> list[str]:
-        """The paths at which the two differ."""
-
-        def differs(old: object, new: object) -> bool:
-            # What a container holds has paths of its own.
-            rebuilt = type(old) is type(new) and isinstance(old, dict | list | tuple)
-            return not (rebuilt or _same(old, new))
-
-        paths = self.values | later.values
-        changed = [p for p in paths if differs(self.values.get(p, ...), later.values.get(p, ...))]
-        shared = [path for path in self._mutable if path in later._mutable]
-        return changed + [p for p in shared if self._mutable[p][1] != later._mutable[p][1]]
 
     def _walk(self) -> None:
         self.values: dict[str, Any] = {}
-        self._places: dict[str, tuple[Any, Any]] = {}
-        self._sized: list[Any] = []
-        self._ordered: list[Any] = []
-        self._objects: list[Any] = []
-        self._mutable: dict[str, tuple[Any, Any]] = {}
+        self.places: dict[str, tuple[Any, Any]] = {}
+        self.sized: list[Any] = []
+        self.ordered: list[Any] = []
+        self.objects: list[Any] = []
+        self.mutable: dict[str, tuple[Any, Any]] = {}
         seen: dict[int, Any] = {}
         # Registered modules first, so that their tensors get the paths that `state_dict` has.
-        queue = deque([*self.model.named_modules(), *(("global hooks", x) for x in GLOBAL_HOOKS)])
+        queue = deque([*self._model.named_modules(), *(("global hooks", x) for x in GLOBAL_HOOKS)])
         while queue:
             path, thing = queue.popleft()
-            if not isinstance(thing, (*_PLAIN, Tensor)) and id(thing) not in seen:
+            if not isinstance(thing, (*PLAIN, Tensor)) and id(thing) not in seen:
                 seen[id(thing)] = thing
                 queue.extend(self._within(path, thing))
         if not self.names.isdisjoint(("environ", "getenv")):
-            self._mutable["os.environ"] = os.environ, _contents(os.environ)
+            self.mutable["os.environ"] = os.environ, contents(os.environ)
 
     def _watched(self, path: str, holder: Any, keys: Any) -> Iterator[tuple[str, Any]]:
         for key in keys:
             inner = f"{path}.{key}".lstrip(".")
-            if inner in self.ignored:
+            if inner in self._ignored:
                 continue
             while inner in self.values:  # as a class and its base have
                 inner += "'"
-            self.values[inner], self._places[inner] = holder[key], (holder, key)
+            self.values[inner], self.places[inner] = holder[key], (holder, key)
             yield inner, (value := self.values[inner])
             if isinstance(value, type) and not issubclass(value, nn.Module):  # may be built there
                 yield from ((inner, getattr(value, name, None)) for name in sorted(_CONSTRUCTORS))
@@ -138,9 +103,9 @@ class Reads:
         return self._watched(path, namespace, list(filter(self._is_named, list(namespace))))
 
     def _items(self, path: str, table: Any) -> Iterator[tuple[str, Any]]:
-        self._sized.append(table)
+        self.sized.append(table)
         if len(keys := list(table.keys())) > 1 and isinstance(table, Mapping):
-            self._ordered.append(table)
+            self.ordered.append(table)
         return self._watched(path, table, keys)
 
     def _within(self, path: str, thing: Any) -> Iterator[tuple[str, Any]]:
@@ -171,20 +136,21 @@ class Reads:
         elif isinstance(thing, dict | types.MappingProxyType):
             yield from self._items(path, thing)
         elif isinstance(thing, list | deque):
-            self._sized.append(thing)
+            self.sized.append(thing)
             yield from self._watched(path, thing, range(len(thing)))
         elif isinstance(thing, set | np.ndarray | array | bytearray | memoryview):
-            self._mutable[path] = thing, _contents(thing)
+            self.mutable[path] = thing, contents(thing)
         elif isinstance(thing, Collection) and hasattr(thing, "__dict__"):
             # The standard library's code is not followed: UserDict and ChainMap keep items here.
             yield from self._watched(path, vars(thing), sorted({"data", "maps"} & {*vars(thing)}))
 
     def _within_object(self, path: str, thing: Any) -> Iterator[tuple[str, Any]]:
         if isinstance(attributes := getattr(thing, "__dict__", None), dict):
-            self._sized.append(attributes)
-            names = [x for x in list(attributes) if self._is_named(x) and x not in TABLES]
+            self.sized.append(attributes)
+            torch_s_own = (*TABLES, FX_LINE_NUMBERS)
+            names = [x for x in list(attributes) if self._is_named(x) and x not in torch_s_own]
             yield from self._watched(path, attributes, names)
-        self._objects.append(thing)
+        self.objects.append(thing)
         hidden = [
             name
             for kind in type(thing).__mro__
@@ -197,10 +163,10 @@ class Reads:
                 table = getattr(thing, name)
                 yield from self._items(f"{path}.{name}" if name.endswith("hooks") else path, table)
                 self.values[f"{path}/{name}"] = table
-                self._places[f"{path}/{name}"] = vars(thing), name
+                self.places[f"{path}/{name}"] = vars(thing), name
             if isinstance(thing, torch.jit.ScriptModule):
                 hidden = [
-                    x for x in scripted_attributes(thing) if isinstance(getattr(thing, x), _PLAIN)
+                    x for x in scripted_attributes(thing) if isinstance(getattr(thing, x), PLAIN)
                 ]
         yield from self._watched(path, _Attributes(thing), [x for x in hidden if hasattr(thing, x)])
         yield "", type(thing)
@@ -214,16 +180,21 @@ class Reads:
         names = [
             name
             for name, member in members.items()
-            if (wanted(name) or (name.startswith("__") and isinstance(member, types.FunctionType)))
-            and name not in _OUTSIDE_THE_TRACE | _CONSTRUCTORS | _NOT_IN_A_CALL
+            if name not in _CONSTRUCTORS
+            and (wanted(name) or self._runs_unnamed(name, member, ours))
         ]
         if issubclass(kind, torch.autograd.Function):
             names += [name for name in ("setup_context", "backward") if name in members]
         if ours:
             yield from ((kind.__name__, members[name]) for name in names)
         else:
-            self._sized.append(members)
+            self.sized.append(members)
             yield from self._watched(kind.__name__, members, names)
+
+    def _runs_unnamed(self, name: str, member: Any, in_a_framework: bool) -> bool:
+        if name in _ON_REQUEST:
+            return not (in_a_framework or self.names.isdisjoint(_ON_REQUEST[name]))
+        return name.startswith("__") and isinstance(member, types.FunctionType)
 
     def _within_function(self, function: types.FunctionType) -> Iterator[tuple[str, Any]]:
         code, path = mentions(function.__code__), function.__name__
@@ -239,7 +210,7 @@ class Reads:
             with suppress(ImportError):  # the function will say so, if it gets there
                 yield "", sys.modules.get(resolve_name(name, scope.get("__package__")))
                 yield "", sys.modules.get(name.partition(".")[0])
-        self._sized.append(vars(function))
+        self.sized.append(vars(function))
         yield from self._named(path, vars(function))
         parts = ("__code__", "__defaults__", "__kwdefaults__")
         yield from self._watched(path, _Attributes(function), parts)
@@ -278,16 +249,7 @@ def _package(kind: type) -> str:
     return str(kind.__module__).partition(".")[0]
 
 
-def _same(first: object, second: object) -> bool:
-    plain = type(first) is type(second) and isinstance(first, _PLAIN)
-    return first is second or (plain and bool(first == second))
-
-
-def _contents(value: Any) -> object:
+def contents(value: Any) -> object:
     if isinstance(value, set | type(os.environ)):
         return value.copy()
     return np.shape(value), np.asarray(value).tobytes()
-
-
-def _columns(places: list[tuple[Any, Any]]) -> tuple[list[Any], list[Any]]:
-    return [holder for holder, _ in places], [key for _, key in places]
