@@ -10,6 +10,8 @@ from forcebench.runner.asv_side import suite_cells
 from forcebench.runner.suites import Entry, cell_name, expand_suite
 
 SUITES = Path(__file__).parents[1] / "configs" / "suite"
+# Models and strategies that every commit is given, whatever its own package holds.
+OWN_CONFIGS = Path(__file__).parent / "configs"
 # Holds the list as the working tree names it, while another commit's forcebench is installed.
 CATALOG = "ASV_FORCEBENCH_CATALOG"
 
@@ -26,7 +28,7 @@ def catalog() -> Catalog:
         }
     watched = {
         cell_name(entry.settings): entry
-        for path in SUITES.glob("watch.yaml")
+        for path in (*SUITES.glob("watch.yaml"), *OWN_CONFIGS.glob("suite/*.yaml"))
         for entry in expand_suite(yaml.safe_load(path.read_text(encoding="utf-8")))
     }
     return {"all": suite_cells(SUITES) | watched, "watched": watched}

@@ -21,9 +21,11 @@ from asv.machine import Machine, MachineCollection
 from asv.repo import get_repo
 from asv.util import UserError
 
+from forcebench.runner.asv_side import CHANNEL
 from forcebench.runner.provenance import machine_label, revision
 
 from . import environment  # noqa: F401  asv finds its class among Environment's subclasses
+from .catalog import OWN_CONFIGS
 from .commits import RECORDS, notes, passed_cells
 
 # One process of each cell a round, in the order base, head, head, base.
@@ -34,6 +36,9 @@ _WATCHED = rf"{_NOT_RAW_TIME}cells\.Watched\."
 
 
 def setup() -> None:
+    if CHANNEL not in os.environ:  # `make bench` shares its records with `forcebench run`
+        folders = [os.environ.get("FORCEBENCH_CONFIGS"), str(OWN_CONFIGS.absolute())]
+        os.environ["FORCEBENCH_CONFIGS"] = os.pathsep.join(filter(None, folders))
     _wrap(Continuous, _comparing)
     _wrap(Run, _running)
     _wrap(Find, _finding)

@@ -78,6 +78,7 @@ def project(tmp_path_factory):
     for name in ("asv.conf.json", "pyproject.toml", "README.md", ".gitignore"):
         shutil.copy(ROOT / name, root)
     (root / "configs/suite/watch.yaml").write_text(WATCH)
+    shutil.rmtree(root / "benchmarks/configs/suite")
     (root / "models/__init__.py").write_text("")
     project.git("init", "-q")
     for tag, change in CHANGES.items():

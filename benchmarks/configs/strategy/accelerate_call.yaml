@@ -1,0 +1,2 @@
+name: accelerate_call
+_target_: accelerate_call.AccelerateCall
