@@ -14,6 +14,7 @@ from torch import nn
 
 from forcebench.checking.suspects import described
 from forcebench.core.batch import Batch
+from forcebench.core.declared import is_long_range
 from forcebench.core.derivatives import Outputs
 from forcebench.errors import InputError, Unsupported
 from forcebench.verify.reference import default_dtype
@@ -58,7 +59,7 @@ class CalculatorModel(AtomsModel):
         cutoff = getattr(calculator, "cutoff", None)
         self.knows_cutoff = isinstance(cutoff, Real) and float(cutoff) > 0
         self.cutoff = cutoff if self.knows_cutoff else _USUAL_CUTOFF
-        self.long_range = getattr(calculator, "long_range", False)
+        self.long_range = is_long_range(calculator)
         self._held, self._default_dtype = _Held(calculator), torch.get_default_dtype()
         self._atoms = Atoms()
 

@@ -14,6 +14,7 @@ from forcebench.checking.report import Report
 from forcebench.checking.structures import ProbeStructures
 from forcebench.checking.suspects import Suspects
 from forcebench.core.batch import TENSOR_FIELDS, Batch
+from forcebench.core.declared import is_long_range
 from forcebench.core.frames import Frame
 from forcebench.preparing import prepare
 from forcebench.verify.comparison import Quantities, magnitudes, relative_errors
@@ -32,7 +33,7 @@ class Subject:
         self.takes_batches = not isinstance(model, AtomsModel)
         self.is_calculator = isinstance(model, CalculatorModel)
         self.knows_cutoff = not isinstance(model, CalculatorModel) or model.knows_cutoff
-        self.is_local = not getattr(model, "long_range", False)
+        self.is_local = not is_long_range(model)
         self.is_heavy = sum(weight.numel() for weight in model.parameters()) > _HEAVY
         # The reference: the dtype of its inputs, and the one to which its results are good.
         self.dtype = self.precision = torch.float64

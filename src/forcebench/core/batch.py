@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from forcebench._torch.twins import original
+from forcebench.core.declared import offering
 from forcebench.core.device_neighbours import lists_on
 from forcebench.core.frames import Structures, frames_of
 from forcebench.errors import InputError
@@ -93,10 +94,8 @@ class Batch:
     def indexed(self, model: nn.Module) -> "Batch":
         """This batch with the model's topology worked out once, instead of on every call."""
         batch = self.moved(self.positions)
-        # A prepared module stands in for the root of its model, which is not among its modules.
-        for module in getattr(model, "_plain_model", model).modules():
-            if hasattr(type(module), "topology"):
-                batch._topologies[module] = self.topology(module)
+        for module in offering(model, "topology"):
+            batch._topologies[module] = self.topology(module)
         return batch
 
     def topology(self, module: nn.Module) -> Topology:

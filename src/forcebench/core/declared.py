@@ -1,18 +1,91 @@
-"""What a model says about itself."""
+"""What a model may offer, and the only place that asks. `docs/conventions.md` has the table."""
 
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import torch
 from torch import Tensor, nn
 
 from forcebench.errors import InputError
 
+if TYPE_CHECKING:
+    from forcebench.core.batch import Batch, Topology
+    from forcebench.core.derivatives import Outputs
+    from forcebench.core.padding import Padding
+
+
+class ModelProtocol(Protocol):
+    """Only `cutoff` and `forward` are needed. Nothing has to derive from this class."""
+
+    cutoff: float  # Å
+    elements: Sequence[int]  # the atomic numbers that it knows
+    long_range: bool  # whether it sees beyond its cutoff
+
+    def forward(self, batch: "Batch") -> "Tensor | Outputs":
+        """One energy for each structure, or `energy`, `forces` and perhaps `stress`."""
+
+    # On any submodule.
+
+    def topology(self, batch: "Batch") -> "Topology":
+        """What follows from all but the positions, such as an order of the edges or a charge."""
+
+    def padded_topology(self, topology: "Topology", padding: "Padding") -> "Topology":
+        """The entries of `topology` that grow when the batch is filled up for a CUDA graph."""
+
+    def portable_topology(self, batch: "Batch", pairs: "Topology") -> "Topology":
+        """`topology` inside an exported graph, in ops whose shapes do not depend on values."""
+
+    def radial_functions(self, distances: Tensor, kinds: Tensor | None) -> Iterator[Tensor]:
+        """Each network of one distance, for a table."""
+
+    def radial_kinds(self, topology: "Topology") -> Tensor | None:
+        """Which of those networks each pair has, where they depend on its elements."""
+
+    # On the model itself.
+
+    def portable_pairs(self, batch: "Batch") -> "Topology":
+        """What an exported graph is given, beside the atoms and their cells."""
+
+    def makers_compile(self, stress: bool) -> "Callable[[Batch], Outputs]":
+        """The model under the compile recipe of its package."""
+
+    def package_model(self) -> tuple[nn.Module, dict[str, Any]]:
+        """The upstream model that it wraps, and what to change in that model's settings."""
+
+    def with_weights(self) -> nn.Module:
+        """Its submodule `native`, on the weights of the upstream model that it holds."""
+
+    def untimed_work(self, batch: "Batch") -> Callable[[], object] | None:
+        """Work that a package repeats in each call and our models do once, to be timed apart."""
+
+
+def offered(module: Any, method: str) -> Callable[..., Any] | None:
+    """That method of `ModelProtocol`. An attribute or a submodule of the same name is none."""
+    assert method in vars(ModelProtocol), method
+    return getattr(module, method) if callable(getattr(type(module), method, None)) else None
+
+
+def offering(model: nn.Module, method: str) -> list[Any]:
+    """The modules of the model that have that method."""
+    return [module for module in plain_model(model).modules() if offered(module, method)]
+
+
+def plain_model(module: nn.Module) -> nn.Module:
+    """The model that a prepared module stands in for, and which is not among its modules."""
+    return getattr(module, "_plain_model", module)
+
+
+def declared_cutoff(model: Any) -> float | None:
+    """None for a model that takes any list, as `prepare` allows."""
+    cutoff = getattr(model, "cutoff", None)
+    return None if cutoff is None else float(cutoff)
+
 
 def cutoff_of(model: Any) -> float:
-    if not hasattr(model, "cutoff"):
+    if (cutoff := declared_cutoff(model)) is None:
         raise InputError(f"{type(model).__name__} needs a `cutoff` attribute, in Å")
-    return float(model.cutoff)
+    return cutoff
 
 
 def declared_elements(model: nn.Module) -> list[int]:
@@ -21,6 +94,10 @@ def declared_elements(model: nn.Module) -> list[int]:
         return [int(number) for number in getattr(model, "elements", ())]
     except (TypeError, ValueError):
         return []
+
+
+def is_long_range(model: Any) -> bool:
+    return bool(getattr(model, "long_range", False))
 
 
 def first_tensor(model: nn.Module) -> Tensor:

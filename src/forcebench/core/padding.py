@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from forcebench.core.batch import Batch, Topology
+from forcebench.core.declared import offered
 from forcebench.core.derivatives import Outputs
 
 _HEADROOM = 1 / 16
@@ -91,7 +92,7 @@ class Padding:
         )
         module: Any
         for module, topology in batch._topologies.items():
-            if hasattr(type(module), "padded_topology"):
+            if offered(module, "padded_topology"):
                 padded = topology | module.padded_topology(topology, self)
             else:
                 padded = module.topology(self._batch)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from forcebench.core.batch import Batch, Topology
-from forcebench.core.declared import cutoff_of
+from forcebench.core.declared import cutoff_of, offered
 from forcebench.core.pairs import pair_topology
 from forcebench.core.settings import require_count
 from forcebench.errors import InputError
@@ -30,7 +30,7 @@ class PaddedInputs(nn.Module):
             require_count("neighbours", neighbours)
         self.cutoff, self.neighbours = cutoff_of(model), neighbours
         self.fewest_pairs = 2  # a compiler takes sizes of 0 and 1 to be fixed
-        self._pairs_of: Any = getattr(model, "portable_pairs", pair_topology)
+        self._pairs_of: Any = offered(model, "portable_pairs") or pair_topology
 
     def make_room_for(self, batch: Batch) -> None:
         pairs = len(self._pairs_of(batch)["first"])

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from forcebench._torch.twins import original
 from forcebench.core.batch import Batch, Topology
-from forcebench.core.declared import cutoff_of
+from forcebench.core.declared import cutoff_of, offered, offering
 from forcebench.core.derivatives import Outputs
 from forcebench.core.sums import BatchWithoutFloat64
 from forcebench.errors import Unsupported
@@ -20,9 +20,9 @@ class OnPairs(nn.Module):
     def __init__(self, model: nn.Module, static: bool) -> None:
         super().__init__()
         self.model, self.cutoff, self._static = model, cutoff_of(model), static
-        self._indexed = [module for module in model.modules() if hasattr(type(module), "topology")]
+        self._indexed = offering(model, "topology")
         for module in self._indexed:
-            if not hasattr(module, "portable_topology"):
+            if not offered(module, "portable_topology"):
                 raise Unsupported(
                     f"{type(module).__name__} works out a topology outside the graph, and has no "
                     "portable_topology method to do so inside one"
@@ -54,7 +54,7 @@ class OnPairs(nn.Module):
         pairs: Topology = {"first": first, "second": second, "shifts": shifts, "is_real": is_real}
         pairs |= half._topologies.get(original(self), {})
         for module in self._indexed:
-            batch._topologies[module] = module.portable_topology(batch, pairs)  # type: ignore[operator]
+            batch._topologies[module] = module.portable_topology(batch, pairs)
         return self.model(batch)
 
     def _far_shift(self, cell: Tensor) -> Tensor:

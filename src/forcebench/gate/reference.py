@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from forcebench.core.cache import cached_file
-from forcebench.core.declared import trainable
+from forcebench.core.declared import is_long_range, trainable
 from forcebench.core.derivatives import Outputs
 from forcebench.gate.probe import Probe, loss_terms
 from forcebench.gate.task import Task
@@ -46,7 +46,7 @@ class Reference:
     ) -> None:
         self.weights = copy_of(model, list(trainable(model)))
         self._state = copy.deepcopy(model.state_dict())
-        self._local = not getattr(model, "long_range", False)
+        self._local = not is_long_range(model)
         self._build, self._task, self._identity = build, task, identity
         self._models: dict[torch.dtype, nn.Module] = {}
         self._results: dict[str, Any] = {}

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from forcebench._torch.modules import share_state
 from forcebench.core.batch import Batch
+from forcebench.core.declared import declared_cutoff
 from forcebench.core.derivatives import Outputs
 from forcebench.errors import InputError
 from forcebench.strategies import Strategy, load_strategy
@@ -67,7 +68,7 @@ class Prepared(nn.Module):
         model = self._strategy.model
         if torch.is_inference_mode_enabled():
             raise InputError("forces need autograd: use torch.no_grad(), not inference_mode()")
-        cutoff = float(getattr(model, "cutoff", 0.0))
+        cutoff = declared_cutoff(model) or 0.0
         if batch.cutoff is not None and batch.cutoff < cutoff * (1 - 1e-6):
             raise InputError(
                 f"the batch lists neighbours to {batch.cutoff} Å, but the model needs {cutoff} Å"

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from forcebench._torch.deferring import version_of
 from forcebench.core.batch import TENSOR_FIELDS, Batch
+from forcebench.core.declared import declared_cutoff
 from forcebench.core.derivatives import Outputs
 from forcebench.core.padding import Buckets, Padding
 from forcebench.errors import InputError, Unsupported
@@ -47,7 +48,7 @@ class Bucketed:
         if last and list(map(id, last[0])) == list(map(id, fixed)) and last[1] == versions:
             padding = last[2]
         else:
-            cutoff = float(getattr(model, "cutoff", None) or batch.cutoff or 1)
+            cutoff = declared_cutoff(model) or batch.cutoff or 1.0
             padding = Padding(batch, self._buckets.holding(batch), cutoff)
             self._last = fixed, versions, padding
         if model.training not in self._harmless:

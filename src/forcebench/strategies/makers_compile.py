@@ -1,12 +1,10 @@
-"""The compile recipe that a model's makers ship, for the models that have one.
-
-Such a model has a method `makers_compile(stress)` that gives a function from a batch to outputs.
-"""
+"""The compile recipe that a model's makers ship, for the models that have one."""
 
 from collections.abc import Callable
 from typing import Any
 
 from forcebench.core.batch import Batch
+from forcebench.core.declared import offered
 from forcebench.core.derivatives import Outputs
 from forcebench.errors import Unsupported
 from forcebench.strategies.compile_naive import CompileNaive
@@ -14,7 +12,7 @@ from forcebench.strategies.compile_naive import CompileNaive
 
 class MakersCompile(CompileNaive):
     def compile(self, model: Any) -> Callable[[Batch], Outputs]:
-        if not hasattr(model, "makers_compile"):
+        if not offered(model, "makers_compile"):
             raise Unsupported(f"{type(model).__name__} comes with no compile recipe of its own")
         return model.makers_compile(self.stress)
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from forcebench.core.batch import Batch, Topology
+from forcebench.core.declared import offered
 from forcebench.errors import Unsupported
 from forcebench.guard import ModelGuard
 from forcebench.kernels.lookup import as_topology, has_tables
@@ -60,7 +61,7 @@ class AdaptiveTable:
         pieces = pieces.reaching(shortest_distance(batch))
         trains = torch.is_grad_enabled() and any(x.requires_grad for x in owner.parameters())
 
-        of_pairs = self._key.radial_kinds(topology) if hasattr(self._key, "radial_kinds") else None
+        of_pairs = self._key.radial_kinds(topology) if offered(self._key, "radial_kinds") else None
         kinds = None if of_pairs is None else of_pairs.bincount().nonzero()[:, 0]
         count = 1 if kinds is None else len(kinds)
         if not trains and (kept := self._kept) and kept.holds(pieces, kinds):
@@ -115,7 +116,7 @@ def shortest_distance(batch: Batch) -> float:
 def tables_of(model: nn.Module) -> list[AdaptiveTable]:
     """One for each outermost module with radial functions."""
     # `with_weights` lends the weights of a package's model to our `native` one.
-    key = model.native if hasattr(type(model), "with_weights") else model
-    if hasattr(type(key), "radial_functions"):
+    key = model.native if offered(model, "with_weights") else model
+    if offered(key, "radial_functions"):
         return [AdaptiveTable(model, key)]
     return [table for child in model.children() for table in tables_of(child)]

@@ -9,12 +9,13 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from forcebench._torch.dispatch import CustomOpDef
+from forcebench.core.declared import plain_model
 from forcebench.errors import InputError
 
 
 class Copies:
     def __init__(self, model: nn.Module) -> None:
-        if hasattr(model, "_plain_model"):  # a prepared module
+        if plain_model(model) is not model:
             raise InputError("check the model itself, and name the strategy: check(model, NAME)")
         # A cache that was filled under autograd cannot be copied with its graph.
         held = (value for module in model.modules() for value in _tensors_in(vars(module)))

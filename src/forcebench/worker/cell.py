@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from forcebench.core.batch import TENSOR_FIELDS, Batch
-from forcebench.core.declared import cutoff_of, declared_elements
+from forcebench.core.declared import cutoff_of, declared_elements, offered
 from forcebench.core.settings import instantiate
 from forcebench.errors import InputError
 from forcebench.gate import Gate
@@ -152,8 +152,8 @@ class _Cell:
             metrics["memory_growth_bytes"] = max(usage.retained_bytes - one_step.retained_bytes, 0)
 
     def _measure_extras(self, step: Callable[[], object], gate: Gate) -> None:
-        if untimed_work := getattr(gate.model, "untimed_work", None):
-            work = untimed_work(gate.case.batch)
+        untimed_work = offered(gate.model, "untimed_work")
+        if untimed_work and (work := untimed_work(gate.case.batch)):
             work()
             brief = Sampler(self.target, self.sampler.min_samples, self.sampler.min_seconds / 10)
             self.fields["overhead_seconds"] = brief.steps(work)
@@ -182,7 +182,7 @@ def _build_strategy(config: dict[str, Any], model: nn.Module, stress: bool) -> S
         return instantiate(options, model=model, stress=stress)
     name = options.pop("name")
     name = options.pop("module", name)
-    if hasattr(model, "package_model"):
+    if offered(model, "package_model"):
         from forcebench.accelerating.subject import strategy_for
 
         return strategy_for(name, model, stress, **options)

@@ -96,13 +96,14 @@ class TorchMDPotential(nn.Module):
         self.self_loops = isinstance(body, tensornet.TensorNet)
         body.distance = _ReadyList(self.self_loops)
         unregister_aliases(network)
-        if self.self_loops and tensornet.OPT:
-            self.untimed_work = self._sorting_of_edges
+        self._sorts_edges = self.self_loops and tensornet.OPT
 
     def package_model(self) -> tuple[nn.Module, dict[str, Any]]:
         return self.network, {}
 
-    def _sorting_of_edges(self, batch: Batch) -> Callable[[], object]:
+    def untimed_work(self, batch: Batch) -> Callable[[], object] | None:
+        if not self._sorts_edges:
+            return None
         edges = self._edges(batch)
         return lambda: tensornet.graph_transform(edges.int(), len(batch.numbers))
 
