@@ -14,7 +14,7 @@ from ..layers.linear import TallProduct
 from ..layers.pairs import PairVectors, both_directions, lengths, pair_topology
 from ..layers.potential import Potential, require_at_least, sum_per_structure
 from .activation import TallActivation
-from .ends import ChargeSpinEmbedding, fitting_network
+from .ends import ChargeSpinEmbedding, fitting_network, require_charge_and_spin
 from .geometry import GUARD, SWITCHES, AngleGeometry
 from .layer import Graphs, Layer, Widths
 from .links import Features, Links, Multiples
@@ -124,9 +124,25 @@ class DPA3(Potential):
         reach = self.angle_cutoff + (batch.cutoff or self.cutoff) - self.cutoff
         arms, angles = room_for(*_lengths_and_centres(batch), reach, self._arm_slots)
         room = {"arm_room": batch.pbc.new_zeros(arms), "angle_room": batch.pbc.new_zeros(angles)}
-        return {"species": species, **edges, **room}
+        topology = {"species": species, **edges, **room}
+        if states := self._stated_charge_spin(batch):
+            topology["charge_spin"] = batch.positions.new_tensor(states)
+        return topology
+
+    def _stated_charge_spin(self, batch: Batch) -> list[tuple[float, float]]:
+        """None where the model's default serves every structure."""
+        if self.charge_spin is None or not any(batch.info):
+            return []
+        states = batch.charge_spin(default := self.charge_spin.default)
+        for pair in states:
+            require_charge_and_spin(pair)
+        return states if set(states) != {tuple(default)} else []
 
     def portable_pairs(self, batch: Batch) -> Topology:
+        if self._stated_charge_spin(batch):
+            raise InputError(
+                "an exported graph has the model's own charge_spin, and atoms.info states another"
+            )
         distances, centre = _lengths_and_centres(batch)
         counts = centre[distances < self.angle_cutoff].bincount()
         angles = int(counts.clamp(max=self._arm_slots or len(centre)).square().sum())

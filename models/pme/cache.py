@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 import torch
 from torch import Tensor
 
-from forcebench._torch.dispatch import is_traced, is_transformed
+from forcebench._torch.dispatch import is_recorded, is_transformed
 
 
 class CellCache:
@@ -30,5 +30,4 @@ class CellCache:
 
 def _is_followed(cell: Tensor) -> bool:
     """By autograd in either mode, by `torch.func`, by a tracer or by a CUDA graph."""
-    followed = is_traced() or cell.requires_grad or is_transformed()
-    return followed or (cell.is_cuda and torch.cuda.is_current_stream_capturing())
+    return is_recorded(cell) or cell.requires_grad or is_transformed()

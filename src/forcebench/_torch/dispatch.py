@@ -1,8 +1,11 @@
 """Autograd and the dispatcher, as our ops and observers need them."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from forcebench._torch import private_names
 
@@ -25,6 +28,7 @@ with private_names():
     below_autograd, OpOverload = torch._C._AutoDispatchBelowAutograd, torch._ops.OpOverload
     _will_execute, _modes = torch._C._will_engine_execute_node, torch._C._len_torch_dispatch_stack
     _in_functorch = torch._C._are_functorch_transforms_active
+    _without_functorch = torch._C._DisableFuncTorch
 
 
 def is_awaited(node: Any) -> bool:
@@ -42,6 +46,21 @@ def is_transformed() -> bool:
 
 def is_traced() -> bool:
     return torch.compiler.is_compiling() or bool(torch._C._get_tracing_state() or _modes())
+
+
+def is_recorded(x: Tensor) -> bool:
+    """Whether `x` has no values to read, or a trace or a CUDA graph would not repeat the read."""
+    return is_traced() or x.is_meta or (x.is_cuda and torch.cuda.is_current_stream_capturing())
+
+
+@contextmanager
+def outside_transforms(tensors: Sequence[Tensor]) -> Iterator[list[Tensor]]:
+    """The plain tensors inside those of `torch.func`. Under `vmap` they have more axes."""
+    if not _in_functorch():
+        yield list(tensors)
+        return
+    with _without_functorch():
+        yield [torch.func.debug_unwrap(x) for x in tensors]
 
 
 def values_are_hidden() -> bool:

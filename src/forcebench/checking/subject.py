@@ -68,7 +68,9 @@ class Subject:
 
     def batch(self, frames: list[Frame], dtype: torch.dtype | None = None) -> Batch:
         if (key := tuple(frames)) not in self._batches:
-            self._batches[key] = Batch.from_atoms(frames, self.probes.cutoff, torch.float64)
+            self._batches[key] = Batch.from_atoms(
+                frames, self.probes.cutoff, torch.float64
+            ).on_fixed_list()
         return copied(self._batches[key]).to(dtype or self.dtype)
 
     def outputs(self, frames: list[Frame], fast: nn.Module | None = None) -> Quantities:

@@ -1,13 +1,15 @@
 """One structure as plain arrays, for code that must run without ASE."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from forcebench.errors import InputError
+
+_NEAR = 16.0  # Å; below this, float32 holds a coordinate to 5e-7 Å
 
 
 class AtomsLike(Protocol):
@@ -46,10 +48,26 @@ class Frame:
         if len(periodic) and np.linalg.svd(periodic, compute_uv=False).min() <= 1e-6:
             raise InputError(f"the periodic cell is singular: {self.cell.tolist()}")
 
+    def cells_away(self) -> NDArray[np.float64]:
+        """By how many whole cells each atom lies outside; all zero while none is far outside."""
+        periodic, farthest = self.cell[self.pbc], np.abs(self.positions).max(initial=0)
+        cells = np.zeros_like(self.positions)
+        if len(periodic) and farthest > max(_NEAR, 2 * np.abs(periodic).sum(0).max()):
+            self.require_sound()
+            cells[:, self.pbc] = np.floor(self.positions @ np.linalg.pinv(periodic))
+        return cells
+
+    def shifted(self, cells: NDArray[np.float64]) -> "Frame":
+        return replace(self, positions=self.positions + cells @ self.cell) if cells.any() else self
+
 
 Structures = AtomsLike | Sequence[AtomsLike]
 
 
-def frames_of(structures: Structures) -> list[Frame]:
+def listed(structures: Structures) -> list[AtomsLike]:
     several: Any = [structures] if hasattr(structures, "positions") else structures
-    return [Frame.from_atoms(each) for each in several]
+    return list(several)
+
+
+def frames_of(structures: Structures) -> list[Frame]:
+    return [Frame.from_atoms(each) for each in listed(structures)]

@@ -89,6 +89,7 @@ class Padding:
             torch.cat([batch.edges, ends[:, None].expand(2, -1, 2).flatten(1)[:, :count]], 1),
             torch.cat([batch.shifts, shifts.to(batch.shifts.dtype)]),
             batch.cutoff,
+            info=batch.info,
         )
         module: Any
         for module, topology in batch._topologies.items():

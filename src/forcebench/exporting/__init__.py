@@ -120,7 +120,7 @@ def _proved(
 ) -> dict[str, float]:
     """On positions that the export has not seen, and that no symmetry keeps at rest."""
     noise = torch.randn(batch.positions.shape, generator=torch.Generator().manual_seed(0))
-    batch = batch.moved(batch.positions + _RATTLE * noise)
+    batch = batch.on_fixed_list().moved(batch.positions + _RATTLE * noise)
 
     @torch.no_grad()
     def eager(dtype: torch.dtype) -> dict[str, Tensor]:

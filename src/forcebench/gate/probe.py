@@ -79,7 +79,7 @@ class Probe:
         batch = Batch.from_atoms(frames, cutoff_of(model) + self.skin, dtype, self.device)
         batch = batch.indexed(model) if stale else batch
         if self.rattle:
-            batch = batch.moved(tensor(self.positions()))
+            batch = batch.on_fixed_list().moved(tensor(self.positions()))
         return Case(
             batch.indexed(model),
             sizes=tensor([len(frame.numbers) for frame in frames]),

@@ -78,4 +78,4 @@ class Prepared(nn.Module):
             raise InputError(
                 f"the batch is {dtype}, but the model is {first}: use batch.to({first})"
             )
-        return self._strategy(batch.indexed(model))
+        return self._strategy(batch.ready_for(model))

@@ -65,7 +65,7 @@ class Exported(nn.Module):
         return len(self._loaded)
 
     def forward(self, batch: Batch) -> Outputs:
-        padding = self._plain_model
+        padding, batch = self._plain_model, batch.ready_for(self)
         if self._static and not padding.neighbours:
             padding.make_room_for(batch)
             batch._topologies[padding] = padding.topology(batch)
