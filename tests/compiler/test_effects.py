@@ -159,7 +159,7 @@ def test_a_batch_that_can_tell_nothing_proves_nothing(spoil):
 
     fast = prepare(model := OtherInATrace(), "compile")
     batch = batch_for(model, molecule())
-    blind = batch.moved(batch.positions * spoil)
+    blind = batch.on_fixed_list().moved(batch.positions * spoil)
     torch.testing.assert_close(fast(blind), prepare(model, "eager")(blind), equal_nan=True)
     with pytest.raises(WrongDerivative):
         fast(batch)

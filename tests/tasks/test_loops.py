@@ -67,7 +67,8 @@ def test_md_is_wrong_if_its_list_lacks_pairs(tmp_path, monkeypatch):
     class ShortLists(Batch):
         @classmethod
         def from_atoms(cls, frames, cutoff, *options):
-            return replace(Batch.from_atoms(frames, cutoff - 0.6, *options), cutoff=cutoff)
+            short = Batch.from_atoms(frames, cutoff - 0.6, *options).on_fixed_list()
+            return replace(short, cutoff=cutoff)
 
     monkeypatch.setattr("forcebench.tasks.md.Batch", ShortLists)
     record = md(tmp_path, steps=5)

@@ -48,7 +48,9 @@ class Slopes:
 
     def along_positions(self, direction: Tensor) -> dict[str, float]:
         def integrals(step: float) -> Quantities:
-            outputs = self.evaluate(lambda at: at.moved(at.positions + step * direction), {})
+            outputs = self.evaluate(
+                lambda at: at.on_fixed_list().moved(at.positions + step * direction), {}
+            )
             return {"forces": -outputs["energy"].sum(), "hvp": -outputs["forces"]}
 
         predictions = {"forces": self._summed({"forces": direction.cpu()}, ["forces"])}
@@ -68,7 +70,7 @@ class Slopes:
 
         def integrals(step: float) -> Quantities:
             outputs = self.evaluate(
-                lambda at: strained(at, at.positions, step * strain.to(cell)), {}
+                lambda at: strained(at.on_fixed_list(), at.positions, step * strain.to(cell)), {}
             )
             return {"stress": outputs["energy"].sum()}
 
