@@ -6,7 +6,7 @@ INSTALLED := .venv/installed
 # Idle OpenMP threads must sleep, or they take the cores from the other test processes.
 PYTEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: help bench bench-launch bench-convergence bench-hessian bench-releases study gpu-counts gpu-pack compare dashboard test test-slow test-peers peers docs lint
+.PHONY: help bench bench-launch bench-convergence bench-hessian bench-releases study gpu-counts gpu-pack compare dashboard test test-slow test-peers peers known-code docs lint
 
 help: ## list these targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-17s %s\n", $$1, $$2}'
@@ -58,6 +58,9 @@ test-peers: $(INSTALLED) ## compare with the upstream packages, after `make peer
 
 peers: $(INSTALLED) ## build the upstream packages' environments in .peers
 	$(BIN)/python peers/build.py $(ARGS)
+
+known-code: $(INSTALLED) ## record the code of the upstream classes that `accelerate` may replace
+	$(BIN)/python peers/known_code.py $(ARGS)
 
 docs: $(INSTALLED) ## fill the docs' tables and figures from the records in results/
 	$(BIN)/python -m forcebench.analysis.pages .

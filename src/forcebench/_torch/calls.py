@@ -11,13 +11,15 @@ from torch import nn
 
 from forcebench._torch.modules import GLOBAL_HOOKS, TABLES
 
+CALL_SLOT = "_compiled_call_impl"
+
 
 def divert_calls(owner: nn.Module | type[nn.Module], call: Callable[..., Any]) -> None:
     """On a class, `call` is a method, and serves each instance that has none of its own."""
     owner._compiled_call_impl = call
     if isinstance(owner, nn.Module):  # or TorchScript would try to give the call a type
         key = "__jit_ignored_attributes__"
-        vars(owner)[key] = sorted({*getattr(owner, key, ()), key, "_compiled_call_impl"})
+        vars(owner)[key] = sorted({*getattr(owner, key, ()), key, CALL_SLOT})
 
 
 def plain_call(module: nn.Module) -> Callable[..., Any]:

@@ -7,7 +7,8 @@ from torchmdnet.calculators import TMDNETCalculator
 from torchmdnet.models.model import create_model
 
 import forcebench
-from forcebench.integrations.torchmd.benchmark import SETTINGS, plain_path
+from forcebench.integrations.torchmd.benchmark import SETTINGS
+from forcebench.integrations.torchmd.plain_path import plain_path
 
 SMALL = SETTINGS | {"model": "tensornet", "embedding_dimension": 8, "num_layers": 2, "num_rbf": 6}
 SMALL |= {"max_z": 10, "cutoff_upper": 3.0, "max_num_neighbors": 32}

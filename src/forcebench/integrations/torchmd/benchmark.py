@@ -2,8 +2,8 @@
 
 # mypy: disable-error-code="import-not-found"
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -19,6 +19,7 @@ from forcebench.core.batch import Batch, Topology
 from forcebench.core.derivatives import Outputs, by_autograd
 from forcebench.errors import Unsupported
 from forcebench.integrations.common.benchmark import randomise_constant_weights
+from forcebench.integrations.torchmd.plain_path import use_plain_path
 
 SETTINGS = {
     "activation": "silu",
@@ -36,7 +37,6 @@ SETTINGS = {
     "static_shapes": False,  # padding the list is wasted work on a CPU
     "trainable_rbf": False,
 }
-_WARP_FUNCTIONS = ("compose_tensor", "decompose_tensor", "tensor_matmul_o3", "tensor_matmul_so3")
 
 
 class _ReadyList(nn.Module):
@@ -174,20 +174,3 @@ class UpstreamSchNet(TorchMDPotential):
         super().__init__(
             _network("graph-network", elements, cutoff, channels, layers, radial_functions)
         )
-
-
-def use_plain_path() -> None:
-    """What upstream does on import when Warp is missing; it has no switch for it."""
-    tensornet.OPT = False
-    for name in _WARP_FUNCTIONS:
-        setattr(tensornet, name, getattr(tensornet, f"_{name}"))
-
-
-@contextmanager
-def plain_path() -> Iterator[None]:
-    before = {name: getattr(tensornet, name) for name in ("OPT", *_WARP_FUNCTIONS)}
-    use_plain_path()
-    try:
-        yield
-    finally:
-        vars(tensornet).update(before)

@@ -19,7 +19,7 @@ from forcebench.integrations.common.adapter import (
 from forcebench.integrations.common.options import require
 from forcebench.integrations.common.plain import Settings
 from forcebench.integrations.torchmd import weights as torchmd
-from forcebench.integrations.torchmd.benchmark import plain_path
+from forcebench.integrations.torchmd.plain_path import plain_path
 
 # Upstream's classes, as (family, its name for the architecture).
 _BODIES = {"TensorNet": ("tensornet", "tensornet"), "TorchMD_GN": ("schnet", "graph-network")}

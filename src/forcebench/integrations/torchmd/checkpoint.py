@@ -19,7 +19,8 @@ from forcebench.core.neighbours import neighbour_list
 from forcebench.errors import InputError
 from forcebench.integrations.common.extractor import assign, padded_cell, read
 from forcebench.integrations.common.plain import Arrays, Settings
-from forcebench.integrations.torchmd.benchmark import TorchMDPotential, use_plain_path
+from forcebench.integrations.torchmd.benchmark import TorchMDPotential
+from forcebench.integrations.torchmd.plain_path import use_plain_path
 from forcebench.integrations.torchmd.weights import check, references
 
 # The rest of the hyperparameters describe the training run, with its paths.
