@@ -1,6 +1,8 @@
-"""A tensor that has a shape and no values yet: github.com/albanD/subclass_zoo"""
+"""A tensor that gets its values late, and what autograd knows of who wants its gradient."""
 
-from typing import Any, Self
+from collections.abc import Iterator, Sized
+from contextlib import contextmanager
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -15,27 +17,49 @@ with private_names():
 
     # Neither a mode nor a subclass sees the calls inside:
     # github.com/pytorch/pytorch/blob/v2.13.0/torch/csrc/utils/disable_torch_function.cpp
-    unintercepted = torch._C.DisableTorchFunction
-    intercepted = _enable_torch_function
-    _wrapper = Tensor._make_wrapper_subclass
-
-
-class Hollow(Tensor):
-    """Its strides are zero, so that no fused TorchScript kernel takes it for a tensor it knows."""
-
-    @classmethod
-    def of(cls, shape: tuple[int, ...], like: Tensor) -> Self:
-        made: Any = _wrapper(cls, shape, [0] * len(shape), dtype=like.dtype, device=like.device)
-        return made
-
-
-def writes_to(operation: Any, args: Any, kwargs: Any) -> list[Any]:
-    """The arguments that an ATen op changes."""
-    declared = operation._schema.arguments
-    given = dict(zip((each.name for each in declared), args, strict=False)) | kwargs
-    written = (each.name for each in declared if each.alias_info and each.alias_info.is_write)
-    return tree_leaves([given.get(name) for name in written])
+    unintercepted, undispatched = torch._C.DisableTorchFunction, torch._C._DisableTorchDispatch
+    intercepted, without_subclasses = _enable_torch_function, torch._C.DisableTorchFunctionSubclass
 
 
 def version_of(x: Tensor) -> int:
     return 0 if x.is_inference() else x._version
+
+
+def alias(x: Tensor) -> Tensor:
+    """A new node of the graph on the same memory. Unlike a view's, it stays when `x` changes."""
+    return torch.ops.aten._unsafe_view(x, x.shape)
+
+
+def swap(first: Tensor, second: Tensor) -> None:
+    """`torch.utils.swap_tensors`, which refuses a tensor that a view or the graph holds."""
+    first.__class__, second.__class__ = second.__class__, first.__class__
+    torch._C._swap_tensor_impl(first, second)
+
+
+def hooks_of(x: Tensor) -> Sized:
+    """The table that `x.register_hook` will write to, which outlives `x`."""
+    x.register_hook(lambda gradient: None).remove()
+    return cast(Sized, x._backward_hooks)
+
+
+@contextmanager
+def values_only() -> Iterator[None]:
+    """Outside every mode and transform that the caller may be in."""
+    transforms, autocast = torch._C._DisableFuncTorch, torch._C._DisableAutocast
+    with unintercepted(), undispatched(), transforms(), autocast(), torch.inference_mode(False):
+        yield
+
+
+def is_inside_function() -> bool:
+    """In the `forward` of an `autograd.Function`, which turns forward mode off."""
+    return not torch._C._is_fwd_grad_enabled()
+
+
+def saves_through_hooks() -> bool:
+    """As in a region that `checkpoint` will run again, and compare with this run."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+
+
+def pass_has_inputs() -> bool:
+    """Whether this backward pass was given `inputs`, as `autograd.grad` always is."""
+    return not torch.autograd._is_checkpoint_valid()

@@ -89,12 +89,15 @@ class _Matmul(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(a if b.requires_grad else None, b if a.requires_grad else None)
+        ctx.set_materialize_grads(False)
         with below_autograd():
             return matmul(a, b, bias)
 
     @staticmethod
     @one_cotangent_at_a_time
-    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, cotangent: Tensor | None) -> tuple[Tensor | None, ...]:
+        if cotangent is None:
+            return None, None, None
         a, b = ctx.saved_tensors
         wanted = [is_awaited(node) for node, _ in ctx.next_functions]
         of_a = matmul(cotangent, b.mT, None) if wanted[0] else None

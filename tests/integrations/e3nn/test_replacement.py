@@ -108,7 +108,7 @@ def test_messages_that_other_code_reads_are_computed(total, rows, capsys):
     assert 30 in rows and "replaced modules" in capsys.readouterr().err
 
 
-def test_a_write_between_the_gather_and_the_sum_is_refused(capsys):
+def test_a_write_between_the_gather_and_the_sum_is_not_seen(rows):
     def gather(self, x, senders):
         x = x.clone()
         sent = x[senders]
@@ -116,7 +116,7 @@ def test_a_write_between_the_gather_and_the_sum_is_refused(capsys):
         return sent
 
     assert_as_plain(accelerate(varied(gather=gather)))
-    assert "runs as before: the model changes a tensor in place" in capsys.readouterr().err
+    assert rows == [6, 6]
 
 
 def test_a_wrong_stand_in_never_reaches_the_user(monkeypatch, capsys):

@@ -5,10 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from forcebench.integrations.e3nn.deferred import defer, resolved
-from forcebench.integrations.e3nn.forms import Parts
+from forcebench.integrations.e3nn.deferred import as_blocks, own_copy, resolved
 from forcebench.integrations.e3nn.rules import Widths, is_matrix
-from forcebench.integrations.e3nn.stand_ins import StandIn
+from forcebench.integrations.e3nn.stand_ins import StandIn, distinct_rows
 from forcebench.models.mace.contraction import reduced_polynomial
 from forcebench.models.mace.couplings import FLOAT32_NOISE, NOISE
 
@@ -33,17 +32,15 @@ class ForContraction(StandIn):
             return None
         if x.shape[1:] != (first.shape[2], self._polynomial.size) or x.dtype != y.dtype:
             return None
-        largest, species = y.max(1)
-        if not ((largest == 1) & (y.abs().sum(1) == 1)).all():
+        if (kinds := distinct_rows(y)) is None:
             return None
+        present, species = kinds[0].argmax(1), kinds[1]
         by_degree = (
             weight
             for contraction in module.contractions
             for weight in (*reversed(list(contraction.weights)), contraction.weights_max)
         )
-        present, species = species.unique(return_inverse=True)
         weights = torch.cat([weight.index_select(0, present) for weight in by_degree], 1)
         weights = self._projection.to(first.device, first.dtype).value @ weights
-        result = self._polynomial.native(x.mT, weights, species)
-        parts = Parts(list(result.split(self._sizes, 1)))
-        return defer(parts, len(x), result.shape[1] * result.shape[2], x)
+        result = self._polynomial.native(own_copy(x).mT, weights, species)
+        return as_blocks(list(result.split(self._sizes, 1)))

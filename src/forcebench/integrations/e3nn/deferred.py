@@ -1,59 +1,70 @@
-"""A tensor that is computed only when something that we do not know asks for its values."""
+"""A tensor that is computed only when code that we do not know asks for its values.
 
-from typing import Any
+It is a view of a plain tensor, whose node is in the graph from the start. So autograd treats it as
+any other, and on first use the Python object becomes that plain tensor. What it is computed from
+is copied, and so cannot change in the meantime.
+"""
+
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from forcebench._torch.deferring import (
-    Hollow,
+    alias,
+    hooks_of,
+    is_inside_function,
+    saves_through_hooks,
+    swap,
     tree_leaves,
     tree_map_only,
+    undispatched,
     unintercepted,
-    version_of,
-    writes_to,
+    values_only,
 )
-from forcebench.errors import Unsupported
-from forcebench.integrations.e3nn.forms import Form, value_of
+from forcebench.integrations.e3nn.forms import Blocks, Form
+from forcebench.integrations.e3nn.gradients import Recipe, Skipped, Watch, through
+from forcebench.models.equivariant.layout import Shape, join_blocks, regrouped, split_blocks
 
 _PROPERTIES = ("shape", "ndim", "dtype", "device", "is_cuda", "layout", "requires_grad")
 _WITHOUT_VALUES = {
     *(getattr(Tensor, name).__get__ for name in _PROPERTIES),
     *(Tensor.size, Tensor.dim, Tensor.numel, Tensor.__len__, Tensor.is_floating_point),
 }
+_OF_THIS_CALL: ContextVar[list[Watch] | None] = ContextVar("deferred tensors", default=None)
 
 
-class _Promise:
-    def __init__(self, form: Form) -> None:
-        self._form, self.differentiable = form, torch.is_grad_enabled()
-        self.tensors = [x for x in tree_leaves(form) if isinstance(x, Tensor)]
-        self._versions = list(map(version_of, self.tensors))
-        self.value: Tensor | None = None
+@dataclass
+class _Pending:
+    form: Form | None  # None once it has values, which may then be changed
+    recipe: Recipe
+    skipped: list[Skipped]  # the other tensors that the form's gradient leaves out
+    watch: Watch = field(default_factory=Watch)
 
-    def form(self) -> Form:
-        if list(map(version_of, self.tensors)) != self._versions:
-            raise Unsupported("the model changes a tensor in place that a later kernel still reads")
-        return self._form
-
-    def kept(self) -> Tensor:
-        if self.value is None:
-            with unintercepted(), torch.set_grad_enabled(self.differentiable):
-                self.value = value_of(self.form())
-            self._kept_version = version_of(self.value)
-        return self.value
-
-    def require_unchanged(self) -> None:
-        if self.value is not None and version_of(self.value) != self._kept_version:
-            raise Unsupported("the model changes features in place, then hands them to opaque code")
+    def compute(self) -> None:
+        if self.form is not None:
+            with values_only():
+                value = self.recipe.value()
+                for x in self.watch.alive():
+                    x.data = x._plain.data = value
+            self.form = None
 
 
-class Deferred(Hollow):
-    _promise: _Promise
+class Deferred(Tensor):
+    """Until then its strides are zero, so no fused TorchScript kernel reads its memory unasked."""
 
-    def stand_for(self, form: Form) -> "Deferred":
-        self._promise = promise = _Promise(form)
-        if promise.differentiable and any(x.requires_grad for x in promise.tensors):
-            _ThroughOpaqueCode.apply(self, promise, *promise.tensors)
+    _pending: _Pending
+    _plain: Tensor
+
+    def _stand_for(self, pending: _Pending, plain: Tensor) -> "Deferred":
+        self._pending, self._plain = pending, plain
+        pending.watch.references.append(weakref.ref(self))
         return self
 
     @classmethod
@@ -61,67 +72,129 @@ class Deferred(Hollow):
         if func in _WITHOUT_VALUES or (func is Tensor.expand_as and type(args[0]) is not cls):
             with unintercepted():
                 return func(*args, **(kwargs or {}))
-        args, kwargs = tree_map_only(cls, resolved, (args, kwargs or {}))
-        return func(*args, **kwargs)
+        plain_args, plain_kwargs = tree_map_only(cls, resolved, (args, kwargs or {}))
+        result = func(*plain_args, **plain_kwargs)
+        return args[0] if args and result is plain_args[0] else result
 
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         """TorchScript and C++ come here, below autograd."""
-        if any(isinstance(x, cls) for x in writes_to(func, args, kwargs or {})):
-            raise Unsupported("TorchScript or C++ writes to a tensor that our kernels defer")
-        args, kwargs = tree_map_only(cls, _computed_apart, (args, kwargs or {}))
-        return func(*args, **kwargs)
+        for x in tree_leaves((args, kwargs)):
+            if isinstance(x, cls):
+                x._pending.compute()
+        with unintercepted(), undispatched():
+            return func(*args, **(kwargs or {}))
 
 
-def defer(form: Form, rows: int, columns: int, like: Tensor) -> Tensor:
-    return Deferred.of((rows, columns), like).stand_for(form)
+@contextmanager
+def deferring() -> Iterator[None]:
+    """Whatever is still held at the end, as a result or anywhere else, becomes a plain tensor."""
+    token = _OF_THIS_CALL.set(watches := list[Watch]())
+    try:
+        yield
+    finally:
+        _OF_THIS_CALL.reset(token)
+    for watch in watches:
+        tree_map_only(Deferred, resolved, watch.alive())
+
+
+def may_defer() -> bool:
+    """Not where autograd overwrites a result's node, or runs the code again without us."""
+    return _OF_THIS_CALL.get() is not None and not (is_inside_function() or saves_through_hooks())
+
+
+def defer(
+    form: Form, function: Callable[..., Tensor], *inputs: Tensor, skipped: Sequence[Skipped] = ()
+) -> Tensor:
+    """`function(*inputs)`. Each input is deferred itself, or else no other code can reach it."""
+    if not may_defer():
+        return function(*inputs)
+    recipe, (shape, like) = _recipe(function, inputs), form.outline()
+    (plain,) = through(recipe, [like.new_full((), torch.nan).expand(shape)])
+    if not plain.requires_grad:
+        form = tree_map_only(Tensor, Tensor.detach, form)
+    pending = _Pending(form, recipe, [*skipped, *skipped_by(*inputs)])
+    cast(list[Watch], _OF_THIS_CALL.get()).append(pending.watch)
+    return _view_of(plain)._stand_for(pending, plain)
+
+
+def whole_view(x: Deferred) -> Tensor:
+    """`x[:]`."""
+    plain = x._plain[:]
+    view = _view_of(plain)._stand_for(x._pending, plain)
+    vars(view)["_viewed"] = x  # kept, so that it gets the same values
+    return view
+
+
+def overwrite(x: Any, new: Any) -> Tensor:
+    """An in-place change of a deferred tensor that has no views."""
+    swap(x, new)
+    states = (new._pending, new._plain), (x._pending, x._plain)
+    for tensor, (pending, plain) in zip((x, new), states, strict=True):
+        pending.watch.references.clear()
+        tensor._stand_for(pending, plain)
+    return x
 
 
 def resolved(x: Any) -> Any:
-    """A plain tensor, for code that may change it. From then on the deferred one means that."""
-    return x._promise.kept() if isinstance(x, Deferred) else x
-
-
-def form_of(x: Tensor) -> Form:
-    """For our own code, which only reads it."""
+    """The plain tensor, for code that may do anything with it."""
     if not isinstance(x, Deferred):
         return x
-    promise = x._promise
-    if promise.value is None and promise.differentiable == torch.is_grad_enabled():
-        return promise.form()
-    return promise.kept()
+    pending, plain = x._pending, x._plain
+    pending.compute()
+    # An `autograd.Function` must find its inputs again, and the graph may hold the former view.
+    if is_inside_function() or not any(x is each for each in pending.watch.alive()):
+        return plain
+    with unintercepted():
+        swap(x, plain)
+        vars(plain).update(_pending=vars(x).pop("_pending"), _plain=x)
+        del x._plain
+        vars(x).pop("_viewed", None)
+        if x.grad_fn is not None:
+            pending.watch.hooks.append(hooks_of(x))
+    return x
 
 
-def _computed_apart(x: Deferred) -> Tensor:
-    """Not kept, since autograd is off down here."""
-    promise = x._promise
-    promise.require_unchanged()
-    with unintercepted(), torch.no_grad():
-        return value_of(promise.form()) if promise.value is None else promise.value.detach()
+def form_of(x: Tensor) -> Form | None:
+    """Whoever computes with it passes the result through `fused`."""
+    return x._pending.form if isinstance(x, Deferred) and may_defer() else None
 
 
-class _ThroughOpaqueCode(torch.autograd.Function):
-    """The gradient that TorchScript or an `autograd.Function` sends to a deferred tensor itself."""
+def fused(results: Sequence[Tensor], function: Callable[..., Any], *inputs: Tensor) -> list[Tensor]:
+    """`function(*inputs)`, whose `results` were computed from the inputs' forms."""
+    return list(through(_recipe(function, inputs), results, skipped_by(*inputs)))
 
-    @staticmethod
-    def forward(ctx: Any, deferred: Deferred, promise: _Promise, *tensors: Tensor) -> Tensor:
-        ctx.promise = promise
-        ctx.mark_dirty(deferred)
-        return deferred
 
-    @staticmethod
-    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
-        ctx.promise.require_unchanged()
-        differentiable = torch.is_grad_enabled()
-        with torch.enable_grad():
-            # Aliases, or a tensor that another was computed from would get that one's share too.
-            form = tree_map_only(Tensor, lambda x: x.view_as(x), ctx.promise.form())
-            value = value_of(form)
-        tensors = [x for x in tree_leaves(form) if isinstance(x, Tensor)]
-        wanted = [x for x in tensors if x.requires_grad]
-        gradients = iter(
-            torch.autograd.grad(
-                value, wanted, cotangent, create_graph=differentiable, allow_unused=True
-            )
-        )
-        return None, None, *(next(gradients) if x.requires_grad else None for x in tensors)
+def skipped_by(*inputs: Any) -> list[Skipped]:
+    pendings = [x._pending for x in inputs if form_of(x) is not None]
+    return [each for pending in pendings for each in (pending.watch, *pending.skipped)]
+
+
+def own_copy(x: Tensor) -> Tensor:
+    """For our code alone. `x` stays deferred, and gets the gradient."""
+    if form_of(x) is None:
+        return resolved(x).clone()
+    return _recipe(Tensor.clone, [x]).arguments()[0]
+
+
+def as_blocks(blocks: list[Tensor]) -> Tensor:
+    return defer(Blocks(blocks), lambda *each: join_blocks(each), *blocks)
+
+
+def blocks_of(x: Tensor, shapes: Sequence[Shape] | None = None) -> list[Tensor]:
+    """For our code alone. Without `shapes`, whichever cost least."""
+    if type(form := form_of(x)) is not Blocks:
+        return split_blocks(own_copy(x), shapes or [Shape(1, x.shape[1])])
+    blocks = fused(form.blocks, partial(split_blocks, shapes=form.shapes()), x)
+    return regrouped(blocks, shapes or form.shapes())
+
+
+def _recipe(function: Callable[..., Any], inputs: Sequence[Any]) -> Recipe:
+    sources = [x._pending.recipe if isinstance(x, Deferred) else None for x in inputs]
+    tensors = [alias(x._plain) if isinstance(x, Deferred) else x for x in inputs]
+    return Recipe(function, tensors, sources)
+
+
+@torch.enable_grad()  # a view from `no_grad` refuses later changes in place
+def _view_of(plain: Tensor) -> Deferred:
+    return plain.as_subclass(Deferred)

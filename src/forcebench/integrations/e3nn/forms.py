@@ -1,15 +1,16 @@
-"""What a deferred tensor of (rows, columns) stands for. Each can give its plain value."""
+"""What a deferred tensor of (rows, columns) stands for. `outline` gives that shape and a dtype."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from forcebench.kernels.lookup import Lookup
 from forcebench.kernels.matmul import matmul
 from forcebench.models.equivariant.convolution import Convolution
-from forcebench.models.equivariant.layout import Shape, join_blocks, regrouped, split_blocks
+from forcebench.models.equivariant.layout import Shape, regrouped, width
+
+Outline = tuple[tuple[int, int], Tensor]
 
 
 class Zeros(NamedTuple):
@@ -17,25 +18,28 @@ class Zeros(NamedTuple):
     columns: int
     like: Tensor
 
-    def value(self) -> Tensor:
-        return self.like.new_zeros(self.rows, self.columns)
+    def outline(self) -> Outline:
+        return (self.rows, self.columns), self.like
 
 
-class Parts(NamedTuple):
-    """Features as blocks, which spares each module the transposes to e3nn's layout and back."""
+class Blocks(NamedTuple):
+    """Features with the channels last, which spares each module two transposes."""
 
     blocks: list[Tensor]
 
-    def value(self) -> Tensor:
-        return join_blocks(self.blocks)
+    def shapes(self) -> list[Shape]:
+        return [Shape(*block.shape[1:]) for block in self.blocks]
+
+    def outline(self) -> Outline:
+        return (len(self.blocks[0]), width(self.shapes())), self.blocks[0]
 
 
 class Gathered(NamedTuple):
-    source: "Form"
+    blocks: list[Tensor]
     rows: Tensor
 
-    def value(self) -> Tensor:
-        return value_of(self.source).index_select(0, self.rows)
+    def outline(self) -> Outline:
+        return (len(self.rows), width(Blocks(self.blocks).shapes())), self.blocks[0]
 
 
 class Projected(NamedTuple):
@@ -44,57 +48,29 @@ class Projected(NamedTuple):
     hidden: Tensor
     matrix: Tensor
 
-    def value(self) -> Tensor:
-        return matmul(self.hidden, self.matrix, None)
-
-
-class Tabulated(NamedTuple):
-    """A convolution's weights, by kernel."""
-
-    lookups: list[Lookup]
-    exact: "Form"
-
-    def value(self) -> Tensor:
-        return value_of(self.exact)
+    def outline(self) -> Outline:
+        return (len(self.hidden), self.matrix.shape[1]), self.hidden
 
 
 class Messages(NamedTuple):
     convolution: Convolution
-    features: "Form"
+    features: Gathered
     harmonics: Tensor
-    weights: "Form"
+    weights: Tensor | Projected | list[Lookup]
 
-    def value(self) -> Tensor:
-        return self.summed(self._each_edge(), len(self.harmonics)).value()
+    def outline(self) -> Outline:
+        return (len(self.harmonics), width(self.convolution.outputs)), self.harmonics
 
-    def summed(self, receivers: Tensor, rows: int) -> Parts:
-        convolution, features, weights = self.convolution, self.features, self.weights
-        source, senders = features if type(features) is Gathered else (features, self._each_edge())
+    def summed(self, receivers: Tensor, rows: int) -> list[Tensor]:
+        convolution, (blocks, senders), harmonics, weights = self
         by_kernel: Sequence[Tensor | Lookup]
-        if type(weights) is Tabulated:
-            by_kernel = weights.lookups
-        elif type(weights) is Projected:
+        if isinstance(weights, Projected):
             matrices = convolution.by_kernel(weights.matrix)
             by_kernel = [matmul(weights.hidden, matrix, None) for matrix in matrices]
         else:
-            by_kernel = convolution.by_kernel(value_of(weights))
-        blocks = blocks_of(source, convolution.inputs)
-        return Parts(
-            convolution.on_blocks(blocks, self.harmonics, by_kernel, senders, receivers, rows)
-        )
-
-    def _each_edge(self) -> Tensor:
-        return torch.arange(len(self.harmonics), device=self.harmonics.device)
+            by_kernel = weights if isinstance(weights, list) else convolution.by_kernel(weights)
+        blocks = regrouped(blocks, convolution.inputs)
+        return convolution.on_blocks(blocks, harmonics, by_kernel, senders, receivers, rows)
 
 
-Form = Tensor | Zeros | Parts | Gathered | Projected | Tabulated | Messages
-
-
-def value_of(form: Form) -> Tensor:
-    return form if isinstance(form, Tensor) else form.value()
-
-
-def blocks_of(form: Form, shapes: Sequence[Shape]) -> list[Tensor]:
-    if type(form) is Parts:
-        return regrouped(form.blocks, shapes)
-    return split_blocks(value_of(form), shapes)
+Form = Zeros | Blocks | Gathered | Projected | Messages

@@ -12,13 +12,13 @@ from torch import nn
 from torch.jit import ScriptModule
 
 from forcebench._torch.calls import plain_call
-from forcebench._torch.deferring import tree_map_only, unintercepted
+from forcebench._torch.deferring import unintercepted
 from forcebench._torch.modules import optimized_execution
 from forcebench._torch.twins import rerouted
 from forcebench.errors import InputError, Unsupported
 from forcebench.integrations.e3nn import stand_ins
 from forcebench.integrations.e3nn.contraction import ForContraction
-from forcebench.integrations.e3nn.deferred import Deferred, resolved
+from forcebench.integrations.e3nn.deferred import deferring
 from forcebench.integrations.e3nn.rules import Rules, Widths, is_plain_context
 from forcebench.integrations.e3nn.stand_ins import ForConvolution, StandIn
 from forcebench.integrations.e3nn.tape import Tape
@@ -87,9 +87,11 @@ class Replacement:
             scripts = map(model.get_submodule, self._scripts)
             forwards |= {id(script): partial(_recorded, script, tape) for script in scripts}
         # TorchScript's fusers read a tensor's memory without asking it.
-        with Rules(self._widths, tape), optimized_execution(False):
+        with deferring(), Rules(self._widths, tape), optimized_execution(False):
             result = plain_call(rerouted(model, forwards))(*args, **kwargs)
-        return _without_deferred(result)
+        if tape is not None:
+            tape.watch_the_skipped()
+        return result
 
     def table_pieces(self) -> list[int]:
         """Of each convolution that read a table in the last call."""
@@ -105,18 +107,14 @@ class Replacement:
 def _forward(
     stand_in: StandIn, module: nn.Module, tape: Tape | None, /, *args: Any, **kwargs: Any
 ) -> Any:
+    if not is_plain_context():
+        return module.forward(*args, **kwargs)
     with unintercepted():
-        result = None
-        if is_plain_context():
-            if tape and isinstance(stand_in, ForConvolution):
-                args, kwargs = _on_a_table(stand_in, tape, *args, **kwargs), {}
-            result = stand_in(module, *args, **kwargs)
-        if result is None:
-            args, kwargs = tree_map_only(Deferred, resolved, (args, kwargs))
-            result = module.forward(*args, **kwargs)
-        if tape and isinstance(stand_in, stand_ins.ForRadialNetwork):
-            tape.record(module.forward, args, kwargs, result)
-        return result
+        options = {"tape": tape} if isinstance(stand_in, ForConvolution) else {}
+        result = stand_in(module, *args, **kwargs, **options)
+        if result is not None and tape and isinstance(stand_in, stand_ins.ForRadialNetwork):
+            tape.record(module.forward, args, kwargs, result, whole=True)
+    return module.forward(*args, **kwargs) if result is None else result
 
 
 def _is_script(module: nn.Module) -> bool:
@@ -127,21 +125,5 @@ def _is_script(module: nn.Module) -> bool:
 def _recorded(script: nn.Module, tape: Tape, /, *args: Any, **kwargs: Any) -> Any:
     result = script(*args, **kwargs)
     with unintercepted():
-        tape.record(script, args, kwargs, result)
+        tape.record(script, args, kwargs, result, whole=True)
     return result
-
-
-def _on_a_table(
-    stand_in: ForConvolution, tape: Tape, /, x: Any, y: Any, weight: Any = None
-) -> tuple[Any, ...]:
-    return x, y, stand_in.table.instead_of(weight, tape)
-
-
-def _without_deferred(result: Any) -> Any:
-    """In place where the result is a table, since that may be the caller's own."""
-    if hasattr(result, "items") and hasattr(result, "__setitem__"):
-        for key, value in list(result.items()):
-            if isinstance(value, Deferred):
-                result[key] = resolved(value)
-        return result
-    return tree_map_only(Deferred, resolved, result)

@@ -16,19 +16,23 @@ from torch.overrides import TorchFunctionMode
 
 from forcebench._torch.deferring import unintercepted
 from forcebench._torch.dispatch import is_traced, is_transformed
-from forcebench.integrations.e3nn.deferred import Deferred, defer, form_of, resolved
-from forcebench.integrations.e3nn.forms import (
-    Form,
-    Gathered,
-    Messages,
-    Parts,
-    Projected,
-    Zeros,
+from forcebench.integrations.e3nn.deferred import (
+    Deferred,
+    as_blocks,
     blocks_of,
+    defer,
+    form_of,
+    fused,
+    may_defer,
+    overwrite,
+    own_copy,
+    resolved,
+    whole_view,
 )
+from forcebench.integrations.e3nn.forms import Blocks, Gathered, Messages, Projected, Zeros
 from forcebench.integrations.e3nn.tape import Tape
 from forcebench.kernels.matmul import matmul
-from forcebench.models.equivariant.layout import Shape, merged, regrouped
+from forcebench.models.equivariant.layout import join_blocks, merged, split_blocks
 from forcebench.models.layers.activations import Activation
 
 _TALL = 256  # rows; with fewer, a kernel's call costs more than it saves
@@ -67,12 +71,14 @@ def tall_product(widths: Widths, x: Any, matrix: Any, bias: Any = None) -> Tenso
         return None
     if bias is not None and (bias.shape != matrix.shape[1:] or not is_matrix(bias[None], x)):
         return None
-    x, matrix = resolved(x), resolved(matrix)
+    x, matrix, bias = map(resolved, (x, matrix, bias))
     if matrix.shape[1] not in widths.weights:
         return matmul(x, matrix, bias) if len(x) >= _TALL else None
-    if bias is not None:
-        x, matrix = functional.pad(x, (0, 1), value=1.0), torch.cat([matrix, bias[None]])
-    return defer(Projected(x, matrix), len(x), matrix.shape[1], x)
+    if bias is None:
+        form = Projected(x.clone(), matrix.clone())
+    else:
+        form = Projected(functional.pad(x, (0, 1), value=1.0), torch.cat([matrix, bias[None]]))
+    return defer(form, lambda x, matrix: matmul(x, matrix, None), *form)
 
 
 def tall_silu(widths: Widths, input: Any, inplace: bool = False) -> Tensor | None:
@@ -85,16 +91,16 @@ def _product(widths: Widths, x: Any, matrix: Any, /) -> Tensor | None:
 
 
 def _addmm(widths: Widths, bias: Tensor, x: Any, matrix: Any, /) -> Tensor | None:
-    return tall_product(widths, x, matrix, resolved(bias))
+    return tall_product(widths, x, matrix, bias)
 
 
 def _linear(widths: Widths, x: Any, weight: Any, /, bias: Any = None) -> Tensor | None:
     return tall_product(widths, x, resolved(weight).T, bias) if is_matrix(weight) else None
 
 
-def _is_index(x: object, like: Tensor) -> TypeGuard[Tensor]:
-    is_whole = isinstance(x, Tensor) and x.dtype in (torch.int32, torch.int64)
-    return is_whole and isinstance(x, Tensor) and x.ndim == 1 and x.device == like.device
+def _is_index(x: Any, like: Tensor) -> TypeGuard[Tensor]:
+    is_whole = type(x) is Tensor and x.dtype in (torch.int32, torch.int64)
+    return is_whole and x.ndim == 1 and x.device == like.device
 
 
 def _index_select(widths: Widths, input: Any, dim: Any, index: Any) -> Tensor | None:
@@ -102,7 +108,8 @@ def _index_select(widths: Widths, input: Any, dim: Any, index: Any) -> Tensor | 
         return None
     if not _is_index(index, input):
         return None
-    return defer(Gathered(form_of(input), index.long()), len(index), input.shape[1], input)
+    blocks, rows = blocks_of(input), index.to(torch.int64, copy=True)
+    return defer(Gathered(blocks, rows), lambda *x: join_blocks(x).index_select(0, rows), *blocks)
 
 
 def _getitem(widths: Widths, x: Any, key: Any, /) -> Tensor | None:
@@ -110,8 +117,8 @@ def _getitem(widths: Widths, x: Any, key: Any, /) -> Tensor | None:
         return None
     if isinstance(key, tuple) and len(key) == 2 and _is_all(key[1], x.shape[1]):
         key = key[0]
-    if isinstance(x, Deferred) and _is_all(key, len(x)):
-        return x
+    if type(form_of(x)) in (Blocks, Gathered) and _is_all(key, len(x)):
+        return whole_view(x) if torch.is_grad_enabled() or not x.requires_grad else None
     if not (x.shape[1] in widths.gathered and _is_index(key, x)):
         return None
     return _index_select(widths, x, 0, torch.where(key < 0, key + len(x), key))
@@ -144,7 +151,8 @@ def _zeros(widths: Widths, *size: Any, dtype: Any = None, device: Any = None) ->
     if list(map(type, size)) != [int, int] or size[1] not in widths.sums:
         return None
     like = torch.empty(0, 0, dtype=dtype, device=device)
-    return defer(Zeros(size[0], size[1], like), size[0], size[1], like) if is_matrix(like) else None
+    zeros = Zeros(size[0], size[1], like)
+    return defer(zeros, partial(like.new_zeros, size)) if is_matrix(like) else None
 
 
 def _new_zeros(widths: Widths, x: Tensor, /, *size: Any) -> Tensor | None:
@@ -153,27 +161,24 @@ def _new_zeros(widths: Widths, x: Tensor, /, *size: Any) -> Tensor | None:
 
 def _scaled(operation: Callable[..., Tensor], x: Any, factor: Any) -> Tensor | None:
     """By one number, or by one for each row."""
-    if not isinstance(x, Deferred):
+    if type(form_of(x)) not in (Blocks, Projected, Messages):
         return None
-    if isinstance(factor, Tensor):
-        if factor.shape not in ((), (1,), (1, 1), (len(x), 1)):
-            return None
-        if not is_matrix(factor := resolved(factor).reshape(factor.numel(), 1), x):
-            return None
-    elif type(factor) not in (int, float):
+    if type(factor) in (int, float):
+        factor = torch.full((), factor, dtype=x.dtype, device=x.device)
+    if not (isinstance(factor, Tensor) and factor.shape in ((), (1,), (1, 1), (len(x), 1))):
         return None
-    form: Form = form_of(x)
-    if type(form) is Parts:
-        factor = factor[:, None] if isinstance(factor, Tensor) else factor
-        blocks = regrouped(form.blocks, merged(_shapes(form)))
-        form = Parts([operation(block, factor) for block in blocks])
-    elif type(form) is Projected:
-        form = form._replace(hidden=operation(form.hidden, factor))
-    elif type(form) is Messages:
-        form = form._replace(harmonics=operation(form.harmonics, factor))
-    else:
+    if not is_matrix(factor := own_copy(factor).reshape(factor.numel(), 1), x):
         return None
-    return defer(form, x.shape[0], x.shape[1], x)
+    match form_of(x):
+        case Projected(hidden, matrix):
+            return defer(Projected(operation(hidden, factor), matrix), operation, x, factor)
+        case Messages() as form:
+            form = form._replace(harmonics=operation(form.harmonics, factor))
+            return defer(form, operation, x, factor)
+        case Blocks() as features:
+            blocks = blocks_of(x, merged(features.shapes()))
+            return as_blocks([operation(block, factor[:, None]) for block in blocks])
+    return None
 
 
 def _multiply(widths: Widths, x: Any, y: Any, /) -> Tensor | None:
@@ -185,38 +190,39 @@ def _divide(widths: Widths, x: Any, y: Any, /) -> Tensor | None:
     return _scaled(torch.div, x, y)
 
 
-def _shapes(parts: Parts) -> list[Shape]:
-    return [Shape(*block.shape[1:]) for block in parts.blocks]
-
-
 def _add(widths: Widths, x: Any, y: Any, /) -> Tensor | None:
-    if not (isinstance(x, Deferred) and isinstance(y, Deferred)):
+    if not (type(form := form_of(x)) is Blocks and type(form_of(y)) is Blocks):
         return None
-    if not (x.shape == y.shape and is_matrix(y, x) and type(form := form_of(x)) is Parts):
+    if not (x.shape == y.shape and is_matrix(y, x)):
         return None
-    pairs = zip(form.blocks, blocks_of(form_of(y), _shapes(form)), strict=True)
-    return defer(Parts([a + b for a, b in pairs]), x.shape[0], x.shape[1], x)
+    pairs = zip(blocks_of(x), blocks_of(y, form.shapes()), strict=True)
+    return as_blocks([a + b for a, b in pairs])
 
 
 def _index_add(
     in_place: bool, widths: Widths, input: Any, dim: Any, index: Any, source: Any
 ) -> Tensor | None:
-    if not (isinstance(source, Deferred) and is_matrix(input, source) and dim in (0, -2)):
-        return None
-    if not (_is_index(index, source) and source.shape == (len(index), input.shape[1])):
-        return None
     if type(messages := form_of(source)) is not Messages:
         return None
-    sums = messages.summed(index.long(), len(input))
-    if isinstance(input, Deferred) and type(form_of(input)) is Zeros:
-        return input.stand_for(sums) if in_place else defer(sums, *input.shape, input)  # type: ignore[call-arg]
-    return (Tensor.add_ if in_place else Tensor.add)(resolved(input), sums.value())
+    if not (is_matrix(input, source) and dim in (0, -2) and _is_index(index, source)):
+        return None
+    if source.shape != (len(index), input.shape[1]):
+        return None
+    shape, shapes = input.shape, messages.convolution.outputs
+
+    def unfused(each: Tensor, index: Tensor) -> list[Tensor]:
+        return split_blocks(each.new_zeros(shape).index_add(0, index, each), shapes)
+
+    sums = fused(messages.summed(index.long(), len(input)), unfused, source, index)
+    if type(form_of(input)) is Zeros:
+        return overwrite(input, as_blocks(sums)) if in_place else as_blocks(sums)
+    return (Tensor.add_ if in_place else Tensor.add)(resolved(input), join_blocks(sums))
 
 
 def _scatter_add(
     in_place: bool, widths: Widths, input: Any, dim: Any, index: Any, src: Any
 ) -> Tensor | None:
-    if not (isinstance(src, Deferred) and index.shape == src.shape):
+    if not (form_of(src) is not None and type(index) is Tensor and index.shape == src.shape):
         return None
     by_row = index.stride(1) == 0 or index.shape[1] == 1
     return _index_add(in_place, widths, input, dim, index[:, 0], src) if by_row else None
@@ -259,16 +265,20 @@ class Rules(TorchFunctionMode):
         self._widths, self._tape = widths, tape
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if self._tape and self._tape.is_paused:
-            return func(*args, **(kwargs or {}))
-        result = self._result(func, args, kwargs or {})
-        if self._tape:
+        tape, kwargs = self._tape, kwargs or {}
+        if tape is None:
+            return self._result(func, args, kwargs)
+        if tape.is_paused:
+            return func(*args, **kwargs)
+        tape.note_request(func, args, kwargs)
+        result = self._result(func, args, kwargs)
+        if is_plain_context():
             with unintercepted():
-                self._tape.record(func, args, kwargs or {}, result)
+                tape.record(func, args, kwargs, result)
         return result
 
     def _result(self, func: Any, args: Any, kwargs: Any) -> Any:
-        if func in _RULES and is_plain_context():
+        if func in _RULES and may_defer() and is_plain_context():
             rule, signature = _RULES[func]
             if _takes(signature, self._widths, *args, **kwargs):
                 with unintercepted():

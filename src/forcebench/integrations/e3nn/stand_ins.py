@@ -12,13 +12,31 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from forcebench.errors import Unsupported
-from forcebench.integrations.e3nn.deferred import defer, form_of, resolved
-from forcebench.integrations.e3nn.forms import Gathered, Messages, Parts, blocks_of, value_of
+from forcebench.integrations.e3nn.deferred import (
+    as_blocks,
+    blocks_of,
+    defer,
+    form_of,
+    may_defer,
+    own_copy,
+    resolved,
+    skipped_by,
+)
+from forcebench.integrations.e3nn.forms import Gathered, Messages, Projected
+from forcebench.integrations.e3nn.gradients import vanishing
 from forcebench.integrations.e3nn.radial_table import RadialTable
 from forcebench.integrations.e3nn.rules import Widths, is_matrix, tall_product, tall_silu
+from forcebench.integrations.e3nn.tape import Tape
 from forcebench.kernels.fusable import with_kernels
 from forcebench.models.equivariant.convolution import Convolution
-from forcebench.models.equivariant.layout import regrouped, shapes_of, summed, width
+from forcebench.models.equivariant.layout import (
+    Shape,
+    join_blocks,
+    shapes_of,
+    split_blocks,
+    summed,
+    width,
+)
 from forcebench.models.layers.blocks import sort_into_blocks
 from forcebench.models.layers.linear import GroupedProduct
 from forcebench.models.mace.couplings import components
@@ -37,11 +55,6 @@ class StandIn(ABC):
     def __call__(self, module: Any, /, *args: Any, **kwargs: Any) -> Tensor | None: ...
 
 
-def _as_parts(blocks: list[Tensor]) -> Tensor:
-    columns = sum(block.shape[1] * block.shape[2] for block in blocks)
-    return defer(Parts(blocks), len(blocks[0]), columns, blocks[0])
-
-
 class ForConvolution(StandIn):
     label = "convolution"
 
@@ -52,14 +65,32 @@ class ForConvolution(StandIn):
         widths.weights.add(convolution.weight_numel)
         widths.sums.add(width(convolution.outputs))
 
-    def __call__(self, module: Any, /, x: Any, y: Any, weight: Any = None) -> Tensor | None:
+    def __call__(
+        self, module: Any, /, x: Any, y: Any, weight: Any = None, *, tape: Tape | None = None
+    ) -> Tensor | None:
         convolution = self._convolution
         columns = width(convolution.inputs), convolution.harmonics, convolution.weight_numel
         for each, size in zip((x, y, weight), columns, strict=True):
             if not (is_matrix(each, x) and each.shape == (len(x), size)):
                 return None
-        messages = Messages(convolution, form_of(x), resolved(y), form_of(weight))
-        return defer(messages, len(x), width(convolution.outputs), x)
+        table = self.table.instead_of(weight, tape) if tape and may_defer() else None
+        y = own_copy(y)
+        if type(features := form_of(x)) is not Gathered:
+            features = _each_row(x := own_copy(x))
+        if type(weights := form_of(weight)) is not Projected:
+            weights = weight = own_copy(weight)
+        weights, skipped = table or (weights, [])
+        messages = Messages(convolution, features, y, weights)
+        return defer(messages, self._unfused, x, y, weight, skipped=skipped)
+
+    def _unfused(self, x: Tensor, y: Tensor, weight: Tensor) -> Tensor:
+        features = _each_row(x)
+        messages = Messages(self._convolution, features, y, weight)
+        return join_blocks(messages.summed(features.rows, len(x)))
+
+
+def _each_row(x: Tensor) -> Gathered:
+    return Gathered([x[:, None]], torch.arange(len(x), device=x.device))
 
 
 class ForLinear(StandIn):
@@ -80,7 +111,7 @@ class ForLinear(StandIn):
             return None
         if features.shape[1] != width(self._inputs):
             return None
-        blocks = blocks_of(form_of(features), self._inputs)
+        blocks = blocks_of(features, self._inputs)
         weights = iter(module.weight.split(self._sizes))
         biases = iter(module.bias.split(self._bias_sizes) if self._bias_sizes else ())
         terms: list[list[Tensor]] = [[] for _ in self._outputs]
@@ -91,7 +122,7 @@ class ForLinear(StandIn):
                 matrix = path.path_weight * next(weights).view(path.path_shape)
                 term = blocks[path.i_in].contiguous() @ matrix
             terms[path.i_out].append(term)
-        return _as_parts(summed(terms, self._outputs, blocks[0]))
+        return as_blocks(summed(terms, self._outputs, blocks[0]))
 
 
 class ForSelfConnection(StandIn):
@@ -113,11 +144,11 @@ class ForSelfConnection(StandIn):
             return None
         if (x.shape, y.shape[1]) != ((len(y), width(self._inputs)), module.irreps_in2.dim):
             return None
-        if (kinds := _kinds(y)) is None:
+        if (kinds := distinct_rows(y)) is None:
             return None
-        table, kind = kinds
+        (table, kind), features = kinds, blocks_of(x, self._inputs)
         rows, group, slot = sort_into_blocks(kind)
-        blocks = [block[rows].flatten(1, 2) for block in blocks_of(form_of(x), self._inputs)]
+        blocks = [block[rows].flatten(1, 2) for block in features]
         weights = module.weight.split([prod(path.path_shape) for path in self._paths])
         terms: list[list[Tensor]] = [[] for _ in self._outputs]
         for path, flat in zip(self._paths, weights, strict=True):
@@ -126,20 +157,29 @@ class ForSelfConnection(StandIn):
             matrices = (factors @ flat.view(path.path_shape)).transpose(0, 1).contiguous()
             products = self._product(blocks[path.i_in1], matrices, group)
             terms[path.i_out].append(products.view(-1, *shape).index_select(0, slot))
-        return _as_parts(summed(terms, self._outputs, module.weight.new_empty(len(x), 0)))
+        results = summed(terms, self._outputs, module.weight.new_empty(len(x), 0))
+        if not (y.requires_grad and torch.is_grad_enabled()):
+            return as_blocks(results)
+
+        def product(attributes: Tensor, weight: Tensor, *blocks: Tensor) -> list[Tensor]:
+            flat = module.forward(join_blocks(blocks), attributes, weight)
+            return split_blocks(flat, self._outputs)
+
+        # The table has a gradient for each element. This term holds the one for each atom.
+        inputs = own_copy(y) - table.index_select(0, kind), module.weight, *features
+        zeros = vanishing(product, skipped_by(y)[0], [each.shape for each in results], *inputs)
+        return as_blocks([a + b for a, b in zip(results, zeros, strict=True)])
 
 
-def _kinds(attributes: Tensor) -> tuple[Tensor, Tensor] | None:
-    """The distinct rows, and which of them each atom has."""
-    form = form_of(attributes)
-    if type(form) is Gathered:
+def distinct_rows(attributes: Tensor) -> tuple[Tensor, Tensor] | None:
+    """Of embedded or one-hot elements, and which of those rows each atom has."""
+    if type(form := form_of(attributes)) is Gathered:
         present, kind = form.rows.unique(return_inverse=True)
-        return value_of(form.source).index_select(0, present), kind
-    # Otherwise each row has its own gradient, even if two are equal.
-    if (values := value_of(form)).requires_grad:
+        return join_blocks(form.blocks).index_select(0, present), kind
+    if (values := resolved(attributes)).requires_grad:
         return None
     largest, kind = values.max(1)
-    if not ((largest == 1) & (values.abs().sum(1) == 1)).all():
+    if not ((largest == 1) & (values.count_nonzero(1) == 1)).all():
         return None
     present, kind = kind.unique(return_inverse=True)
     return functional.one_hot(present, values.shape[1]).to(values), kind
@@ -154,22 +194,14 @@ class ForGate(StandIn):
     def __call__(self, module: Any, /, features: Any) -> Tensor | None:
         if not (is_matrix(features) and 0 < features.shape[1] == width(self._inputs)):
             return None
-        blocks = blocks_of(form_of(features), self._inputs)
+        blocks = blocks_of(features, self._inputs)
         scalars, gates, gated = ([blocks[place] for place in cut] for cut in self._cuts)
-        result = _activated(module.act_scalars, scalars)
+        result = [module.act_scalars(join_blocks(scalars))[:, None]] if scalars else []
         if gates:
-            shapes = [shape._replace(components=1) for shape in shapes_of(module.irreps_gated)]
-            gates = regrouped(_activated(module.act_gates, gates), shapes)
+            shapes = [Shape(1, block.shape[2]) for block in gated]
+            gates = split_blocks(module.act_gates(join_blocks(gates)), shapes)
             result += [block * gate for block, gate in zip(gated, gates, strict=True)]
-        return _as_parts(result)
-
-
-def _activated(activation: Any, blocks: list[Tensor]) -> list[Tensor]:
-    if not blocks:
-        return []
-    blocks = regrouped(blocks, shapes_of(activation.irreps_in))
-    pairs = zip(blocks, activation.acts, strict=True)
-    return [block if act is None else act(block[:, 0])[:, None] for block, act in pairs]
+        return as_blocks(result)
 
 
 class ForRadialNetwork(StandIn):
@@ -209,7 +241,7 @@ class ForHarmonics(StandIn):
     def __call__(self, module: Any, /, x: Any) -> Tensor | None:
         if not (is_matrix(x) and x.shape[1] == 3):
             return None
-        x = functional.normalize(resolved(x), dim=1) if module.normalize else resolved(x)
+        x = functional.normalize(resolved(x), dim=1) if module.normalize else own_copy(x)
         harmonics, degrees = self._harmonics.native(x), self._degrees
         if module.normalization == "component" and degrees == list(range(len(degrees))):
             return harmonics
