@@ -2,10 +2,8 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 from ase.io.formats import UnknownFileTypeError, filetype, ioformats
 
@@ -13,7 +11,7 @@ from forcebench.errors import InputError
 from forcebench.systems.readers import (
     cif,
     deepmd,
-    deepmd_folders,
+    folders,
     gromacs,
     lammps_data,
     lammps_dump,
@@ -43,7 +41,7 @@ _SUFFIXES = {
     **dict.fromkeys([".xyz", ".extxyz", ".exyz"], "extxyz"),
     **dict.fromkeys([".pdb", ".ent"], "proteindatabank"),
     **dict.fromkeys([".vasp", ".poscar"], "vasp"),
-    **dict.fromkeys(deepmd_folders.HDF5_SUFFIXES, "deepmd"),
+    **dict.fromkeys(folders.HDF5_SUFFIXES, "deepmd"),
     ".cif": "cif",
     ".gro": "gromacs",
     ".g96": "gromos",
@@ -72,9 +70,7 @@ def _format_of(source: Source) -> str:
         return "deepmd"
     if path.is_file():
         inner = Path(source.inner_name)
-        lines: Any = source.lines()
-        with closing(lines):
-            head = "".join(islice(lines, _HEAD))
+        head = "".join(islice(source.lines(), _HEAD))
         if head.startswith("ITEM: "):
             return "lammps-dump-text"
         if re.search(r"^ *\d+ +atom types", head, re.M):

@@ -7,10 +7,9 @@ from itertools import islice, takewhile
 import numpy as np
 from ase import Atoms
 
-from forcebench.core.limits import require_few_atoms
 from forcebench.errors import InputError
 from forcebench.systems.readers.names import in_residues, numbers_of
-from forcebench.systems.readers.source import IndexedFrame, Source
+from forcebench.systems.readers.source import IndexedFrame, Source, atom_count, require_rows
 
 _NANOMETRE = 10.0  # Å
 _X = 20  # the column at which a .gro file's coordinates start
@@ -23,15 +22,11 @@ def gro_frames(source: Source) -> Iterator[IndexedFrame]:
     lines = enumerate(source.lines(), start=1)
     title = None
     for number, line in lines:
-        if title is not None and line.strip().isdecimal():
-            require_few_atoms(count := int(line), f"the frame at line {number - 1}")
+        if title or (title is not None and line.strip().isdecimal()):
+            count = atom_count(line, number)
             body = [text for _, text in islice(lines, count + 1)]
             yield IndexedFrame(partial(_gro, source, count, body, number + 1), number - 1, count)
             title = None
-        elif title:
-            raise InputError(
-                f"line {number} should be a count of atoms, but is {line.strip()[:40]!r}"
-            )
         else:
             title = line.strip()
     if title:
@@ -75,8 +70,7 @@ def g96_frames(source: Source) -> Iterator[IndexedFrame]:
 
 
 def _g96(source: Source, rows: list[list[str]], box: list[str]) -> Atoms:
-    if (found := sum(len(row) >= 7 for row in rows)) < len(rows):
-        raise InputError(f"it is cut off after {found} atoms")
+    require_rows(sum(len(row) >= 7 for row in rows), len(rows))
     positions = [list(map(float, row[4:7])) for row in rows]
     return _atoms(source, [(row[0], row[1], row[2]) for row in rows], positions, box)
 

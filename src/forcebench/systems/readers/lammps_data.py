@@ -10,7 +10,7 @@ from ase import Atoms
 from forcebench.core.limits import require_few_atoms
 from forcebench.errors import InputError
 from forcebench.systems.readers.atom_types import AtomType, numbers_of_types
-from forcebench.systems.readers.source import IndexedFrame, Source, parsed
+from forcebench.systems.readers.source import IndexedFrame, Source, parsed, require_rows
 
 
 class _Style(NamedTuple):
@@ -54,8 +54,7 @@ def _frame(source: Source) -> Atoms:
     if "atoms" not in header:
         raise InputError("its header has no line such as `192 atoms`")
     count, rows = int(header["atoms"][0]), sections["Atoms"]
-    if (found := sum(len(row.words) == len(rows[0].words) for row in rows)) < count:
-        raise InputError(f"it is cut off after {found} of {count} atoms")
+    require_rows(sum(len(row.words) == len(rows[0].words) for row in rows), count)
     if len(rows) > count or not count:
         raise InputError(f"its header says {count} atoms, but it lists {len(rows)}")
     types = _types(sections)
@@ -66,7 +65,8 @@ def _frame(source: Source) -> Atoms:
     for index, (_, words, _) in enumerate(rows, start=1):
         lines.append(" ".join([f"{index} 1", *words[style.x : style.x + 3], *words[style.width :]]))
     atoms = parsed([f"{line}\n" for line in lines], "lammps-data")
-    atoms.numbers = numbers_of_types(source, [types[row.words[style.kind]] for row in rows])
+    kinds = [types[row.words[style.kind]] for row in rows]
+    atoms.numbers = numbers_of_types(kinds, source.type_map)
     return atoms
 
 

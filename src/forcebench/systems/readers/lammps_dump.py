@@ -6,12 +6,11 @@ from functools import cache, partial
 
 from ase import Atoms
 
-from forcebench.core.limits import require_few_atoms
 from forcebench.errors import InputError
 from forcebench.systems.readers.atom_types import AtomType, numbers_of_types
 from forcebench.systems.readers.elements import by_name, is_element, of_type
 from forcebench.systems.readers.names import Named, numbers_of
-from forcebench.systems.readers.source import IndexedFrame, Source, parsed
+from forcebench.systems.readers.source import IndexedFrame, Source, atom_count, parsed, require_rows
 
 _BOUNDS = re.compile(r"(xy xz yz|abc origin)? *([pfsm]{2} +[pfsm]{2} +[pfsm]{2})?( xy xz yz)?")
 _COORDINATES = re.compile(r"[xyz]s?u?")
@@ -26,7 +25,7 @@ def frames(source: Source) -> Iterator[IndexedFrame]:
                 yield IndexedFrame(partial(_frame, source, lines), start, count)
             lines, start = [], number
         if lines and lines[-1].startswith("ITEM: NUMBER OF ATOMS"):
-            require_few_atoms(count := int(line), f"the frame at line {start}")
+            count = atom_count(line, number)
         lines += [line] if line.strip() else []
     yield IndexedFrame(partial(_frame, source, lines), start, count)
 
@@ -43,8 +42,7 @@ def _frame(source: Source, lines: list[str]) -> Atoms:
         if not _BOUNDS.fullmatch(bounds):
             raise InputError(f"its BOX BOUNDS must be like pp pp ff, not {bounds[:40]!r}")
     rows = [line.split() for line in lines[start + 1 : start + 1 + count]]
-    if (found := sum(len(row) == len(names) for row in rows)) < count:
-        raise InputError(f"it is cut off after {found} of {count} atoms")
+    require_rows(sum(len(row) == len(names) for row in rows), count)
     if "id" in names:
         rows.sort(key=lambda row: int(row[names.index("id")]))
     columns = {name: [row[index] for row in rows] for index, name in enumerate(names)}
@@ -68,7 +66,7 @@ def _numbers(source: Source, columns: dict[str, list[str]], count: int) -> list[
         labels = [symbols[element] for element in elements]
     if is_numbered:
         facts = zip(map(int, types), labels, masses, strict=True)
-        return numbers_of_types(source, [AtomType(*each) for each in facts]).tolist()
+        return numbers_of_types([AtomType(*each) for each in facts], source.type_map).tolist()
     if not any(labels) and not any(masses):
         raise InputError("its atoms need a column `type`, `element` or `mass`")
 

@@ -13,7 +13,7 @@ from ase.data import chemical_symbols
 from ase.io.formats import ioformats
 
 from forcebench.errors import InputError
-from forcebench.systems.readers.atom_types import AtomType, numbers_of_types
+from forcebench.systems.readers.atom_types import AtomType, mapped, numbers_of_types
 from forcebench.systems.readers.elements import by_mass, by_name, is_element
 from forcebench.systems.readers.names import Named, in_residues, numbers_of
 from forcebench.systems.readers.source import IndexedFrame, Source
@@ -49,16 +49,17 @@ def _settled(source: Source, format: str, atoms: Atoms, doubts: Doubts) -> Atoms
     if format == "gpumd":
         facts = zip(atoms.numbers.tolist(), atoms.get_masses().tolist(), strict=True)
         types = [AtomType(number - 1, mass=mass) for number, mass in facts]
-        atoms.numbers = numbers_of_types(source, types, first=0)
+        atoms.numbers = numbers_of_types(types, source.type_map, first=0)
     elif format == "cfg":  # without `dump_modify element`, LAMMPS calls every type C
         kinds = list(zip(atoms.symbols, atoms.get_masses().tolist(), strict=True))
         order = {kind: number for number, kind in enumerate(dict.fromkeys(kinds), start=1)}
-        atoms.numbers = numbers_of_types(source, [AtomType(order[one], *one) for one in kinds])
+        types = [AtomType(order[one], *one) for one in kinds]
+        atoms.numbers = numbers_of_types(types, source.type_map)
     elif doubts:
         named = [Named(one, doubts.get(one, frozenset()) | {one}) for one in atoms.symbols]
         atoms.numbers = numbers_of(named, source.type_map)
     elif format == "lammps-dump-binary":
-        atoms.numbers, atoms.calc = source.numbers(atoms.numbers, first=1), None
+        atoms.numbers, atoms.calc = mapped(atoms.numbers, source.type_map), None
     elif "dlp4_labels" in atoms.arrays:
         atoms.numbers = numbers_of(_dl_poly_names(atoms), source.type_map)
     return atoms

@@ -11,7 +11,8 @@ from ase import Atoms, units
 
 from forcebench.core.limits import require_few_atoms
 from forcebench.errors import InputError
-from forcebench.systems.readers.elements import atomic_number, is_element
+from forcebench.systems.readers.atom_types import mapped
+from forcebench.systems.readers.elements import is_element
 from forcebench.systems.readers.source import IndexedFrame, Source
 
 # Wide numbers run into each other, and those too wide for their field are stars.
@@ -91,9 +92,9 @@ def _numbers(source: Source, potentials: list[str], counts: list[int]) -> list[i
     """The potentials are listed once in order, and then again as each is read."""
     require_few_atoms(sum(counts), "it")
     symbols = potentials[: len(counts)]
-    if source.type_map or len(symbols) < len(counts) or not all(map(is_element, symbols)):
-        return np.repeat(source.numbers(range(1, len(counts) + 1), first=1), counts).tolist()
-    return np.repeat([atomic_number(symbol) for symbol in symbols], counts).tolist()
+    is_clear = len(symbols) == len(counts) and all(map(is_element, symbols))
+    types = np.repeat(range(1, len(counts) + 1), counts)
+    return mapped(types, source.type_map or symbols * is_clear).tolist()
 
 
 def _frame(numbers: list[int], step: _Step) -> Atoms:

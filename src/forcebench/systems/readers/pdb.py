@@ -7,7 +7,6 @@ from functools import cache, partial
 from ase import Atoms
 from ase.data import chemical_symbols
 
-from forcebench.core.limits import require_few_atoms
 from forcebench.errors import InputError
 from forcebench.systems.readers.elements import by_name, is_element, letters_of
 from forcebench.systems.readers.names import Named, in_residues, is_organic_name, numbers_of
@@ -27,7 +26,6 @@ def frames(source: Source) -> Iterator[IndexedFrame]:
             cell = [] if line[6:33].split() == _NO_CELL else [line]
         elif line.startswith(("ATOM", "HETATM")):
             rows[number] = line
-            require_few_atoms(len(rows), "a model")
         elif shifted := _SHIFTED.match(line):
             raise InputError(f"line {number} must start with {shifted[1]}, in column 1")
         elif line.startswith("END") and rows:

@@ -10,8 +10,9 @@ from ase.data import chemical_symbols
 
 from forcebench.core.limits import require_few_atoms
 from forcebench.errors import InputError
+from forcebench.systems.readers.atom_types import mapped
 from forcebench.systems.readers.elements import is_element
-from forcebench.systems.readers.source import IndexedFrame, Source, parsed
+from forcebench.systems.readers.source import IndexedFrame, Source, parsed, require_rows
 
 _SYMBOLS = 5  # the place of that line
 
@@ -29,7 +30,6 @@ def trajectory_frames(source: Source) -> Iterator[IndexedFrame]:
             header = [line, *(text for _, text in islice(lines, _SYMBOLS + 1))]
             next(lines, None)
         count = _count(header[-1])
-        require_few_atoms(count, f"the frame at line {start}")
         rows = [text for _, text in islice(lines, count)]
         if not line.isspace() or any(row.strip() for row in rows):
             yield IndexedFrame(partial(_frame, source, [*header, "Direct\n", *rows]), start, count)
@@ -49,8 +49,7 @@ def _frame(source: Source, lines: list[str]) -> Atoms:
     lines[_SYMBOLS] = " ".join(word.capitalize() for word in lines[_SYMBOLS].split()) + "\n"
     require_few_atoms(count := _count(lines[_SYMBOLS + 1]), "it")
     start = _SYMBOLS + 3 + lines[_SYMBOLS + 2].strip().lower().startswith("s")
-    if (found := sum(len(row.split()) >= 3 for row in lines[start : start + count])) < count:
-        raise InputError(f"it is cut off after {found} of {count} atoms")
+    require_rows(sum(len(row.split()) >= 3 for row in lines[start : start + count]), count)
     return parsed(lines[: start + count], "vasp")
 
 
@@ -62,10 +61,9 @@ def _unlisted_symbols(source: Source, title: str, counts: list[int]) -> list[str
     said = {tuple(map(str.capitalize, each)) for each in lists if each}
     symbols = list(min(said, default=()))
     is_clear = len(said) == 1 and len(symbols) == len(counts) and all(map(is_element, symbols))
-    if source.type_map or not is_clear:
-        doubt = "its title and its POTCAR disagree" * (len(said) > 1)
-        return [chemical_symbols[n] for n in source.numbers(range(1, len(counts) + 1), 1, doubt)]
-    return symbols
+    doubt = "its title and its POTCAR disagree" * (len(said) > 1)
+    numbers = mapped(range(1, len(counts) + 1), source.type_map or symbols * is_clear, 1, doubt)
+    return [chemical_symbols[number] for number in numbers]
 
 
 def _in_title(title: str, counts: list[int]) -> list[str]:

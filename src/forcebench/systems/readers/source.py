@@ -1,26 +1,26 @@
-"""A file as its readers see it: clean text, and the elements that its numbered types stand for."""
+"""A file as its readers see it: clean text, and what the user has said about it."""
 
+import bz2
 import codecs
+import gzip
+import lzma
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib import import_module
-from io import StringIO, TextIOWrapper
+from io import StringIO
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any, NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import ase.io
-import numpy as np
 from ase import Atoms
-from numpy.typing import ArrayLike, NDArray
 
+from forcebench.core.limits import require_few_atoms
 from forcebench.errors import InputError
-from forcebench.systems.readers.elements import atomic_number
 
 TypeMap = Sequence[str] | Mapping[Any, str] | None
-COMPRESSIONS = (".gz", ".bz2", ".xz")
 
+_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _FORTRAN_NUMBER = re.compile(r"(?<![\w./])(\d+\.?\d*|\.\d+)[dD]([-+]?\d{1,3})(?![\w.])")
 _MAY_BE_FORTRAN = re.compile(r"[dD][-+\d]")  # many times faster to search for
 _LINES_SEARCHED = 1000
@@ -45,7 +45,7 @@ class Source:
 
     @property
     def inner_name(self) -> str:
-        return self.path.stem if self.path.suffix.lower() in COMPRESSIONS else self.path.name
+        return self.path.stem if self.path.suffix.lower() in _OPENERS else self.path.name
 
     def is_plain(self) -> bool:
         """Whether another reader can have the file itself, and does not need `text`."""
@@ -67,33 +67,22 @@ class Source:
             line = line.replace("\N{NO-BREAK SPACE}", " ").replace("\N{MINUS SIGN}", "-")
             yield line.rstrip().expandtabs() + "\n"
 
-    def numbers(self, types: ArrayLike, first: int, doubt: str = "") -> NDArray[np.int64]:
-        """Atomic numbers for types that are counted from `first`. `doubt` is why we must ask."""
-        present, places = np.unique(np.asarray(types, dtype=np.int64), return_inverse=True)
-        if self.type_map is None:
-            raise InputError(
-                f"it numbers its atom types ({', '.join(map(str, present))}) and "
-                f"{doubt or 'names no elements'}: give them in order from type {first}, as "
-                "system.type_map=[O,H], or by number, as 'system.type_map={1:H,8:O}'"
-            )
-        given = self.type_map
-        pairs = given.items() if isinstance(given, Mapping) else enumerate(given, first)
-        named = {str(kind): symbol for kind, symbol in pairs}
-        if unnamed := [str(kind) for kind in present if str(kind) not in named]:
-            raise InputError(f"system.type_map names no element for type {', '.join(unnamed)}")
-        return np.array([atomic_number(named[str(kind)]) for kind in present])[places]
-
     def _decoded(self) -> Iterator[str]:
-        binary = cast(IO[bytes], _opened(self.path))
-        with TextIOWrapper(binary, encoding="utf-8-sig", errors="replace") as text:
+        opener = _OPENERS.get(self.path.suffix.lower(), open)
+        with opener(self.path, "rt", encoding="utf-8-sig", errors="replace") as text:
             yield from text
 
 
-def _opened(path: Path) -> Any:
-    suffix = path.suffix.lower()
-    if suffix not in COMPRESSIONS:
-        return path.open("rb")
-    return import_module({".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}[suffix]).open(path)
+def atom_count(line: str, number: int) -> int:
+    if not line.strip().isdecimal():
+        raise InputError(f"line {number} should be a count of atoms, but is {line.strip()[:40]!r}")
+    require_few_atoms(int(line), f"the frame counted at line {number}")
+    return int(line)
+
+
+def require_rows(found: int, count: int) -> None:
+    if found < count:
+        raise InputError(f"it is cut off after {found} of {count} atoms")
 
 
 def parsed(lines: Sequence[str], format: str, **options: Any) -> Atoms:

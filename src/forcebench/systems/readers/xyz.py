@@ -10,11 +10,11 @@ from ase import Atoms
 from ase.data import chemical_symbols
 from numpy.typing import NDArray
 
-from forcebench.core.limits import require_few_atoms
 from forcebench.errors import InputError
+from forcebench.systems.readers.atom_types import mapped
 from forcebench.systems.readers.elements import by_mass, by_name, is_element, letters_of
 from forcebench.systems.readers.names import Named, numbers_of
-from forcebench.systems.readers.source import IndexedFrame, Source
+from forcebench.systems.readers.source import IndexedFrame, Source, atom_count, require_rows
 from forcebench.systems.readers.xyz_comment import keys_in
 
 _NUMBER = r"[-+]?\d+\.?\d*(?:[eE][-+]?\d+)?"
@@ -40,11 +40,7 @@ def frames(source: Source) -> Iterator[IndexedFrame]:
         elif line.strip():
             if last:
                 yield last
-            if not line.strip().isdecimal():
-                raise InputError(
-                    f"line {start} should be a count of atoms, but is {line.strip()[:40]!r}"
-                )
-            require_few_atoms(count := int(line), f"the frame at line {start}")
+            count = atom_count(line, start)
             body = [text for _, text in islice(lines, count + 1)]
             last = IndexedFrame(partial(_frame, source, count, body, start), start, count)
     if last:
@@ -54,8 +50,7 @@ def frames(source: Source) -> Iterator[IndexedFrame]:
 def _frame(source: Source, count: int, body: list[str], start: int) -> Atoms:
     body, vectors = body[: count + 1], body[count + 1 :]
     comment, *rows = body or ["\n"]
-    if (found := sum(bool(row.strip()) for row in rows)) < count:
-        raise InputError(f"it is cut off after {found} of {count} atoms")
+    require_rows(sum(bool(row.strip()) for row in rows), count)
     keys = keys_in(comment)
     cell, pbc = keys.pop("lattice", None), keys.pop("pbc", None)
     if vectors:
@@ -114,7 +109,7 @@ def _numbers(source: Source, columns: dict[str, list[str]]) -> list[int]:
     if not columns.keys() & {"species", "type"}:
         raise InputError("its Properties lack the elements, species:S:1")
     if names and all(map(str.isdecimal, names)):  # atomic numbers, or a simulation's types
-        return source.numbers(list(map(int, names)), first=1).tolist()
+        return mapped(list(map(int, names)), source.type_map).tolist()
     distinct = set(names)
     # Symbols in any one case, and not a protein's atom names or a mixture of both.
     cases = {name.isupper() for name in distinct if len(name) > 1}
