@@ -51,7 +51,8 @@ def environment_for(python: str, threads: int, scratch: Path) -> dict[str, str]:
     }
     if python != sys.executable:
         environment.pop("PYTHONHOME", None)
-        environment |= {"PYTHONPATH": str(linked_source(scratch)), "PYTHONNOUSERSITE": "1"}
+        paths = filter(None, [str(linked_source(scratch)), environment.get("PYTHONPATH")])
+        environment |= {"PYTHONPATH": os.pathsep.join(paths), "PYTHONNOUSERSITE": "1"}
     return environment
 
 

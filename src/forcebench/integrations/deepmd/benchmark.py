@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from ase.data import chemical_symbols
 from deepmd.pt.model.model import get_model
-from deepmd.utils.econf_embd import type_map as symbols
 from torch import Tensor, nn
 
 from forcebench._torch.dispatch import values_are_hidden
@@ -42,7 +42,7 @@ class DeePMDPotential(nn.Module):
         self.cutoff, self.elements = cutoff, list(elements)
         precision = {"precision": str(torch.get_default_dtype()).removeprefix("torch.")}
         self.settings: dict[str, Any] = {
-            "type_map": [symbols[number - 1] for number in elements],
+            "type_map": [chemical_symbols[number] for number in elements],
             "descriptor": descriptor | precision,
             "fitting_net": fitting | precision,
         }
