@@ -1,7 +1,7 @@
-"""Batches of changing sizes, filled up to a few fixed ones.
+"""Fixed shapes for batches that change: the list is filled with atoms paired with themselves.
 
-The filling is structures of its own, so no real atom sees it, and its outputs are cut off. Its
-atoms are paired only with their own images, one cutoff away, where a model has nothing to add.
+For a CUDA graph those atoms form structures of their own, so no real atom sees them, and their
+outputs are cut off. An exported graph has a fixed number of atoms, and lends its first.
 """
 
 from typing import Any
@@ -13,11 +13,10 @@ from forcebench.core.batch import Batch, Topology
 from forcebench.core.declared import offered
 from forcebench.core.derivatives import Outputs
 
-_HEADROOM = 1 / 16
-# A batch joins a bucket with up to this many times its edges.
-_MOST_WASTE = 1.5
-# A new bucket takes the place of those that it outgrows by less than this.
-_LEAST_STEP = 1.25
+_HEADROOM = 1 / 8
+# From one bucket's edges to the next one's, so that at most an eighth of them are padding.
+_STEP = 8 / 7
+_FEWEST_EDGES = 64
 
 
 class Bucket:
@@ -29,33 +28,41 @@ class Bucket:
 
     def length(self, name: str, needed: int) -> int:
         if self._lengths.get(name, -1) < needed:
-            self._lengths[name] = _with_headroom(needed)
+            self._lengths[name] = needed + int(needed * _HEADROOM)
         return self._lengths[name]
 
 
 class Buckets:
+    """Their sizes are fixed, so a later batch never makes an earlier one's graph useless."""
+
     def __init__(self) -> None:
-        self._buckets: list[Bucket] = []  # by rising size
+        self._buckets: dict[int, Bucket] = {}
 
     def holding(self, batch: Batch) -> Bucket:
-        edges = batch.edges.shape[1]
-        for bucket in self._buckets:
-            if edges < bucket.edges <= _MOST_WASTE * edges + 2:
-                return bucket
-        new = Bucket(2 * _with_headroom(edges // 2) + 2)
-        kept = [x for x in self._buckets if not x.edges <= new.edges < _LEAST_STEP * x.edges]
-        self._buckets = sorted([*kept, new], key=lambda bucket: bucket.edges)
-        return new
-
-
-def _with_headroom(length: int) -> int:
-    return length + int(length * _HEADROOM)
+        edges = _FEWEST_EDGES
+        while edges <= batch.edges.shape[1]:
+            edges = 2 * int(edges * _STEP / 2)
+        return self._buckets.setdefault(edges, Bucket(edges))
 
 
 def extended(x: Tensor, length: int, value: float | None = None) -> Tensor:
     """With more rows, of `value` or like its last."""
     shape = (length - x.shape[0], *x.shape[1:])
     return torch.cat([x, x[-1:].expand(shape) if value is None else x.new_full(shape, value)])
+
+
+def padded_pairs(pairs: Topology, count: int, atoms: range, shift: int) -> Topology:
+    """`count` of `first`, `second` and `shifts`. Each added image is `shift` cells along x."""
+    added, like = count - pairs["first"].shape[0], pairs["shifts"]
+    ends = _spread(added, atoms, like.device)
+    along_x = shift * torch.eye(1, 3, dtype=like.dtype, device=like.device)
+    filling = {"first": ends, "second": ends, "shifts": along_x.expand(added, 3)}
+    return {name: torch.cat([pairs[name], x]) for name, x in filling.items()}
+
+
+def _spread(count: int, among: range, device: torch.device) -> Tensor:
+    """Rising numbers, with each of `among` about as often."""
+    return among.start + torch.arange(count, device=device) * len(among) // max(count, 1)
 
 
 class Padding:
@@ -72,13 +79,14 @@ class Padding:
         added = self.structures - structures
         # More atoms than structures, so that a length tells which of them an output is for.
         self.atoms = bucket.length("atoms", atoms + added + 1)
-        self._like = like = batch.positions.detach()
-        own = self._spread(self.atoms - atoms, structures, added)
+        like = batch.positions.detach()
+        own = _spread(self.atoms - atoms, range(structures, self.structures), like.device)
         self._cells = (cutoff * torch.eye(3, dtype=like.dtype, device=like.device)).repeat(
             added, 1, 1
         )
         count = bucket.edges - batch.edges.shape[1]
-        ends, shifts = self._images(-(-count // 2))
+        none = {"first": batch.numbers[:0], "second": batch.numbers[:0], "shifts": batch.shifts[:0]}
+        ends, _, shifts = self.of_pairs(none, -(-count // 2)).values()
         shifts = torch.stack([shifts, -shifts], 1).flatten(0, 1)[:count]
         self._batch = Batch(
             extended(batch.numbers, self.atoms),
@@ -87,7 +95,7 @@ class Padding:
             torch.cat([batch.cell.detach(), self._cells]),
             extended(batch.pbc, self.structures, True),
             torch.cat([batch.edges, ends[:, None].expand(2, -1, 2).flatten(1)[:, :count]], 1),
-            torch.cat([batch.shifts, shifts.to(batch.shifts.dtype)]),
+            torch.cat([batch.shifts, shifts]),
             batch.cutoff,
             info=batch.info,
         )
@@ -115,15 +123,5 @@ class Padding:
     def of_pairs(self, topology: Topology, count: int | None = None) -> Topology:
         """`first`, `second` and `shifts`, with `count` pairs or one for every two edges."""
         count = self.bucket.edges // 2 if count is None else count
-        ends, shifts = self._images(count - topology["first"].shape[0])
-        filling = {"first": ends, "second": ends, "shifts": shifts}
-        return {name: torch.cat([topology[name], x]) for name, x in filling.items()}
-
-    def _images(self, count: int) -> tuple[Tensor, Tensor]:
-        atoms = self._real[0]
-        shift = torch.eye(1, 3, dtype=self._like.dtype, device=self._like.device)
-        return self._spread(count, atoms, self.atoms - atoms), shift.expand(count, 3)
-
-    def _spread(self, count: int, first: int, among: int) -> Tensor:
-        """Rising numbers from `first`, with each of `among` about as often."""
-        return first + torch.arange(count, device=self._like.device) * among // max(count, 1)
+        # Their cell is one cutoff wide, where a model has nothing to add.
+        return padded_pairs(topology, count, range(self._real[0], self.atoms), shift=1)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from forcebench.core.batch import Batch, Topology
 from forcebench.core.declared import cutoff_of, offered
+from forcebench.core.padding import padded_pairs
 from forcebench.core.pairs import pair_topology
 from forcebench.core.settings import require_count
 from forcebench.errors import InputError
@@ -38,9 +39,8 @@ class PaddedInputs(nn.Module):
 
     def topology(self, batch: Batch) -> Topology:
         """`pairs` and `shifts`, then any other input that the model asks for."""
-        extra = dict(self._pairs_of(batch))
-        pairs, shifts = torch.stack([extra.pop("first"), extra.pop("second")]), extra.pop("shifts")
-        atoms, listed = len(batch.numbers), len(shifts)
+        pairs = self._pairs_of(batch)
+        atoms, listed = len(batch.numbers), len(pairs["shifts"])
         room = max(
             self.fewest_pairs, ceil(atoms * self.neighbours / 2) if self.neighbours else listed
         )
@@ -50,12 +50,9 @@ class PaddedInputs(nn.Module):
                 f"graph has room for {self.neighbours}: give neighbours={ceil(2 * listed / atoms)} "
                 "or more"
             )
-        pad = nn.functional.pad
-        padded = {
-            "pairs": pad(pairs, (0, room - listed)),
-            "shifts": pad(shifts, (0, 0, 0, room - listed)),
-        }
-        return padded | extra
+        padded = pairs | padded_pairs(pairs, room, range(1), shift=0)
+        ends = torch.stack([padded.pop("first"), padded.pop("second")])
+        return {"pairs": ends, "shifts": padded.pop("shifts"), **padded}
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         given = {name: getattr(batch, name) for name in BATCH_INPUTS} | batch.topology(self)
