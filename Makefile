@@ -34,7 +34,7 @@ study: $(INSTALLED) ## run the matrix behind docs/study.md into results/local/st
 	    [ $$status -gt 1 ] || $(BIN)/forcebench report results/local/study && exit $$status
 
 gpu-counts: $(INSTALLED) ## count what a training step would ask of a GPU, without one; it resumes
-	$(BIN)/python -m forcebench.cli.gpu_counts results/gpu-counts $(ARGS)
+	$(BIN)/python -m devtools.gpu_counts results/gpu-counts $(ARGS)
 
 gpu-pack: ## put this commit and every wheel of the GPU suites into dist/gpu, for an offline machine
 	$(PYTHON) peers/pack.py dist/gpu $(ARGS)

@@ -1,13 +1,12 @@
 """`accelerate` on a GPU, as far as imitated CUDA graphs show it."""
 
-import imitated_graphs
 import pytest
 import torch
 from ase.build import molecule
 from toy_package import PACKAGE, Toy
 
+from devtools import imitated_graphs
 from forcebench import accelerate
-from forcebench.accelerating import replaying
 from forcebench.integrations import PACKAGES
 
 
@@ -15,7 +14,6 @@ from forcebench.integrations import PACKAGES
 def as_on_a_gpu(monkeypatch):
     imitated_graphs.imitate(monkeypatch)
     monkeypatch.setitem(PACKAGES, "toy", PACKAGE)
-    monkeypatch.setattr(replaying, "_is_wanted", lambda positions: True)
 
 
 def trained(model):
@@ -39,9 +37,9 @@ def test_changing_batches_are_replayed_and_train_to_the_same_weights(monkeypatch
 
 
 def test_a_capture_that_fails_leaves_the_kernels_running(monkeypatch, capsys):
-    def no_memory():
+    def no_memory(pool):
         raise torch.OutOfMemoryError("no room")
 
-    monkeypatch.setattr(torch.cuda, "CUDAGraph", no_memory)
+    monkeypatch.setattr(imitated_graphs.Pool, "capture", no_memory)
     torch.testing.assert_close(trained(accelerate(Toy())), trained(Toy()), rtol=1e-10, atol=1e-12)
     assert "without CUDA graphs, after OutOfMemoryError: no room" in capsys.readouterr().err

@@ -22,9 +22,9 @@ from toy_kernels import (
     plain_pair_energy,
 )
 
+from devtools.binaries import compiled
 from forcebench import prepare
 from forcebench.kernels import gpu, tile_search
-from forcebench.kernels.binaries import compiled
 from forcebench.kernels.matmul import matmul
 from forcebench.kernels.program import derivative
 from forcebench.kernels.tiles import tiles_for

@@ -1,7 +1,6 @@
 from itertools import islice
 from unittest.mock import Mock
 
-import imitated_graphs
 import numpy as np
 import pytest
 import torch
@@ -11,11 +10,13 @@ from pair_network import PairNetwork, assert_as_eager
 from tiny_models import FAMILIES, MODELS, slow_for_dpa3, tiny_model
 from tiny_structures import crystal, molecule, other_crystal
 
+from devtools import imitated_graphs
 from forcebench import prepare
+from forcebench._torch.cuda_graphs import GraphPool
 from forcebench.compiler.inputs import Inputs
 from forcebench.core.padding import Bucket, Buckets, Padding
 from forcebench.errors import Unsupported
-from forcebench.kernels import cpu, gpu, groups
+from forcebench.kernels import cpu, gpu
 from forcebench.models.schnet import SchNet
 
 
@@ -80,7 +81,7 @@ def test_changing_batches_soon_replay_the_same_few_graphs(name, monkeypatch):
         for batch in changing_batches(model):
             assert_same_outputs(everything(replayed, batch), everything(eager, batch))
         captures.append(replayed._strategy.captures)
-    assert captures[0] == captures[1] <= 4
+    assert captures[0] == captures[1] <= 8
 
 
 class Coupled(SchNet):
@@ -114,9 +115,7 @@ def test_replays_group_their_new_indices_anew(strategy, monkeypatch):
     def rows(outputs):
         return [len(y) for y in outputs]
 
-    monkeypatch.setattr(gpu, "serves", lambda tensor: True)
     monkeypatch.setattr(gpu, "launch", on_the_cpu)
-    monkeypatch.setattr(groups, "is_traced", lambda: False)  # as in a real capture
     replayed, eager = both(model := tiny_model("schnet", layers=1).float(), strategy)
     for batch in islice(changing_batches(model), 4):
         batch = batch.to(torch.float32)
@@ -124,11 +123,31 @@ def test_replays_group_their_new_indices_anew(strategy, monkeypatch):
     assert seen and all(seen)
 
 
-def test_sizes_that_spread_twofold_need_few_buckets():
-    buckets, sizes = Buckets(), np.random.default_rng(0).integers(5000, 10_000, 1000) * 2
+@pytest.mark.parametrize(
+    "refused",
+    [
+        lambda x: x[[0, 2]],
+        lambda x: x[x > 0],
+        lambda x: x.new_tensor(1.0),
+        lambda x: torch.tensor([1.0], device=x.device),
+        lambda x: x.long().bincount(),
+        lambda x: float(x.sum()),
+        lambda x: torch.equal(x, x),
+        lambda x: torch.linalg.inv(x.diag()),
+        torch.Tensor.tolist,
+    ],
+)
+def test_the_imitation_refuses_what_a_capture_does(refused):
+    x = torch.ones(3)
+    with pytest.raises(RuntimeError, match="not permitted"), imitated_graphs.Pool().capture():
+        refused(x)
+
+
+def test_an_eighth_of_a_bucket_is_padding_at_most_and_few_serve_a_tenfold_spread():
+    buckets, sizes = Buckets(), np.random.default_rng(0).integers(1000, 10_000, 1000) * 2
     held = [buckets.holding(Mock(edges=torch.empty(2, n, device="meta"))) for n in sizes]
-    assert len(set(held[200:])) <= 3
-    assert all(n < bucket.edges <= 1.5 * n + 2 for n, bucket in zip(sizes, held, strict=True))
+    assert len(set(held)) <= 19
+    assert all(7 / 8 * x.edges <= n < x.edges for n, x in zip(sizes, held, strict=True))
 
 
 @pytest.mark.cuda
@@ -163,3 +182,40 @@ def test_two_calls_and_two_backward_passes_give_the_right_sum():
         loss.backward()
         found.append({name: weight.grad for name, weight in model.named_parameters()})
     assert_same_outputs(*found)
+
+
+@pytest.mark.cuda
+def test_shapes_that_share_a_pool_are_right_in_any_order_and_outlive_each_other(monkeypatch):
+    monkeypatch.setattr("forcebench.preparing.replay.MOST_SHAPES", 3)
+    model = tiny_model("schnet").cuda()
+    batches = [batch_for(model, crystal() * (n, 1, 1)).to("cuda") for n in (1, 2, 3, 4, 3, 2, 4)]
+    found = []
+    for fast in both(model):
+        model.zero_grad()
+        losses = [fast(batch)["forces"].square().sum() for batch in batches]
+        for place in (2, 6, 0, 5, 1, 4, 3):
+            losses.insert(place, losses.pop(place).backward())
+            torch.cuda.empty_cache()
+        found.append({name: weight.grad for name, weight in model.named_parameters()})
+    assert_same_outputs(*found)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(
+    "refused", [lambda x: x.sum().item(), lambda x: x[[0, 1]], lambda x: 1 / 0]
+)
+def test_a_failed_capture_leaves_the_stream_the_allocator_and_the_generator_sound(refused):
+    x, pool = torch.ones(2**20, device="cuda"), GraphPool()
+    torch.cuda.empty_cache()
+    reserved = torch.cuda.memory_reserved()
+    with pytest.raises((RuntimeError, ZeroDivisionError)), pool.capture():
+        refused(torch.rand_like(x))
+    assert torch.cuda.current_stream() == torch.cuda.default_stream()
+    assert not torch.equal(torch.rand_like(x), torch.rand_like(x))
+    torch.empty(2**28, device="cuda")
+    torch.cuda.empty_cache()
+    assert torch.cuda.memory_reserved() < reserved + 2**27
+    with pool.capture() as graph:
+        doubled = 2 * x
+    graph.replay()
+    assert doubled.eq(2).all()

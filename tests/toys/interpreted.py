@@ -55,6 +55,7 @@ builder = interpreter.interpreter_builder
 builder.options = replace(builder.options, sanitize_overflow=False)
 interpreter._patch_lang = once_for_each_module(interpreter._patch_lang)
 gpu.serves = lambda tensor: True
+gpu.Launch.start = lambda x: x.function[(x.instances,)](*x.arguments, **x.options)
 gpu.chosen_tile, gpu.piece_length = one_large_tile, lambda items: 1
 del cpu.launch
 # It also computes the lanes that are masked, from zeros.

@@ -1,6 +1,6 @@
 """What was built for a model, for as long as the model is what it was then."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -27,6 +27,9 @@ class Guarded(Generic[Built]):
 
     def __reduce__(self) -> tuple[type, tuple[int]]:
         return Guarded, (self._most,)
+
+    def __iter__(self) -> Iterator[Built]:
+        return (entry.built for entry in self._entries)
 
     def find(
         self, batch: Batch, kernels: bool, fits: Callable[[Built, Inputs], bool]

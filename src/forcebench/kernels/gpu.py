@@ -1,7 +1,6 @@
 """Runs a program on a CUDA device, as Triton kernels."""
 
 import hashlib
-import runpy
 from collections.abc import Iterator, Sequence
 from functools import cache, reduce
 from importlib.util import find_spec
@@ -13,18 +12,26 @@ from torch import Tensor
 from forcebench._torch.dispatch import zero_each
 from forcebench.core.cache import cached_file
 from forcebench.errors import Unavailable
+from forcebench.kernels.dry_run import wanted_kernels
 from forcebench.kernels.groups import checked, groups
 from forcebench.kernels.program import OWN_ROW, Program
 from forcebench.kernels.registry import real_bytes
 from forcebench.kernels.schedule import Kind, layouts, piece_length
 from forcebench.kernels.tile_search import chosen_tile
 from forcebench.kernels.tiles import Tile
+from forcebench.kernels.triton_build import Specialisation, compile_kernel, functions_in
 from forcebench.kernels.triton_source import MERGE_TILE, Variant, generate, indexed
 
 # Triton 3.10 turns fusion off, and checks of overflow cost time to compile even without `debug`.
 _OPTIONS = {"enable_fp_fusion": True, "sanitize_overflow": False}
 # Without a limit the assembler picks its own, and spills a word or two to get down to 48.
 _MERGE_REGISTERS = 128
+_POINTERS = {
+    torch.float32: "*fp32",
+    torch.float64: "*fp64",
+    torch.int32: "*i32",
+    torch.int64: "*i64",
+}
 _LARGEST_NARROW = 2**31 - 1
 # Instances that keep every multiprocessor busy.
 _ENOUGH = 4096
@@ -65,13 +72,39 @@ def _extreme(choose: Any, sizes: list[int]) -> int:
 
 
 class Launch(NamedTuple):
+    path: str
     function: Any
     instances: int
     arguments: list[Tensor | int]
     options: dict[str, Any]
 
+    def specialised(self, capability: int) -> Specialisation:
+        tensors = [x if isinstance(x, Tensor) else None for x in self.arguments]
+        types = tuple("i32" if x is None else _POINTERS[x.dtype] for x in tensors)
+        aligned = tuple(x is not None and not x.data_ptr() % 16 for x in tensors)
+        options = tuple(self.options.items())
+        return Specialisation(
+            self.path, self.function.__name__, types, aligned, options, capability
+        )
+
     def start(self) -> None:
-        self.function[(self.instances,)](*self.arguments, **self.options)
+        kernel = self.specialised(_capability(device := torch.cuda.current_device()))
+        if (wanted := wanted_kernels.get()) is None:
+            _loaded(kernel, device)[self.instances, 1, 1](*self.arguments)
+        else:
+            wanted.add(kernel)
+
+
+@cache
+def _capability(device: int) -> int:
+    major, minor = torch.cuda.get_device_capability(device)
+    return 10 * major + minor
+
+
+@cache
+def _loaded(kernel: Specialisation, device: int) -> Any:
+    """Triton binds a binary to the device of its first launch."""
+    return compile_kernel(kernel)
 
 
 class Kernel:
@@ -79,7 +112,8 @@ class Kernel:
         self.program, self.variant, self.tile = program, variant, tile
         self.layouts = layouts(program, variant.scatter)
         text, name, self._instances = generate(program, variant, tile)
-        functions = _load(text)
+        self._path = _written(text)
+        functions = functions_in(self._path)
         self._passes, self._tails = functions[name], functions.get(f"{name}_tails")
 
     def __call__(
@@ -91,6 +125,9 @@ class Kernel:
             with torch.cuda.device_of(inputs[0]):
                 for one in self.launches(items, inputs, guides, outputs):
                     one.start()
+        if wanted_kernels.get() is not None:
+            for y in outputs:
+                y.fill_(1)
 
     def _zeroed(self, items: int, outputs: list[Tensor]) -> Iterator[Tensor]:
         for layout in self.layouts:
@@ -129,7 +166,7 @@ class Kernel:
 
         def launch(function: Any, count: int, **options: int) -> Launch:
             arguments = [named[name] for name in function.arg_names]
-            return Launch(function, count, arguments, _OPTIONS | options)
+            return Launch(self._path, function, count, arguments, _OPTIONS | options)
 
         if instances:
             yield launch(self._passes, instances, num_warps=tile.warps)
@@ -177,10 +214,8 @@ def _is_wide(program: Program, items: int, inputs: list[Tensor], outputs: list[T
     return max(sizes) > _LARGEST_NARROW
 
 
-def _load(source: str) -> dict[str, Any]:
-    """Triton reads a kernel's source from its file."""
+def _written(source: str) -> str:
     if not find_spec("triton"):
         raise Unavailable("the GPU kernels need Triton, which a CUDA build of torch brings along")
     name = f"kernels/{hashlib.sha256(source.encode()).hexdigest()[:32]}.py"
-    path = cached_file(name, lambda partial: partial.write_text(source))
-    return runpy.run_path(str(path), run_name="forcebench_kernel")
+    return str(cached_file(name, lambda partial: partial.write_text(source)).absolute())

@@ -13,7 +13,7 @@ from forcebench._torch.dispatch import is_transformed
 from forcebench.errors import Unsupported
 
 _LIBRARY = torch.library.Library("forcebench", "DEF")
-BODIES: dict[Any, Callable[..., Any]] = {}  # by op, for a rehearsal on fake tensors
+BODIES: dict[Any, Callable[..., Any]] = {}  # by op, for devtools to follow on fake tensors
 
 
 def register(

@@ -1,7 +1,6 @@
 """Picks a kernel's tile by timing a few on the user's own device, once, and keeps the choice."""
 
 import json
-import time
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -10,14 +9,13 @@ import torch
 
 from forcebench.core.cache import cached_file, digest
 from forcebench.core.installation import source_of
+from forcebench.kernels.dry_run import wanted_kernels
 from forcebench.kernels.program import Program
 from forcebench.kernels.tiles import Tile, tiles_for
 from forcebench.kernels.triton_source import Variant
 
 # Items × channels × nodes. Below this, no tile can save as much as the launch costs.
 _WORTH_A_SEARCH = 200_000_000
-# No further tile is tried after this long, most of which goes into compiling.
-_SECONDS = 3.0
 _REPEATS = 5
 # A smaller gain may be noise, which should not decide the last digits of a result.
 _CLEARLY_FASTER = 0.95
@@ -37,6 +35,10 @@ def chosen_tile(
     if items * variant.channels * len(program.nodes) < _WORTH_A_SEARCH:
         return tiles[0]
     if (key := (program, variant, device)) not in _chosen:
+        if wanted_kernels.get() is not None:
+            for tile in tiles[1:]:
+                run(tile)
+            return tiles[0]
         if (gpu := _timeable(device)) is None:
             return tiles[0]
 
@@ -61,13 +63,11 @@ def _timeable(device: torch.device) -> str | None:
 
 
 def _fastest(tiles: list[Tile], run: Callable[[Tile], None], device: torch.device) -> Tile:
-    start, best, least = time.monotonic(), tiles[0], float("inf")
+    best, least = tiles[0], float("inf")
     for tile in tiles:
         run(tile)  # compiles
         if (taken := _milliseconds(run, tile, device)) < _CLEARLY_FASTER * least:
             best, least = tile, taken
-        if time.monotonic() - start > _SECONDS:
-            break
     return best
 
 

@@ -1,10 +1,14 @@
 """Autograd over native kernels at the model's hot spots."""
 
+from contextlib import suppress
+
+import torch
 from torch import nn
 
 from forcebench.core.batch import Batch
 from forcebench.core.derivatives import Outputs, refuse_autocast
 from forcebench.errors import Unsupported
+from forcebench.kernels.dry_run import dry_run
 from forcebench.kernels.fusable import hot_spots
 from forcebench.strategies import Strategy
 from forcebench.strategies.eager import Eager
@@ -19,14 +23,36 @@ class WithKernels(Strategy):
         super().__init__(model, stress)
         if not hot_spots(model):
             raise Unsupported(f"{type(model).__name__} has no module with a native kernel")
+        self._compiled_for: set[object] = set()
 
     def __call__(self, batch: Batch) -> Outputs:
+        return super().__call__(self.completed(batch))  # type: ignore[safe-super]
+
+    def completed(self, batch: Batch) -> Batch:
         if batch.positions.device.type not in ("cpu", "cuda"):
             raise Unsupported(
                 f"native kernels run on a CPU or a CUDA device, not on {batch.positions.device}"
             )
         refuse_autocast(batch, "native kernels")
-        return super().__call__(batch)  # type: ignore[safe-super]
+        if (like := batch.positions).is_cuda:
+            kind = like.dtype, like.device, like.requires_grad, torch.is_grad_enabled()
+            if kind not in self._compiled_for:
+                self._compiled_for.add(kind)
+                self._compile_kernels(batch)
+        return batch
+
+    def _compile_kernels(self, batch: Batch) -> None:
+        """For a loss on all outputs and on each alone. What fails here, the real call reports."""
+        from forcebench.compiler.inputs import Inputs, random_state_kept
+
+        with dry_run(), suppress(Exception), random_state_kept(batch.positions.device):
+            inputs = Inputs.gather(self.model, batch, kernels=True)
+            tensors = [x.detach().clone().requires_grad_(x.requires_grad) for x in inputs.tensors]
+            leaves = [tensors[slot] for slot in inputs.differentiated]
+            losses = {name: x.sum() for name, x in inputs.evaluate(tensors, self.stress).items()}
+            usual = losses["energy"] + losses["forces"]
+            for loss in (usual, usual + losses.get("stress", 0), *losses.values()):
+                torch.autograd.grad(loss, leaves, retain_graph=True, allow_unused=True)
 
 
 class CustomOp(WithKernels, Eager):

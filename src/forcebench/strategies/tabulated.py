@@ -38,7 +38,7 @@ class Tabulated(Strategy):
         batch = batch.moved(batch.positions)
         for table in self._tables:
             table.add_to(batch)
-        return batch
+        return self._exact.completed(batch)
 
     def metrics(self) -> dict[str, float]:
         totals: Counter[str] = Counter()

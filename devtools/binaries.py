@@ -9,13 +9,7 @@ from typing import NamedTuple
 import torch
 
 from forcebench.kernels.gpu import Launch
-
-_POINTERS = {
-    torch.float32: "*fp32",
-    torch.float64: "*fp64",
-    torch.int32: "*i32",
-    torch.int64: "*i64",
-}
+from forcebench.kernels.triton_build import compile_kernel
 
 
 class Binary(NamedTuple):
@@ -30,17 +24,9 @@ class Binary(NamedTuple):
 def compiled(launch: Launch, capability: int) -> Binary:
     """As Triton would build it for this launch, on tensors as aligned as torch allocates them."""
     import triton
-    from triton.backends.compiler import GPUTarget
-    from triton.compiler import ASTSource
 
-    kinds = [_POINTERS[x.dtype] if torch.is_tensor(x) else "i32" for x in launch.arguments]
-    aligned = {(n,): [["tt.divisibility", 16]] for n, kind in enumerate(kinds) if "*" in kind}
-    signature = dict(zip(launch.function.arg_names, kinds, strict=True))
-    built = triton.compile(
-        ASTSource(launch.function, signature, attrs=aligned),
-        GPUTarget("cuda", capability, 32),
-        launch.options,
-    )
+    empty = [torch.empty(0, dtype=x.dtype) if torch.is_tensor(x) else x for x in launch.arguments]
+    built = compile_kernel(launch._replace(arguments=empty).specialised(capability))
     with TemporaryDirectory() as folder:
         (path := Path(folder, "kernel.cubin")).write_bytes(built.asm["cubin"])
         command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", str(path)]

@@ -7,10 +7,10 @@ from tiny_models import FAMILIES, slow_for_dpa3, tiny_model
 from tiny_structures import crystal, molecule
 from toy_kernels import message_inputs, messages
 
+from devtools.fake_cuda import FakeCuda
 from forcebench import prepare
 from forcebench.compiler.inputs import Inputs
 from forcebench.core.padding import Buckets, Padding
-from forcebench.targets.rehearsal import Rehearsal
 
 pytest.importorskip("triton")
 
@@ -20,11 +20,11 @@ def test_no_step_waits_for_the_host_nor_does_its_padding(name):
     model = tiny_model("mace_density" if name == "mace" else name)
     fast = prepare(model, "custom_op", stress=True)
     batch = batch_for(model, [molecule(), crystal()]).indexed(model)
-    with (rehearsal := Rehearsal()).following():
+    with (fake := FakeCuda()).following():
         padding = Padding(batch, Buckets().holding(batch), model.cutoff)
         sum(x.square().sum() for x in padding.cut(fast(padding.at(batch))).values()).backward()
-    assert rehearsal.launches["ours"] > 5
-    assert not rehearsal.waits
+    assert fake.launches["ours"] > 5
+    assert not fake.waits
 
 
 @pytest.mark.parametrize(
@@ -38,24 +38,24 @@ def test_no_step_waits_for_the_host_nor_does_its_padding(name):
 )
 def test_a_wait_is_noticed(wait):
     x = torch.ones(3)
-    with (rehearsal := Rehearsal()).following():
+    with (fake := FakeCuda()).following():
         wait(x)
-    assert len(rehearsal.waits) == 1
+    assert len(fake.waits) == 1
 
 
 def test_launches_have_the_known_answer():
     inputs = message_inputs()
-    with (rehearsal := Rehearsal()).following():
+    with (fake := FakeCuda()).following():
         messages(*inputs) + messages(*inputs)
     # Two indices are checked in two launches each, one is grouped in three, and there is the sum.
-    assert rehearsal.launches == {"ours": 4, "other": 8}
+    assert fake.launches == {"ours": 4, "other": 8}
 
 
 @pytest.mark.slow
 def test_a_compiled_step_launches_less():
     model = tiny_model("schnet").float()
     batch = batch_for(model, crystal()).to(torch.float32).indexed(model)
-    with (plain := Rehearsal()).following():
+    with (plain := FakeCuda()).following():
         prepare(model, "custom_op")(batch)["forces"].square().sum().backward()
-    (compiled := Rehearsal()).compiled(Inputs.gather(model, batch, kernels=True))
+    (compiled := FakeCuda()).compiled(Inputs.gather(model, batch, kernels=True))
     assert 0 < compiled.launches["other"] < plain.launches["other"] / 2

@@ -28,7 +28,7 @@ with private_names():
         FakeTensor,
         FakeTensorMode,
     )
-    from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+    from torch.utils._python_dispatch import _disable_current_modes
     from torch.utils._pytree import tree_map
 
     aten = torch.ops.aten

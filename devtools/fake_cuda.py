@@ -16,10 +16,12 @@ from unittest.mock import patch
 
 import torch
 from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
-from forcebench._torch import absent_gpu
-from forcebench._torch.absent_gpu import FakeTensorMode, TorchDispatchMode, faked
+from devtools import absent_gpu
+from devtools.absent_gpu import faked
 from forcebench._torch.dispatch import tree_leaves
 from forcebench._torch.inductor import compile_graphs
 from forcebench.compiler.inputs import Inputs
@@ -35,7 +37,7 @@ aten = torch.ops.aten
 _PRODUCTS = {aten.mm, aten.addmm, aten.bmm, aten.baddbmm, aten.matmul}
 
 
-class Rehearsal:
+class FakeCuda:
     def __init__(self) -> None:
         self.launches: Counter[str] = Counter()  # of products, of our kernels, and of the rest
         self.bytes = 0  # of the tensors that each launch reads or writes, each counted once
@@ -104,30 +106,30 @@ class Rehearsal:
 
 
 class _Shadow(TorchDispatchMode):
-    def __init__(self, rehearsal: Rehearsal) -> None:
+    def __init__(self, fake: FakeCuda) -> None:
         super().__init__()
-        self._rehearsal = rehearsal
+        self._device = fake
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        rehearsal = self._rehearsal
+        fake = self._device
         if func.overloadpacket is aten.lift_fresh:
-            rehearsal.waits += ["a copy from the host"] * bool(args[0].ndim)
+            fake.waits += ["a copy from the host"] * bool(args[0].ndim)
         elif func.namespace in ("aten", "forcebench") and not func.is_view:
             try:
                 with _device_guard():
-                    twins, options = faked((args, kwargs or {}), rehearsal._fake)
-                    with rehearsal._fake, _Tally(rehearsal):
+                    twins, options = faked((args, kwargs or {}), fake._fake)
+                    with fake._fake, _Tally(fake):
                         func(*twins, **options)
             except absent_gpu.NEEDS_VALUES:
-                rehearsal.waits.append(str(func))
-                rehearsal.note("other", args)
+                fake.waits.append(str(func))
+                fake.note("other", args)
         return func(*args, **(kwargs or {}))
 
 
 class _Tally(TorchDispatchMode):
-    def __init__(self, rehearsal: Rehearsal) -> None:
+    def __init__(self, fake: FakeCuda) -> None:
         super().__init__()
-        self._rehearsal = rehearsal
+        self._device = fake
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in BODIES:
@@ -135,23 +137,23 @@ class _Tally(TorchDispatchMode):
                 return BODIES[func](*args)
         result, packet = func(*args, **(kwargs or {})), func.overloadpacket
         if func.namespace == "aten" and not (func.is_view or packet in absent_gpu.LAUNCH_NOTHING):
-            self._rehearsal.note("products" if packet in _PRODUCTS else "other", (args, result))
+            self._device.note("products" if packet in _PRODUCTS else "other", (args, result))
         if packet in (aten.index_put, aten.index_put_):  # which counts the entries of a mask
             masks = [x for x in args[1] if x is not None and x.dtype == torch.bool]
-            self._rehearsal.waits += [str(func)] * bool(masks)
+            self._device.waits += [str(func)] * bool(masks)
         return result
 
 
 class _Reads(TorchFunctionMode):
     """These read a CPU tensor's memory without any op."""
 
-    def __init__(self, rehearsal: Rehearsal) -> None:
+    def __init__(self, fake: FakeCuda) -> None:
         super().__init__()
-        self._rehearsal = rehearsal
+        self._device = fake
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in (Tensor.tolist, Tensor.numpy, Tensor.cpu, Tensor.__array__):
-            self._rehearsal.waits.append(func.__name__)
+            self._device.waits.append(func.__name__)
         return func(*args, **(kwargs or {}))
 
 

@@ -11,16 +11,16 @@ from typing import Any
 
 import torch
 
+from devtools.binaries import compiled
+from devtools.fake_cuda import FakeCuda
 from forcebench.compiler.inputs import Inputs
 from forcebench.core.batch import Batch
 from forcebench.core.declared import cutoff_of
 from forcebench.errors import Unsupported
-from forcebench.kernels.binaries import compiled
 from forcebench.runner.catalog import load_option
 from forcebench.runner.provenance import revision
 from forcebench.strategies import load_strategy
 from forcebench.systems.water import water
-from forcebench.targets.rehearsal import Rehearsal
 from forcebench.worker.cell import build_model
 
 FAMILIES = ("mace", "tensornet", "schnet", "deepmd", "pme", "dpa3")
@@ -32,30 +32,30 @@ def counted(preset: str, strategy: str, atoms: int) -> dict[str, Any]:
     """Forces and energy, and their backward pass to every parameter, with the topology given."""
     model = build_model({"seed": 0, "model": load_option("model", preset)}, None, [1, 8])
     batch = Batch.from_atoms(water(atoms).frames, cutoff_of(model)).indexed(model)
-    chosen, rehearsal = load_strategy(strategy)(model, False), Rehearsal()
+    chosen, fake = load_strategy(strategy)(model, False), FakeCuda()
     if strategy.endswith("_compile"):
         chosen.completed(batch)  # a table's first fit also finds its pieces
-        with rehearsal.following():
+        with fake.following():
             batch = chosen.completed(batch)
         inputs = Inputs.gather(model, batch, kernels=True)
-        rehearsal.compiled(inputs)
+        fake.compiled(inputs)
         outputs = [x for x in inputs.tensors if x.grad_fn]
     else:
-        with rehearsal.following():
+        with fake.following():
             outputs = list(chosen(batch).values())
     seeds = [torch.ones_like(x) for x in outputs]
-    with rehearsal.following():
+    with fake.following():
         torch.autograd.backward(outputs, seeds)
     return {
         "model": preset,
         "strategy": strategy,
         "atoms": atoms,
         "pairs": batch.edges.shape[1] // 2,
-        "launches": dict(rehearsal.launches),
-        "bytes": rehearsal.bytes,
-        "waits": rehearsal.waits,
+        "launches": dict(fake.launches),
+        "bytes": fake.bytes,
+        "waits": fake.waits,
         "kernels": {
-            f"sm_{sm}": [compiled(one, sm)._asdict() for one in rehearsal.kernels.values()]
+            f"sm_{sm}": [compiled(one, sm)._asdict() for one in fake.kernels.values()]
             for sm in CAPABILITIES
         },
         "commit": revision()[0],
