@@ -4,12 +4,14 @@ import numpy as np
 import pytest
 import torch
 from ase import Atoms
+from ase.build import bulk
 from ase.vibrations import VibrationsData
+from model_outputs import relative_error
 from tiny_models import tiny_model
 from tiny_structures import crystal, molecule
 from torch import nn
 
-from forcebench import Calculator, hessian
+from forcebench import Batch, Calculator, hessian
 from forcebench.errors import InputError, Unsupported
 
 
@@ -71,3 +73,109 @@ def test_forces_without_a_graph_are_refused():
         hessian(Detached(), molecule(), "eager")
     with pytest.raises(InputError, match="one ase"):
         hessian(Spring(), [molecule()])
+
+
+class Cubic(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x**3
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx, cotangent):
+        return 3 * ctx.saved_tensors[0] ** 2 * cotangent
+
+
+class Pairs(nn.Module):
+    """`extra` adds a term of each distance."""
+
+    cutoff = 3.0
+
+    def __init__(self, extra=torch.zeros_like):
+        super().__init__()
+        self.scale, self.extra = nn.Parameter(torch.tensor(1.0, dtype=torch.float64)), extra
+
+    def forward(self, batch):
+        distances = batch.vectors().norm(dim=1)
+        energies = self.scale * (3 - distances).clamp(min=0) ** 3 + self.extra(distances)
+        owners = batch.structure[batch.edges[0]]
+        return energies.new_zeros(len(batch.cell)).index_add(0, owners, energies)
+
+
+class CutForces(Pairs):
+    """The forces are right, and that `share` of them is cut off from the positions."""
+
+    def __init__(self, share):
+        super().__init__()
+        self.share = share
+
+    def forward(self, batch):
+        forces = 0
+        for share, x in ((self.share, batch.positions.detach()), (1 - self.share, batch.positions)):
+            energy = super().forward(batch.moved(x.requires_grad_()))
+            forces -= share * torch.autograd.grad(energy.sum(), x, create_graph=True)[0]
+        return {"energy": energy, "forces": forces}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: CutForces(1),
+        lambda: CutForces(0.01),
+        lambda: Pairs(Cubic.apply),
+        lambda: Pairs(lambda x: Cubic.apply(x).sin()),
+        lambda: Pairs(lambda x: x.detach().square()),
+        lambda: Pairs(nn.Dropout()),
+    ],
+    ids=["cut", "partly cut", "once", "once, inside", "cut energy", "dropout"],
+)
+def test_a_wrong_second_derivative_is_refused(build, dtype):
+    with pytest.raises(Unsupported, match=r"derivative|differentiated"):
+        hessian(build().to(dtype), crystal(), "eager")
+
+
+class Normalised(Pairs):
+    def __init__(self):
+        super().__init__(lambda x: self.norm(x[:, None])[:, 0].tanh())
+        self.norm = nn.BatchNorm1d(1).double()
+
+
+class OneStructure(Pairs):
+    def forward(self, batch):
+        return super().forward(batch).sum()[None]
+
+
+@pytest.mark.parametrize("build", [Normalised, OneStructure, lambda: Pairs(lambda x: x * x.sum())])
+def test_structures_that_see_each_other_are_not_laid_side_by_side(build):
+    model, atoms = build(), crystal()
+    found = hessian(model, atoms, "eager")
+    assert not any(buffer.any() for name, buffer in model.named_buffers() if "mean" in name)
+    batch = Batch.from_atoms(atoms, model.cutoff, torch.float64)
+    expected = torch.autograd.functional.hessian(
+        lambda x: model(batch.moved(x))[0], batch.positions
+    )
+    assert relative_error(found, expected.view_as(found)) < 1e-11
+
+
+@pytest.mark.parametrize(("name", "perfect"), [("schnet", False), ("deepmd", True), ("pme", True)])
+def test_a_sound_float32_model_is_not_refused(name, perfect):
+    atoms = bulk("C", a=3.7) * (2, 1, 1) if perfect else crystal()
+    expected = hessian(tiny_model(name), atoms, "eager")
+    assert relative_error(hessian(tiny_model(name).float(), atoms, "eager"), expected) < 1e-4
+
+
+@pytest.mark.parametrize(
+    "extra", [lambda x: x.float().square().double(), lambda x: torch.full_like(x, -2000.0)]
+)
+def test_a_cast_or_a_large_total_is_no_fault(extra):
+    for dtype in (torch.float64, torch.float32):
+        model = Pairs(lambda x: extra(x).to(x)).to(dtype)
+        assert hessian(model, crystal(), "eager").abs().max() > 1
+
+
+def test_it_has_the_structures_charge():
+    atoms = Atoms(molecule()[:3], info={"charge": 3})
+    expected = hessian(tiny_model("dpa3_sequential", charge_spin=(3, 2)), molecule()[:3], "eager")
+    assert relative_error(hessian(tiny_model("dpa3_sequential"), atoms, "eager"), expected) < 1e-11

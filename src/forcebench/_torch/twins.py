@@ -6,9 +6,10 @@ github.com/pytorch/pytorch/pull/61447
 
 import copy
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
-from functools import cache
-from types import MappingProxyType, MethodType
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import cache, partial
+from types import CellType, FunctionType, MappingProxyType, MethodType
 from typing import Any, cast
 
 from torch import Tensor, nn
@@ -25,8 +26,20 @@ def original(module: Any) -> Any:
     return vars(module).get("_twin_of", module)
 
 
-def twin_of(model: nn.Module, stand_ins: Mapping[int, Tensor]) -> nn.Module:
-    """A tree with attributes of its own, where tensors are replaced by their `id`."""
+def separate_twin(model: nn.Module, copied: Iterable[Tensor]) -> nn.Module:
+    """A model of its own, on the same tensors but for those that are `copied`."""
+    return twin_of(model, {id(x): _copy_of(x) for x in copied}, separate=True)
+
+
+def _copy_of(x: Tensor) -> Tensor:
+    return copy.deepcopy(x) if x.is_leaf else x.detach().clone()
+
+
+def twin_of(model: nn.Module, stand_ins: Mapping[int, Tensor], separate: bool = False) -> nn.Module:
+    """A tree with attributes of its own, where tensors are replaced by their `id`.
+
+    A `separate` one is its own original, and the functions that it holds lead to its own modules.
+    """
     twins: dict[int, Any] = dict(stand_ins)
 
     def twin(value: Any) -> Any:
@@ -34,7 +47,7 @@ def twin_of(model: nn.Module, stand_ins: Mapping[int, Tensor]) -> nn.Module:
         if id(value) in twins:
             return twins[id(value)]
         if isinstance(value, ScriptModule):
-            twins[id(value)] = _scripted_twin(value, stand_ins)
+            twins[id(value)] = _scripted_twin(value, stand_ins, separate)
         elif isinstance(value, nn.Module):
             flag = getattr(type(value), "_view_flag", None)
             twins[id(value)] = made = object.__new__(value.__class__ if flag else type(value))
@@ -43,6 +56,8 @@ def twin_of(model: nn.Module, stand_ins: Mapping[int, Tensor]) -> nn.Module:
                 children = {name: twin(x) for name, x in value._modules.items()}
                 vars(made).update({"_modules": children, flag: True})
             vars(made)["_twin_of"] = original(value)
+            if separate:
+                del vars(made)["_twin_of"]
         elif type(value) in (dict, OrderedDict):
             twins[id(value)] = made = type(value)()
             made.update({twin(key): twin(x) for key, x in value.items()})
@@ -53,14 +68,31 @@ def twin_of(model: nn.Module, stand_ins: Mapping[int, Tensor]) -> nn.Module:
             return tuple(map(twin, value))
         elif isinstance(value, MethodType) and isinstance(value.__self__, nn.Module):
             return MethodType(value.__func__, twin(value.__self__))
+        elif separate and type(value) is partial:
+            twins[id(value)] = partial(twin(value.func), *twin(value.args), **twin(value.keywords))
+        elif separate and isinstance(value, FunctionType) and value.__closure__:
+            twins[id(value)] = value  # it may be in its own closure
+            twins[id(value)] = _with_closure(value, tuple(map(twin_cell, value.__closure__)))
         return twins.get(id(value), value)
+
+    def twin_cell(cell: CellType) -> CellType:
+        with suppress(ValueError):  # it is empty
+            if isinstance(held := cell.cell_contents, nn.Module | MethodType | FunctionType):
+                return CellType(twin(held))
+        return cell
 
     return twin(model)
 
 
-def _scripted_twin(module: Any, stand_ins: Mapping[int, Tensor]) -> Any:
+def _with_closure(function: FunctionType, cells: tuple[CellType, ...]) -> FunctionType:
+    made = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, cells)
+    made.__kwdefaults__, made.__dict__ = function.__kwdefaults__, vars(function)
+    return made
+
+
+def _scripted_twin(module: Any, stand_ins: Mapping[int, Tensor], always: bool) -> Any:
     """Its tensors lie in a C++ object, which only a deep copy parts from the original."""
-    if not any(id(x) in stand_ins for x in (*module.parameters(), *module.buffers())):
+    if not (always or any(id(x) in stand_ins for x in (*module.parameters(), *module.buffers()))):
         return module
     with _disable_current_modes():
         twin = copy.deepcopy(module)

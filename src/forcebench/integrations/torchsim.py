@@ -1,18 +1,19 @@
 """A prepared model for TorchSim's integrators and optimisers."""
 
-from itertools import chain
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from forcebench.core.batch import Batch
-from forcebench.core.declared import cutoff_of
+from forcebench.core.charges import Info
+from forcebench.core.declared import cutoff_of, first_tensor, plain_model
 from forcebench.core.derivatives import Outputs
 from forcebench.core.frames import Frame
 from forcebench.errors import InputError, Unavailable
-from forcebench.preparing import Prepared
+from forcebench.preparing import Prepared, prepare
+from forcebench.preparing.eval_mode import InEvalMode
 
 try:
     from torch_sim.models.interface import ModelInterface
@@ -23,7 +24,7 @@ except ModuleNotFoundError as error:
 
 
 class TorchSimModel(ModelInterface):  # type: ignore[misc]
-    """`prepared` is what `prepare` returns. Barostats and cell filters need its `stress=True`."""
+    """What `prepare` returns, in eval mode. Barostats and cell filters need its `stress=True`."""
 
     def __init__(self, prepared: Prepared) -> None:
         super().__init__()
@@ -31,28 +32,38 @@ class TorchSimModel(ModelInterface):  # type: ignore[misc]
             raise InputError(
                 f"TorchSimModel takes forcebench.prepare(model), not {type(prepared).__name__}"
             )
-        cutoff_of(prepared._plain_model)
+        cutoff_of(model := plain_model(prepared))
         self.prepared = prepared
+        self._fast = InEvalMode(model, partial(prepare, **prepared._arguments), prepared)
         self._compute_forces, self._compute_stress = True, prepared._strategy.stress
 
     @property
-    def _like(self) -> Tensor:
-        tensors = chain(self.prepared.parameters(), self.prepared.buffers())
-        return next((tensor for tensor in tensors if tensor.is_floating_point()), torch.empty(0))
-
-    @property
     def _device(self) -> torch.device:
-        return self._like.device
+        return first_tensor(self.prepared).device
 
     @property
     def _dtype(self) -> torch.dtype:
-        return self._like.dtype
+        return first_tensor(self.prepared).dtype
 
     def forward(self, state: Any, **_: Any) -> Outputs:
-        batch = Batch.from_atoms(_frames(state), self.prepared.cutoff, self._dtype, self._device)
-        with torch.no_grad():
-            outputs = self.prepared(batch)
+        with torch.inference_mode(False), torch.no_grad():
+            frames, cutoff = _frames(state), self.prepared.cutoff
+            batch = Batch.from_atoms(frames, cutoff, self._dtype, self._device).on_fixed_list()
+            batch.info = _stated(state, len(frames))
+            outputs = self._fast()(batch)
         return {name: value.to(state.positions) for name, value in outputs.items()}
+
+
+def _stated(state: Any, systems: int) -> tuple[Info, ...]:
+    """Later states have a `charge` and a `spin` for each system, both zero where none is given."""
+    charges, spins = (getattr(state, name, None) for name in ("charge", "spin"))
+    pairs = zip(
+        *([0] * systems if x is None else x.tolist() for x in (charges, spins)), strict=True
+    )
+    return tuple(
+        {"charge": [charge], "spin": [spin]} if spin else {"charge": [charge]} if charge else {}
+        for charge, spin in pairs
+    )
 
 
 def _frames(state: Any) -> list[Frame]:

@@ -32,10 +32,14 @@ def prepare(
         from forcebench.preparing.replay import Replayed  # imports the compiler
 
         chosen = Replayed(chosen)
-    return Prepared(chosen)
+    prepared = Prepared(chosen)
+    prepared._arguments = {"strategy": strategy, "stress": stress, "cuda_graphs": cuda_graphs}
+    return prepared
 
 
 class Prepared(nn.Module):
+    _arguments: dict[str, Any]  # with which `prepare` made it
+
     def __init__(self, strategy: Strategy) -> None:
         super().__init__()
         self._strategy = strategy

@@ -1,16 +1,22 @@
 """The whole Hessian of the energy in the positions, from products on one graph."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import torch
 from ase import Atoms
 from torch import Tensor, nn
 
+from forcebench._torch.twins import separate_twin
 from forcebench.core.batch import Batch
-from forcebench.core.declared import cutoff_of, first_tensor
-from forcebench.errors import InputError, Unsupported
+from forcebench.core.declared import cutoff_of, first_tensor, plain_model
+from forcebench.errors import InputError
 from forcebench.preparing import prepare
+from forcebench.preparing.hessian_check import checked_product, differentiable_forces, times_hessian
+from forcebench.strategies import load_strategy
+from forcebench.verify.comparison import relative_errors
+from forcebench.verify.tolerances import tolerance
 
 # Copies of a small structure are laid side by side up to this many edges, and each gives a row.
 # Beyond it, a product's time is its arithmetic and no longer its calls.
@@ -18,43 +24,56 @@ _EDGES_AT_ONCE = 4000
 
 
 def hessian(model: nn.Module, atoms: Atoms, strategy: str = "custom_op") -> Tensor:
-    """(3N, 3N) in eV/Å², with x, y and z of each atom in turn. Periodic images move along."""
+    """(3N, 3N) in eV/Å², with x, y and z of each atom in turn. Periodic images move along.
+
+    Raises `Unsupported` unless its product with a random direction is the slope of the forces.
+    """
+    if not isinstance(atoms, Atoms):
+        raise InputError(f"atoms must be one ase.Atoms, not {type(atoms).__name__}")
+    fast = prepare(model := plain_model(model), strategy)
+    if any(module.training for module in model.modules()):  # spares its running statistics
+        fast = prepare(model := separate_twin(model, model.buffers()), strategy)
+    like = first_tensor(model)
+    batch = Batch.from_atoms(atoms, cutoff_of(model), like.dtype, like.device).ready_for(model)
+    generator = torch.Generator().manual_seed(0)
+    direction = torch.randn(batch.positions.shape, generator=generator, device="cpu").to(like)
+    # A graph is proved against autograd, and one for a single structure would be built in vain.
+    uncompiled = prepare(model, "custom_op" if load_strategy(strategy).kernels else "eager")
+    product = checked_product(uncompiled, batch, direction)
+
+    if (copies := _copies(batch)) > 1:
+        # A model may take one structure only, or let several see each other, as a batch norm does.
+        with suppress(InputError, RuntimeError, IndexError):
+            matrix = _matrix(fast, batch, copies)
+            found = (direction.flatten() @ matrix).view_as(direction)
+            error = relative_errors({"hvp": found}, {"hvp": product}, like.dtype)["hvp"]
+            if error <= tolerance("hvp", like.dtype):
+                return matrix
+    return _matrix(fast, batch, 1)
+
+
+def row_blocks(fast: nn.Module, batch: Batch, copies: int | None = None) -> Iterator[Tensor]:
+    """The Hessian's rows in order, `copies` at a time, unchecked. `fast` is a prepared model."""
+    size, copies = batch.positions.numel(), copies or _copies(batch)
+    positions, forces = differentiable_forces(fast, _side_by_side(batch, copies))
+    for start in range(0, size, copies):
+        directions = positions.new_zeros(copies, size)
+        directions.diagonal(start).fill_(1)
+        rows = times_hessian(directions.view_as(forces), positions, forces)
+        yield rows.reshape(copies, size)[: size - start]
+
+
+def _matrix(fast: nn.Module, batch: Batch, copies: int) -> Tensor:
     # Not at the top: a worker in a package's environment needs `row_blocks`, and has no rich.
     from rich.console import Console
     from rich.progress import track
 
-    if not isinstance(atoms, Atoms):
-        raise InputError(f"atoms must be one ase.Atoms, not {type(atoms).__name__}")
-    fast, like = prepare(model, strategy), first_tensor(model)
-    batch = Batch.from_atoms(atoms, cutoff_of(model), like.dtype).to(like.device)
-    console = Console(stderr=True)
-    blocks = row_blocks(fast, batch)
-    total = -(-3 * len(atoms) // _copies(batch))
+    console, blocks = Console(stderr=True), row_blocks(fast, batch, copies)
+    total = -(-batch.positions.numel() // copies)
     shown = track(
         blocks, "Hessian", total, console=console, transient=True, disable=not console.is_terminal
     )
     return torch.cat(list(shown))
-
-
-def row_blocks(fast: nn.Module, batch: Batch) -> Iterator[Tensor]:
-    """The Hessian's rows in order, some at a time. `fast` is a prepared model."""
-    size, copies = batch.positions.numel(), _copies(batch)
-    tiled = _side_by_side(batch, copies)
-    positions = tiled.positions.detach().requires_grad_()
-    with torch.enable_grad():
-        forces = fast(tiled.moved(positions))["forces"]
-    if not forces.requires_grad:
-        if batch.edges.numel():
-            raise Unsupported("the model's forces cannot be differentiated: try model.train()")
-        yield positions.new_zeros(size, size)
-        return
-    for start in range(0, size, copies):
-        directions = positions.new_zeros(copies, size)
-        directions.diagonal(start).fill_(-1)
-        (rows,) = torch.autograd.grad(
-            forces, positions, directions.view_as(forces), retain_graph=True, materialize_grads=True
-        )
-        yield rows.reshape(copies, size)[: size - start]
 
 
 def _copies(batch: Batch) -> int:
@@ -67,6 +86,7 @@ def _side_by_side(batch: Batch, copies: int) -> Batch:
     same = ("numbers", "positions", "cell", "pbc", "shifts")
     return replace(
         batch,
+        info=batch.info * copies,
         structure=torch.cat([batch.structure + n * len(batch.cell) for n in range(copies)]),
         edges=torch.cat([batch.edges + n * len(batch.numbers) for n in range(copies)], 1),
         **{name: torch.cat([getattr(batch, name)] * copies) for name in same},  # type: ignore[arg-type]
