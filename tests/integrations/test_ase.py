@@ -60,6 +60,7 @@ CHANGES = {
     "through numpy": lambda model: np.put(model.charges.data.numpy(), 0, 0.9),
     "swapped": lambda model: model.charges.data.copy_(model.charges.data.flip(0)),
     "assigned": lambda model: setattr(model, "charges", nn.Parameter(2 * model.charges.data)),
+    "a sparse buffer": lambda model: model.scale.values().mul_(2),
     "an attribute": lambda model: setattr(model, "smearing", 1.2),
     "its topology": lambda model: setattr(model, "mesh_spacing", 0.9),
 }
@@ -69,6 +70,8 @@ CHANGES = {
 @pytest.mark.parametrize("change", CHANGES)
 def test_it_follows_the_model_where_no_atom_has_moved(change, training):
     model, atoms = tiny_model("pme").train(training), crystal()
+    model.scale = nn.Buffer(torch.ones(1, dtype=torch.float64).to_sparse())
+    model.register_forward_hook(lambda module, _, energy: energy * module.scale.to_dense())
     atoms.calc = Calculator(model, "eager")
     before = atoms.get_forces()
     assert not atoms.calc.calculation_required(atoms, ["forces"])

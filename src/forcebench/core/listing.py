@@ -16,6 +16,8 @@ from forcebench.core.device_neighbours import lists_on
 from forcebench.core.frames import Frame
 from forcebench.errors import InputError
 
+_SMALL = 2**14  # bytes
+
 
 class Geometry(NamedTuple):
     """A batch's atoms and cells, on the host."""
@@ -71,7 +73,7 @@ class Listing:
         lists = list(zip((self.edges, self.shifts), self.copies, strict=False))
         if fields[0].is_cpu:
             arrays = list(map(_array, fields))
-            is_equal = all(np.array_equal(_array(x), _array(then)) for x, then in lists)
+            is_equal = all(_same(_array(x), _array(then)) for x, then in lists)
         else:
             arrays, is_equal = _in_one_transfer(fields, lists)
         kinds = zip(arrays, self.geometry, strict=True)
@@ -79,13 +81,15 @@ class Listing:
 
     def covers(self, now: Geometry, cutoff: float) -> bool:
         """Whether no pair can have come within `cutoff` unlisted, but for rounding."""
+        if (reach := self.reach_at(now)) >= cutoff:
+            return True
         size = cutoff + float(np.abs(self.geometry.positions).max())
-        return self.reach_at(now) >= cutoff - 4 * torch.finfo(self.shifts.dtype).eps * size
+        return reach >= cutoff - 4 * torch.finfo(self.shifts.dtype).eps * size
 
     def keeps_topology(self, now: Geometry) -> bool:
         """On a list that `covers`, a topology may rest on all but the positions."""
         then = self.geometry
-        return np.array_equal(now.numbers, then.numbers) and np.array_equal(now.cell, then.cell)
+        return _same(now.numbers, then.numbers) and _same(now.cell, then.cell)
 
     def at(self, now: Geometry) -> "Listing":
         return replace(self, geometry=now, reach=self.reach_at(now), copies=())
@@ -105,7 +109,7 @@ class Listing:
         if not (self._has_atoms_of(now) and np.isfinite(now.cell).all()):
             return 0.0
         moves = now.positions - then.positions
-        if not np.array_equal(now.cell, then.cell):
+        if not _same(now.cell, then.cell):
             periodic = then.pbc[:, :, None]
             strain = np.linalg.pinv(then.cell * periodic) @ ((now.cell - then.cell) * periodic)
             moves -= np.einsum("ni,nij->nj", then.positions, strain[then.structure])
@@ -119,8 +123,8 @@ class Listing:
         then = self.geometry
         return (
             (now.positions.shape, now.cell.shape) == (then.positions.shape, then.cell.shape)
-            and np.array_equal(now.structure, then.structure)
-            and np.array_equal(now.pbc, then.pbc)
+            and _same(now.structure, then.structure)
+            and _same(now.pbc, then.pbc)
         )
 
     def _needed_at(self, now: Geometry) -> int:
@@ -144,6 +148,13 @@ def _in_one_transfer(
 
 def _array(x: Tensor) -> NDArray[Any]:
     return (x.double() if x.dtype == torch.bfloat16 else x).numpy(force=True)
+
+
+def _same(first: NDArray[Any], second: NDArray[Any]) -> bool:
+    """On small arrays, bytes compare several times faster than `array_equal` starts."""
+    if first.nbytes > _SMALL:
+        return np.array_equal(first, second)
+    return first.shape == second.shape and first.tobytes() == second.tobytes()
 
 
 def _longest(vectors: NDArray[np.float64]) -> float:

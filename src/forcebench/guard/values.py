@@ -7,8 +7,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from operator import attrgetter
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from forcebench._torch.dispatch import is_traced, is_transformed
 
 _OUTLINE = attrgetter("shape", "dtype", "device")
 _WHOLE_NUMBERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -20,19 +23,30 @@ _Groups = list[list[list[Tensor]]]
 
 class StoredValues:
     def __init__(self, tensors: Sequence[Tensor]) -> None:
+        tensors = _dense(tensors)
         self._outline = list(map(_OUTLINE, tensors))
         self._views = _addresses(tensors), _grouped(tensors)
         self._bits = [_joined(group).clone() for group in self._views[1]]
 
     def equal(self, tensors: Sequence[Tensor]) -> bool:
-        if list(map(_OUTLINE, tensors)) != self._outline:
+        if list(map(_OUTLINE, tensors := _dense(tensors))) != self._outline:
             return False
         (then, groups), now = self._views, _addresses(tensors)
         if now != then:
             if now[1] != then[1]:
                 return False
             self._views = now, (groups := _grouped(tensors))
-        return all(map(torch.equal, map(_joined, groups), self._bits))
+        return all(map(_equal, map(_joined, groups), self._bits))
+
+
+def _equal(first: Tensor, second: Tensor) -> bool:
+    if first.is_cpu and not (is_traced() or is_transformed()):
+        return np.array_equal(first.numpy(), second.numpy())  # torch's loop is not vectorised
+    return torch.equal(first, second)
+
+
+def _dense(tensors: Sequence[Tensor]) -> list[Tensor]:
+    return [x if x.layout is torch.strided else x.detach().to_dense() for x in tensors]
 
 
 def _addresses(tensors: Sequence[Tensor]) -> tuple[list[int], list[tuple[int, ...]]]:
