@@ -9,9 +9,30 @@ from .listings import Listing, Row, listing_of, verbatim
 from .units import count, number
 
 
+def _read(folder: Path) -> list[Row]:
+    return [json.loads(path.read_text(encoding="utf-8")) for path in sorted(folder.glob("*.json"))]
+
+
+def trainings(folder: Path) -> Listing:
+    return listing_of(
+        "Shuffled trainings, as far as a CPU can tell",
+        "",
+        pd.DataFrame(_read(folder / "trainings")),
+        {
+            **verbatim("model", "data"),
+            "batch": lambda r: count(r["batch_size"]),
+            "steps": lambda r: count(r["steps"]),
+            "captures": lambda r: count(r["captures"]),
+            "replayed after the first epoch": lambda r: f"{r['replayed_after_first_epoch']:.2%}",
+            "padded edges": lambda r: f"{r['padding']:.1%}",
+            "guard's launches": lambda r: count(r["guard_ops"]),
+            "guard's waits": lambda r: count(r["guard_waits"]),
+        },
+    )
+
+
 def listing(folder: Path) -> Listing:
-    paths = sorted(folder.glob("*.json"))
-    records = [json.loads(path.read_text(encoding="utf-8")) for path in paths]
+    records = _read(folder)
     records.sort(key=lambda record: (record["model"], record["strategy"]))
     return listing_of(
         "A training step, as far as a CPU can tell",

@@ -107,6 +107,9 @@ class Published:
     def gpu_counts(self) -> Listing:
         return gpu_counts.listing(self._results / "gpu-counts")
 
+    def gpu_trainings(self) -> Listing:
+        return gpu_counts.trainings(self._results / "gpu-counts")
+
     def static_md(self) -> Listing:
         return self._loop("targets", "md").only(
             "workload", "status", "ns_per_day", "fewest_edges", "most_edges", "recompilations"

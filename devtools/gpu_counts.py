@@ -1,31 +1,47 @@
 """`make gpu-counts`: what each family's training step would ask of a GPU. It needs none.
 
-Writes one record for each family and strategy, and keeps those that are there.
+Writes one record for each family and strategy and one for each data set, and keeps those that are there.
 """
 
 import argparse
 import json
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
+from ase import Atoms
 
 from devtools.binaries import compiled
+from devtools.call_counts import guard_counts, replay_counts
 from devtools.fake_cuda import FakeCuda
 from forcebench.compiler.inputs import Inputs
 from forcebench.core.batch import Batch
 from forcebench.core.declared import cutoff_of
+from forcebench.core.frames import Frame
 from forcebench.errors import Unsupported
 from forcebench.runner.catalog import load_option
 from forcebench.runner.provenance import revision
 from forcebench.strategies import load_strategy
+from forcebench.systems.crystal import crystal
+from forcebench.systems.molecules import molecules
 from forcebench.systems.water import water
 from forcebench.worker.cell import build_model
 
 FAMILIES = ("mace", "tensornet", "schnet", "deepmd", "pme", "dpa3")
 STRATEGIES = ("custom_op", "custom_op_compile", "tabulated_compile")
 CAPABILITIES = (80, 90)
+# A preset, 1,000 structures and the size of a batch.
+TRAININGS: dict[str, tuple[str, Callable[[], Sequence[Frame]], int]] = {
+    "molecules-5": ("mace", lambda: molecules(1000).frames, 5),
+    "molecules-32": ("tensornet", lambda: molecules(1000).frames, 32),
+    "crystals-4": (
+        "deepmd",
+        lambda: [crystal(8 + n % 25, seed=n).frames[0] for n in range(1000)],
+        4,
+    ),
+}
 
 
 def counted(preset: str, strategy: str, atoms: int) -> dict[str, Any]:
@@ -63,14 +79,28 @@ def counted(preset: str, strategy: str, atoms: int) -> dict[str, Any]:
     }
 
 
+def trained(name: str, steps: int) -> dict[str, Any]:
+    preset, make, size = TRAININGS[name]
+    frames = [Atoms(x.numbers, x.positions, cell=x.cell, pbc=x.pbc) for x in make()]
+    elements = sorted({int(number) for atoms in frames for number in atoms.numbers})
+    model = build_model({"seed": 0, "model": load_option("model", preset)}, None, elements)
+    counts = guard_counts(model) | replay_counts(model, frames, size, steps)
+    return {"model": preset, "data": name.partition("-")[0], "batch_size": size} | counts
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
     parser.add_argument("--models", nargs="+", default=FAMILIES)
     parser.add_argument("--strategies", nargs="+", default=STRATEGIES)
     parser.add_argument("--atoms", type=int, default=1536)
+    parser.add_argument("--steps", type=int, default=20_000)
     options = parser.parse_args()
-    options.out.mkdir(parents=True, exist_ok=True)
+    (options.out / "trainings").mkdir(parents=True, exist_ok=True)
+    for name in TRAININGS:
+        if not (path := options.out / "trainings" / f"{name}.json").exists():
+            record = trained(name, options.steps) | {"commit": revision()[0]}
+            path.write_text(json.dumps(record, indent=1) + "\n", encoding="utf-8")
     for preset in options.models:
         for strategy in options.strategies:
             path = options.out / f"{preset}-{strategy}.json"

@@ -46,9 +46,8 @@ class Cuda(Target):
         torch.cuda.reset_peak_memory_stats()
         flops = profiled_usage(work).matmul_flops
         peak, after = torch.cuda.max_memory_allocated(), torch.cuda.memory_allocated()
-        if self.graphs:
-            # A replay allocates nothing and shows no operations: its tensors lie in its own pool.
-            pooled = (one for one in torch.cuda.memory_snapshot() if any(one["segment_pool_id"]))
+        # A replay allocates nothing and shows no operations: its tensors lie in its own pool.
+        if pooled := [one for one in torch.cuda.memory_snapshot() if any(one["segment_pool_id"])]:
             peak, flops = peak + sum(segment["total_size"] for segment in pooled), None
         return Usage(peak - before, max(after - before, 0), flops)
 
