@@ -13,12 +13,12 @@ from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 from uuid import uuid4
 
 from torch import Tensor
 
 from forcebench._torch import private_names
+from forcebench._torch.patching import patched
 
 with private_names():
     from torch._inductor.async_compile import AsyncCompile
@@ -78,10 +78,10 @@ class _Library:
 @contextmanager
 def one_library(keep: Keep | None = None) -> Iterator[None]:
     """Loops that Inductor's code declares in here are built together, when the first is called."""
-    library, separately = _Library(keep), AsyncCompile.cpp_pybinding
+    library = _Library(keep)
 
-    def declare(compiler: AsyncCompile, types: list[str], source: str) -> Any:
+    def declare(separately: Any, compiler: AsyncCompile, types: list[str], source: str) -> Any:
         return library.add(types, source) or separately(compiler, types, source)
 
-    with patch.object(AsyncCompile, "cpp_pybinding", declare):
+    with patched(AsyncCompile, "cpp_pybinding", declare):
         yield

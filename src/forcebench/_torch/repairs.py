@@ -1,4 +1,4 @@
-"""Changes to Inductor, in force only while we compile.
+"""Changes to Inductor, in force only while we compile, and only on that thread.
 
 The causes are in `codegen/cpp.py`, `codegen/cpp_wrapper_cpu.py` and `scheduler.py` of
 github.com/pytorch/pytorch/tree/v2.13.0/torch/_inductor
@@ -7,11 +7,11 @@ github.com/pytorch/pytorch/tree/v2.13.0/torch/_inductor
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
-from unittest.mock import patch
 
 import torch
 
 from forcebench._torch import private_names
+from forcebench._torch.patching import patched
 
 with private_names():
     from torch._functorch import config as aot_config
@@ -27,13 +27,12 @@ def sums_of_any_length() -> AbstractContextManager[Any]:
 
     The cascade is right for any length, so the choice needs no guard.
     """
-    choose = CppKernel.need_use_acc_helper
 
-    def unguarded(*arguments: Any, **options: Any) -> bool:
+    def unguarded(choose: Any, *arguments: Any, **options: Any) -> bool:
         with V.graph.sizevars.shape_env.suppress_guards():
             return choose(*arguments, **options)
 
-    return patch.object(CppKernel, "need_use_acc_helper", unguarded)
+    return patched(CppKernel, "need_use_acc_helper", unguarded)
 
 
 def reads_after_writes() -> AbstractContextManager[Any]:
@@ -43,9 +42,8 @@ def reads_after_writes() -> AbstractContextManager[Any]:
     forgets which of them follow a mutation (torch 2.11, 2.13). The loop may then be moved ahead
     of the scatter and read zeros, which made DPA-3's parameter gradients silently wrong.
     """
-    recompute = SchedulerNode.recompute_size_and_body
 
-    def remembering(node: SchedulerNode, *arguments: Any, **options: Any) -> None:
+    def remembering(recompute: Any, node: SchedulerNode, *arguments: Any, **options: Any) -> None:
         orderings = [read for read in node.read_writes.reads if isinstance(read, StarDep | WeakDep)]
         recompute(node, *arguments, **options)
         accesses = node.read_writes
@@ -53,7 +51,7 @@ def reads_after_writes() -> AbstractContextManager[Any]:
             accesses = accesses.with_read(ordering)
         node.set_read_writes(accesses.rename(node.mutation_renames))
 
-    return patch.object(SchedulerNode, "recompute_size_and_body", remembering)
+    return patched(SchedulerNode, "recompute_size_and_body", remembering)
 
 
 @contextmanager
@@ -75,16 +73,15 @@ def inputs_always_checked() -> AbstractContextManager[Any]:
 
     It may be loaded where forcebench is not, so the check is switched on inside it.
     """
-    generate = CppWrapperCpu.generate_input_output_runtime_checks
 
-    def with_checks(wrapper: Any) -> None:
+    def with_checks(generate: Any, wrapper: Any) -> None:
         wrapper.prefix.writeline('#define getenv(name) "1"')
         generate(wrapper)
         wrapper.prefix.writeline("#undef getenv")
         if torch.__version__ < "2.13":
             wrapper.prefix.splice(_equal_sizes_checked())
 
-    return patch.object(CppWrapperCpu, "generate_input_output_runtime_checks", with_checks)
+    return patched(CppWrapperCpu, "generate_input_output_runtime_checks", with_checks)
 
 
 def _equal_sizes_checked() -> str:

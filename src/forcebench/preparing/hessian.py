@@ -66,14 +66,18 @@ def row_blocks(fast: nn.Module, batch: Batch, copies: int | None = None) -> Iter
 def _matrix(fast: nn.Module, batch: Batch, copies: int) -> Tensor:
     # Not at the top: a worker in a package's environment needs `row_blocks`, and has no rich.
     from rich.console import Console
-    from rich.progress import track
+    from rich.progress import Progress
 
     console, blocks = Console(stderr=True), row_blocks(fast, batch, copies)
     total = -(-batch.positions.numel() // copies)
-    shown = track(
-        blocks, "Hessian", total, console=console, transient=True, disable=not console.is_terminal
-    )
-    return torch.cat(list(shown))
+    with Progress(
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+        redirect_stdout=False,  # they are the whole process's
+        redirect_stderr=False,
+    ) as progress:
+        return torch.cat(list(progress.track(blocks, total, description="Hessian")))
 
 
 def _copies(batch: Batch) -> int:
