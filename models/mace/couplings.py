@@ -51,9 +51,12 @@ def without_noise(array: Array, noise: float = NOISE) -> Array:
     return np.where(np.abs(array) < noise, 0.0, array)
 
 
+@cache
 def o3() -> Any:
-    # e3nn 0.4 reads its own tables with torch.load, and they hold slices.
-    with torch.serialization.safe_globals([slice]):
+    # e3nn 0.4 reads its own tables with torch.load, and they hold slices. Leaving the context
+    # forbids them again, also if the user has allowed them.
+    allowed = slice in torch.serialization.get_safe_globals()
+    with torch.serialization.safe_globals([] if allowed else [slice]):
         from e3nn import o3
     return o3
 

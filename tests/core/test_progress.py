@@ -29,3 +29,11 @@ def test_a_long_stage_is_logged_and_shown_on_a_terminal(monkeypatch, caplog, is_
         ["tracing", "..."],
         ["tracing", "took"],
     ]
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_a_terminal_shows_the_share_that_is_done(monkeypatch, is_terminal):
+    monkeypatch.setattr(sys, "stderr", screen := Screen(is_terminal))
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
+    assert list(progress.counted("rows", "abcd", 4)) == list("abcd")
+    assert ("rows 50%" in screen.getvalue()) == is_terminal

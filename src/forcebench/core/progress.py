@@ -3,11 +3,14 @@
 import logging
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from time import perf_counter
+from typing import TypeVar
 
 QUIET_SECONDS = 1.0
+
+Item = TypeVar("Item")
 
 _log = logging.getLogger("forcebench")
 
@@ -25,3 +28,16 @@ def stage(name: str) -> Iterator[None]:
     finally:
         notice.cancel()
     _log.info("%s took %.1f s", name, perf_counter() - start)
+
+
+def counted(name: str, items: Iterable[Item], total: int) -> Iterator[Item]:
+    """A terminal shows the share that is done. rich would draw from `random`, and take stdout."""
+    start, line = perf_counter(), ""
+    for done, item in enumerate(items, 1):
+        if sys.stderr.isatty() and (seconds := perf_counter() - start) >= QUIET_SECONDS:
+            left = seconds * (total - done) / done
+            line = f"forcebench: {name} {done / total:.0%}, {left:.0f} s left".ljust(len(line))
+            print(f"\r{line}", end="", file=sys.stderr, flush=True)
+        yield item
+    if line:
+        print(file=sys.stderr)

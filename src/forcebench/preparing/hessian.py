@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from forcebench._torch.twins import separate_twin
 from forcebench.core.batch import Batch
 from forcebench.core.declared import cutoff_of, first_tensor, plain_model
+from forcebench.core.progress import counted
 from forcebench.errors import InputError
 from forcebench.preparing import prepare
 from forcebench.preparing.hessian_check import checked_product, differentiable_forces, times_hessian
@@ -64,20 +65,8 @@ def row_blocks(fast: nn.Module, batch: Batch, copies: int | None = None) -> Iter
 
 
 def _matrix(fast: nn.Module, batch: Batch, copies: int) -> Tensor:
-    # Not at the top: a worker in a package's environment needs `row_blocks`, and has no rich.
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console, blocks = Console(stderr=True), row_blocks(fast, batch, copies)
     total = -(-batch.positions.numel() // copies)
-    with Progress(
-        console=console,
-        transient=True,
-        disable=not console.is_terminal,
-        redirect_stdout=False,  # they are the whole process's
-        redirect_stderr=False,
-    ) as progress:
-        return torch.cat(list(progress.track(blocks, total, description="Hessian")))
+    return torch.cat(list(counted("Hessian", row_blocks(fast, batch, copies), total)))
 
 
 def _copies(batch: Batch) -> int:
