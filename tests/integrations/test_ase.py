@@ -205,3 +205,21 @@ def test_a_stress_that_was_refused_is_not_asked_for_again():
     with pytest.raises(Unsupported, match="no stress"):
         atoms.get_stress()
     assert (atoms.get_forces() == -1).all()
+
+
+def test_a_model_that_weighs_every_listed_pair_gets_no_skin(caplog):
+    class Unclamped(nn.Module):
+        cutoff = 3.0
+
+        def __init__(self):
+            super().__init__()
+            self.scale = nn.Parameter(torch.ones(1, dtype=torch.float64))
+
+        def forward(self, batch):
+            return self.scale * (3 - batch.vectors().norm(dim=1)).square().sum()
+
+    calculator = Calculator(model := Unclamped(), "eager", skin=1.0)
+    for atoms in (molecule("H2"), crystal(), crystal() * (2, 1, 1)):
+        atoms.calc = calculator
+        assert_follows(atoms, model)
+    assert caplog.text.count("no skin") == 1

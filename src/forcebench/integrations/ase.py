@@ -1,5 +1,6 @@
 """A model under any strategy, as an ASE calculator."""
 
+import logging
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from torch import nn
 
 from forcebench.core.batch import Batch
 from forcebench.core.charges import stated_by
-from forcebench.core.declared import cutoff_of, first_tensor, plain_model
+from forcebench.core.declared import cutoff_of, first_tensor, is_long_range, plain_model
 from forcebench.core.derivatives import Outputs
 from forcebench.core.frames import Frame
 from forcebench.core.listing import Geometry, Listing
@@ -23,9 +24,14 @@ from forcebench.guard import ModelGuard
 from forcebench.preparing import Prepared, prepare
 from forcebench.preparing.eval_mode import InEvalMode
 from forcebench.verify.comparison import relative_errors
-from forcebench.verify.tolerances import tolerance
+from forcebench.verify.tolerances import SAME_CRYSTAL, TYPICAL_SHARE, tolerance
+from forcebench.verify.verdict import doubt_about
 
 _FAR = 64.0  # Å; from here on, float32 holds a coordinate no better than to 4e-6 Å
+# A perfect crystal has no forces to measure rounding against. A share of these takes their place.
+_TYPICAL = {"forces": 0.1 / TYPICAL_SHARE, "stress": 0.01 / TYPICAL_SHARE}  # eV and Å
+
+_log = logging.getLogger("forcebench")
 
 
 class _KeptList(NamedTuple):
@@ -38,8 +44,7 @@ class _KeptList(NamedTuple):
 class Calculator(ase_calculator.Calculator):
     """The model as it is at each call, in eval mode.
 
-    With a `skin`, in Å, the neighbour list is kept until an atom has moved half of it. The model
-    must then give no weight to pairs beyond its cutoff.
+    With a `skin`, in Å, the neighbour list is kept until an atom has moved half of it.
     """
 
     implemented_properties = ["energy", "free_energy", "forces", "stress"]  # noqa: RUF012
@@ -61,6 +66,7 @@ class Calculator(ase_calculator.Calculator):
         self._stress = False
         self._guard: ModelGuard | None = None  # of the model that gave `results`
         self._kept: _KeptList | None = None
+        self._takes_skin: bool | None = None  # until a list has had a pair in its skin
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_guard": None, "_kept": None}
@@ -89,7 +95,7 @@ class Calculator(ase_calculator.Calculator):
         assert self.atoms is not None
         self.results = {}
         if self._guard and not self._guard.holds():
-            self._guard = self._kept = None
+            self._guard = self._kept = self._takes_skin = None
         has_stress = self.atoms.pbc.any() and self.atoms.cell.rank == 3
         # Whoever has had it once will ask again, after the forces of the same step.
         stress = bool(has_stress and (self._stress or "stress" in properties))
@@ -111,13 +117,22 @@ class Calculator(ase_calculator.Calculator):
     def _outputs(self, fast: Prepared, atoms: Atoms) -> Outputs:
         batch, positions = self._batch(plain_model(fast), atoms)
         outputs, like = fast(batch), batch.positions
+        if self._skin and self._takes_skin is None:
+            exact = Batch.from_atoms(atoms, fast.cutoff, like.dtype, like.device)
+            if len(exact.shifts) < len(batch.shifts):
+                # A sum over images that is cut short only gains from further pairs.
+                least = SAME_CRYSTAL if is_long_range(self._model) else 0.0
+                self._takes_skin = _agree(outputs, fast(exact), least)
+            if self._takes_skin is False:
+                _log.warning(
+                    "no skin is used, as the model gives weight to pairs beyond its cutoff"
+                )
+                self._kept = None
+                return self._outputs(fast, atoms)
         if like.dtype == torch.float64 or not (away := _far_centre(atoms)).any():
             return outputs
         # Nearer to the origin the atoms keep their digits, but a model may feel where they are.
-        moved = fast(batch.moved(like - like.new_tensor(away)))
-        expected = {name: x.double().cpu() for name, x in outputs.items()}
-        errors = relative_errors(moved, expected, torch.float32)
-        if all(error <= tolerance(name, like.dtype) for name, error in errors.items()):
+        if _agree(fast(batch.moved(like - like.new_tensor(away))), outputs):
             return fast(batch.moved(like.new_tensor(positions - away)))
         return outputs
 
@@ -133,7 +148,8 @@ class Calculator(ase_calculator.Calculator):
                 and kept.batch.info == (stated_by(atoms),)
             ):
                 return kept.batch.moved(like.new_tensor(now.positions)), now.positions
-        reach, cells = cutoff + self._skin, -frame.cells_away() * (like.dtype != torch.float64)
+        reach = cutoff if self._takes_skin is False else cutoff + self._skin
+        cells = -frame.cells_away() * (like.dtype != torch.float64)
         batch = Batch.from_atoms(atoms, reach, like.dtype, like.device).on_fixed_list()
         now = Geometry.of([frame.shifted(cells)])
         listing = Listing(batch.edges, batch.shifts, now, reach, cutoff)
@@ -143,6 +159,15 @@ class Calculator(ase_calculator.Calculator):
 
 def _without_and_with_stress(model: nn.Module, **arguments: Any) -> list[Prepared]:
     return [prepare(model, stress=stress, **arguments) for stress in (False, True)]
+
+
+def _agree(found: Outputs, expected: Outputs, least: float = 0.0) -> bool | None:
+    """None where there is nothing to compare, as with NaN."""
+    dtype, wide = found["forces"].dtype, {name: x.cpu().double() for name, x in expected.items()}
+    if doubt_about(wide, []):
+        return None
+    errors = relative_errors(found, wide, dtype, typical=_TYPICAL)
+    return all(error <= max(tolerance(name, dtype), least) for name, error in errors.items())
 
 
 def _far_centre(atoms: Atoms) -> NDArray[np.float64]:
