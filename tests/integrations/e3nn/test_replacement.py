@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import torch
-from e3nn_network import Network, cluster
+from e3nn_network import Network, cluster, o3
 from torch import nn
 
 from forcebench import accelerate
@@ -145,6 +145,29 @@ def test_changes_after_the_proof_are_followed(capsys):
         assert capsys.readouterr().err.count("replaced modules") == proofs
 
 
+def test_a_subclass_keeps_its_code_and_the_others_are_replaced(capsys):
+    class Shifted(o3.TensorProduct):
+        def _get_weights(self, weight):
+            return weight + 1 if len(weight) > 30 else weight
+
+    model = Network()
+    model.product.__class__ = Shifted
+    for atoms in (6, 7):
+        assert_as_plain(accelerate(model) if atoms == 6 else model, atoms)
+    line = capsys.readouterr().err
+    assert "linear map ×2" in line and "the convolution product keeps its own code" in line
+
+
+def test_a_class_that_is_patched_later_is_obeyed(monkeypatch, capsys):
+    assert_as_plain(model := accelerate(Network()))
+    assert "radial network" in capsys.readouterr().err
+    kind = type(model.radial[0].act)
+    monkeypatch.setattr(kind, "forward", lambda self, x: self.f(x) * (len(x) > 30 or self.cst))
+    for atoms in (6, 7):
+        assert_as_plain(model, atoms)
+    assert "radial network" not in capsys.readouterr().err
+
+
 def test_a_model_that_returns_only_its_energy_is_proved_in_float32(rows, capsys):
     model = varied(forward=lambda self, data: self.energy(data)).float()
     data = cluster(dtype=torch.float32)
@@ -188,6 +211,7 @@ def test_weights_of_the_lengths_alone_come_from_a_table(capsys):
         lambda y: y * y.detach(),
         lambda y: y.view(len(y), 2),
         lambda y: y.mul_(2),
+        lambda y: torch.no_grad()(torch.sin)(y) + y,
     ],
 )
 def test_other_weights_are_computed_as_before(change, capsys):

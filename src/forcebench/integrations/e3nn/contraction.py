@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from forcebench.integrations.common.known import require_known_tree
 from forcebench.integrations.e3nn.deferred import as_blocks, own_copy, resolved
 from forcebench.integrations.e3nn.rules import Widths, is_matrix
 from forcebench.integrations.e3nn.stand_ins import StandIn, distinct_rows
@@ -16,6 +17,7 @@ class ForContraction(StandIn):
     label = "symmetric contraction"
 
     def __init__(self, module: Any, widths: Widths) -> None:
+        require_known_tree(module, generated="graph_opt_main|contractions_(weighting|features)")
         self._sizes = [irrep.dim for _, irrep in module.irreps_out]
         bases = []
         for contraction, size in zip(module.contractions, self._sizes, strict=True):

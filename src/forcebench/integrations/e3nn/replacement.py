@@ -2,7 +2,6 @@
 
 import sys
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -12,49 +11,41 @@ from torch import nn
 from torch.jit import ScriptModule
 
 from forcebench._torch.calls import plain_call
-from forcebench._torch.deferring import unintercepted
+from forcebench._torch.deferring import tree_map_only, unintercepted
 from forcebench._torch.modules import optimized_execution
 from forcebench._torch.twins import rerouted
 from forcebench.errors import InputError, Unsupported
+from forcebench.integrations.common.known import require_known
 from forcebench.integrations.e3nn import stand_ins
 from forcebench.integrations.e3nn.contraction import ForContraction
-from forcebench.integrations.e3nn.deferred import deferring
+from forcebench.integrations.e3nn.deferred import Deferred, deferring, resolved
 from forcebench.integrations.e3nn.rules import Rules, Widths, is_plain_context
 from forcebench.integrations.e3nn.stand_ins import ForConvolution, StandIn
 from forcebench.integrations.e3nn.tape import Tape
 from forcebench.models.equivariant.paths import require_convolution
 
-# By the module that exports a class, and its name. The first that covers it is taken.
-_STAND_INS: dict[tuple[str, str], tuple[type[StandIn], ...]] = {
-    ("e3nn.o3", "TensorProduct"): (ForConvolution, stand_ins.ForSelfConnection),
-    ("e3nn.o3", "Linear"): (stand_ins.ForLinear,),
-    ("e3nn.o3", "SphericalHarmonics"): (stand_ins.ForHarmonics,),
-    ("e3nn.nn", "Gate"): (stand_ins.ForGate,),
-    ("e3nn.nn", "FullyConnectedNet"): (stand_ins.ForRadialNetwork,),
-    ("mace.modules.symmetric_contraction", "SymmetricContraction"): (ForContraction,),
+# By the package and the name of a module's class. The first that covers it is taken.
+_STAND_INS: dict[str, tuple[type[StandIn], ...]] = {
+    "e3nn.TensorProduct": (ForConvolution, stand_ins.ForSelfConnection),
+    "e3nn.FullyConnectedTensorProduct": (stand_ins.ForSelfConnection,),
+    "e3nn.Linear": (stand_ins.ForLinear,),
+    "e3nn.SphericalHarmonics": (stand_ins.ForHarmonics,),
+    "e3nn.Gate": (stand_ins.ForGate,),
+    "e3nn.FullyConnectedNet": (stand_ins.ForRadialNetwork,),
+    "mace.SymmetricContraction": (ForContraction,),
 }
-
-
-def candidates(
-    module: nn.Module, path: str = ""
-) -> Iterator[tuple[str, tuple[type[StandIn], ...]]]:
-    """The outermost modules of those classes that have their class's own `forward`."""
-    for (home, name), kinds in _STAND_INS.items():
-        known = getattr(sys.modules.get(home), name, None)
-        if known and isinstance(module, known) and module.forward == known.forward.__get__(module):
-            yield path, kinds
-            return
-    for name, child in module.named_children():
-        yield from candidates(child, f"{path}.{name}".lstrip("."))
 
 
 def holds_convolution(model: nn.Module) -> bool:
     """Without one, too little of a step is ours to pay for the detour."""
-    for path, kinds in candidates(model):
-        if ForConvolution in kinds:
-            with suppress(InputError):
-                require_convolution(model.get_submodule(path))
-                return True
+    return any(map(_is_convolution, model.modules()))
+
+
+def _is_convolution(module: nn.Module) -> bool:
+    if isinstance(module, getattr(sys.modules.get("e3nn.o3"), "TensorProduct", ())):
+        with suppress(InputError):
+            require_convolution(module)
+            return True
     return False
 
 
@@ -65,27 +56,38 @@ class Replacement:
         if not holds_convolution(model):
             raise Unsupported("it holds no convolution on e3nn's own tensor product")
         self._widths, self.stand_ins = Widths(), dict[str, StandIn]()
-        self._tabulated = tabulated
+        self._tabulated, self._kept = tabulated, ""
         with torch.random.fork_rng(devices=[]), torch.device("cpu"):
-            for path, kinds in candidates(model):
-                for kind in kinds:
-                    with suppress(Unsupported, InputError):
-                        self.stand_ins[path] = kind(model.get_submodule(path), self._widths)
-                        break
+            for path, module in model.named_modules():
+                try:
+                    self._add(path, module)
+                except Unsupported as reason:
+                    self._kept = f"the convolution {path} keeps its own code: {reason}"
+        if not self.stand_ins:
+            raise Unsupported(self._kept)
         within = tuple(f"{path}." for path in self.stand_ins)
         scripts = (path for path, x in model.named_modules() if tabulated and _is_script(x))
         self._scripts = [path for path in scripts if not path.startswith(within)]
 
+    def _add(self, path: str, module: nn.Module) -> None:
+        if _is_convolution(module):
+            require_known(module)
+        package = type(module).__module__.partition(".")[0]
+        for kind in _STAND_INS.get(f"{package}.{type(module).__name__}", ()):
+            with suppress(Unsupported, InputError):
+                require_known(module)
+                self.stand_ins[path] = kind(module, self._widths)
+                return
+
     def modules_of(self, model: nn.Module) -> list[nn.Module]:
-        return [model.get_submodule(path) for path in self.stand_ins]
+        """All that must stay as they are."""
+        return [model.get_submodule(path) for path in (*self.stand_ins, *self._scripts)]
 
     def __call__(self, model: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        pairs = zip(self.stand_ins.values(), self.modules_of(model), strict=True)
         tape = Tape() if self._tabulated else None
-        forwards = {id(x): partial(_forward, stand_in, x, tape) for stand_in, x in pairs}
-        if tape is not None:
-            scripts = map(model.get_submodule, self._scripts)
-            forwards |= {id(script): partial(_recorded, script, tape) for script in scripts}
+        calls = [partial(_forward, stand_in) for stand_in in self.stand_ins.values()]
+        pairs = zip(calls + [_recorded] * len(self._scripts), self.modules_of(model), strict=True)
+        forwards = {id(module): partial(call, module, tape) for call, module in pairs}
         # TorchScript's fusers read a tensor's memory without asking it.
         with deferring(), Rules(self._widths, tape), optimized_execution(False):
             result = plain_call(rerouted(model, forwards))(*args, **kwargs)
@@ -101,20 +103,22 @@ class Replacement:
     def __str__(self) -> str:
         counts = Counter(stand_in.label for stand_in in self.stand_ins.values())
         counts.update("table" for _ in self.table_pieces())
-        return ", ".join(f"{label} ×{count}" for label, count in sorted(counts.items()))
+        replaced = ", ".join(f"{label} ×{count}" for label, count in sorted(counts.items()))
+        return f"{replaced}; {self._kept}" if self._kept else replaced
 
 
 def _forward(
     stand_in: StandIn, module: nn.Module, tape: Tape | None, /, *args: Any, **kwargs: Any
 ) -> Any:
-    if not is_plain_context():
-        return module.forward(*args, **kwargs)
-    with unintercepted():
+    if is_plain_context():
         options = {"tape": tape} if isinstance(stand_in, ForConvolution) else {}
-        result = stand_in(module, *args, **kwargs, **options)
-        if result is not None and tape and isinstance(stand_in, stand_ins.ForRadialNetwork):
-            tape.record(module.forward, args, kwargs, result, whole=True)
-    return module.forward(*args, **kwargs) if result is None else result
+        with unintercepted():
+            if (result := stand_in(module, *args, **kwargs, **options)) is not None:
+                if tape and isinstance(stand_in, stand_ins.ForRadialNetwork):
+                    tape.record(module.forward, args, kwargs, result, whole=True)
+                return result
+    args, kwargs = tree_map_only(Deferred, resolved, (args, kwargs))
+    return module.forward(*args, **kwargs)
 
 
 def _is_script(module: nn.Module) -> bool:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from forcebench.errors import Unsupported
+from forcebench.integrations.common.known import require_known, require_known_tree
 from forcebench.integrations.e3nn.deferred import (
     as_blocks,
     blocks_of,
@@ -42,14 +43,16 @@ from forcebench.models.layers.linear import GroupedProduct
 from forcebench.models.mace.couplings import components
 from forcebench.models.mace.harmonics import Harmonics
 
+_LAYERS = {("_Layer", "normalize2mom"), ("_Layer", "NoneType")}
+
 
 class StandIn(ABC):
     """Its constructor raises `Unsupported` or `InputError` for a module that it does not cover."""
 
     label: str
 
-    def __init__(self, module: Any, widths: Widths) -> None:
-        self._widths = widths
+    @abstractmethod
+    def __init__(self, module: Any, widths: Widths) -> None: ...
 
     @abstractmethod
     def __call__(self, module: Any, /, *args: Any, **kwargs: Any) -> Tensor | None: ...
@@ -189,6 +192,8 @@ class ForGate(StandIn):
     label = "gate"
 
     def __init__(self, module: Any, widths: Widths) -> None:
+        for part in (module.sc, module.mul):  # its activations are called as they are
+            require_known_tree(part, generated="_compiled")
         self._inputs, self._cuts = shapes_of(module.sc.cut.irreps_in), module.sc.cut.instructions
 
     def __call__(self, module: Any, /, features: Any) -> Tensor | None:
@@ -209,6 +214,15 @@ class ForRadialNetwork(StandIn):
 
     label = "radial network"
 
+    def __init__(self, module: Any, widths: Widths) -> None:
+        self._widths = widths
+        for layer in module:
+            require_known(layer)
+            if layer.act is not None:
+                require_known(layer.act)
+            if (type(layer).__name__, type(layer.act).__name__) not in _LAYERS:
+                raise Unsupported("its layers are not e3nn's")
+
     def __call__(self, module: Any, /, input: Any) -> Tensor | None:
         if not (is_matrix(input, module[0].weight) and input.shape[1] == module[0].h_in):
             return None
@@ -222,7 +236,9 @@ class ForRadialNetwork(StandIn):
             x = resolved(x) @ matrix if product is None else product
             if layer.act is not None:
                 function, x = layer.act.f, resolved(x)
-                is_silu = function is functional.silu or type(function) is nn.SiLU
+                is_silu = function is functional.silu or (
+                    type(function) is nn.SiLU and "forward" not in vars(function)
+                )
                 activated = tall_silu(self._widths, x) if is_silu else None
                 x = function(x) if activated is None else activated
                 factor = (1.0 if layer.act._is_id else layer.act.cst) * sqrt(layer.var_out)
@@ -233,7 +249,7 @@ class ForHarmonics(StandIn):
     label = "basis of harmonics"
 
     def __init__(self, module: Any, widths: Widths) -> None:
-        self._degrees = module.irreps_out.ls
+        self._degrees = module._ls_list
         if not max(self._degrees):
             raise Unsupported("it is constant")
         self._harmonics = Harmonics(max(self._degrees))
