@@ -14,7 +14,7 @@ from forcebench.records import Record
 _GROUPS = ("model", "strategy", "task", "system", "target")
 _KEYS = (
     *("dtype", "seed", "threads", "allocator", "python", "repeats", "yardstick"),
-    *("min_samples", "min_seconds", "time_limit", "memory_limit"),
+    *("min_samples", "min_seconds", "budget_seconds", "time_limit", "memory_limit"),
 )
 _FIXED = ("name", "_target_", "family", "peer", "module")
 

@@ -9,13 +9,14 @@ import pandas as pd
 
 from forcebench.errors import InputError
 from forcebench.records import read_records
+from forcebench.runner.pairing import PROCESSES_FOR_INTERVAL
 
 from .identity import EQUAL_WORK
 from .listings import Listing, Row, listing_of, verbatim
-from .tables import PROCESSES_FOR_INTERVAL, cell_table, time_ratio
+from .tables import cell_table, time_ratio
 from .units import number, plural, times
 
-# Every process of one side must be this much slower than every process of the other.
+# The whole interval of a ratio must lie beyond this.
 TIME_FACTOR = 1.1
 MEMORY_FACTOR = 1.05
 _REQUEST = [

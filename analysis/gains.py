@@ -2,8 +2,9 @@
 
 import pandas as pd
 
+from forcebench.runner.pairing import PROCESSES_FOR_INTERVAL
+
 from .names import config_name, family_of
-from .tables import PROCESSES_FOR_INTERVAL
 from .upstream import accelerated_table, headlines, ladder_table
 
 

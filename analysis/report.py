@@ -9,6 +9,7 @@ import pandas as pd
 
 from forcebench.errors import InputError
 from forcebench.records import Record, read_records
+from forcebench.runner.pairing import PROCESSES_FOR_INTERVAL
 
 from . import listings
 from .dashboard import write_pages
@@ -16,7 +17,7 @@ from .diagnoses import diagnosed
 from .identity import WITH_KERNELS, newest_cells
 from .names import model_title
 from .scaling import one_size_per_sweep, scaling_table
-from .tables import PROCESSES_FOR_INTERVAL, cell_table, winners
+from .tables import cell_table, winners
 from .units import number, plural
 from .upstream import headlines, ladder_table
 

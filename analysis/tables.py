@@ -10,11 +10,10 @@ import pandas as pd
 
 from forcebench.errors import InputError
 from forcebench.records import Record
+from forcebench.runner.pairing import PROCESSES_FOR_INTERVAL, bursts_of, paired_ratio
 
 from .commands import command
 from .identity import EQUAL_SUBJECT, in_order, newest_cells, with_labels
-
-PROCESSES_FOR_INTERVAL = 3
 
 
 def cell_table(records: Iterable[Record]) -> pd.DataFrame:
@@ -31,6 +30,7 @@ def cell_table(records: Iterable[Record]) -> pd.DataFrame:
       range or, with fewer than three `processes`, the samples' 10th and 90th percentiles.
     - `net_seconds` (`_low`, `_high`): the same, less each process's median `overhead_seconds`.
     - `relative` (`_low`, `_high`): the same, of each step over the yardstick that followed it.
+    - `bursts`, `net_bursts`: for `time_ratio`.
     - `speedup` (`_low`, `_high`), `memory_ratio`, `break_even_cold`, `break_even_warm`: against
       the same model in eager. Break-even is in steps, and infinite for a slower strategy.
     - `atoms_per_second`, `peak_bytes`, `setup_cold_seconds`, `setup_warm_seconds`,
@@ -63,7 +63,7 @@ def cell_table(records: Iterable[Record]) -> pd.DataFrame:
 def winners(table: pd.DataFrame) -> pd.DataFrame:
     """The fastest `ok` row for each model, task and workload that has one.
 
-    `ties` lists the other `ok` strategies whose spread of times overlaps the winner's, and
+    `ties` lists the other `ok` strategies that the winner is not surely faster than, and
     `failed` the strategies that did not pass.
     """
     fastest, ties, failed = [], [], []
@@ -71,9 +71,9 @@ def winners(table: pd.DataFrame) -> pd.DataFrame:
         ranked = rivals[rivals["seconds"].notna()].sort_values("seconds", kind="stable")
         if ranked.empty:
             continue
-        best, others = ranked.iloc[0], ranked.iloc[1:]
+        best, *others = ranked.to_dict("records")
         fastest.append(ranked.index[0])
-        ties.append(list(others.loc[others["seconds_low"] <= best["seconds_high"], "strategy"]))
+        ties.append([other["strategy"] for other in others if not is_faster(best, other)])
         failed.append(list(rivals.loc[rivals["status"] != "ok", "strategy"]))
     names = pd.DataFrame({"ties": ties, "failed": failed})
     return table.loc[fastest].reset_index(drop=True).join(names)
@@ -82,16 +82,28 @@ def winners(table: pd.DataFrame) -> pd.DataFrame:
 def time_ratio(
     baseline: Mapping[Any, Any], subject: Mapping[Any, Any], column: str = "seconds"
 ) -> tuple[float, float, float]:
-    """How many times faster `subject` is, and the least and most over all pairs of processes.
+    """How many times faster `subject` is, with an interval if there are three processes a side.
 
-    That range needs no model of the noise: with three processes a side it is the 90 % Mann-Whitney
-    interval, and it excludes 1 exactly when the two cells do not overlap.
+    Processes that took turns are paired. For others the interval is the least and most over all
+    pairs of processes. That needs no model of the noise: with three a side it is the 90 %
+    Mann-Whitney interval, and it excludes 1 exactly when the two cells do not overlap.
     """
+    # Paired bursts need no yardstick, so `relative` takes the plain ones.
+    bursts = "net_bursts" if column == "net_seconds" else "bursts"
+    pairs = len(baseline[bursts].keys() & subject[bursts].keys())
+    if pairs >= min(PROCESSES_FOR_INTERVAL, max(baseline["processes"], subject["processes"])):
+        return paired_ratio(baseline[bursts], subject[bursts])
     ratio = baseline[column] / subject[column]
     if min(baseline["processes"], subject["processes"]) < PROCESSES_FOR_INTERVAL:
         return ratio, math.nan, math.nan
     low, high = f"{column}_low", f"{column}_high"
     return ratio, baseline[low] / subject[high], baseline[high] / subject[low]
+
+
+def is_faster(cell: Mapping[Any, Any], other: Mapping[Any, Any], column: str = "seconds") -> bool:
+    """Surely: by the ratio's interval or, without one, by the spreads of the two cells' times."""
+    low = time_ratio(other, cell, column)[1]
+    return bool(cell[f"{column}_high"] < other[f"{column}_low"] if math.isnan(low) else low > 1)
 
 
 def interval(name: str, values: Iterable[float]) -> dict[str, float]:
@@ -156,6 +168,8 @@ def _measurements(processes: list[Record]) -> dict[str, Any]:
         **times,
         **_times("net_seconds", net),
         **_times("relative", relative),
+        "bursts": bursts_of(passed),
+        "net_bursts": bursts_of(passed, net=True),
         "overhead_seconds": _median(overheads),
         "peak_bytes": float(max(field("peak_bytes"), default=math.nan)),
         "setup_cold_seconds": setup("cold"),

@@ -10,7 +10,7 @@ import pandas as pd
 
 from .commands import shipped
 from .identity import APPROXIMATE, EQUAL_SUBJECT, EQUAL_WORK, WITH_KERNELS
-from .tables import interval, time_ratio
+from .tables import interval, is_faster, time_ratio
 
 _NOT_SIZES = {"name", "_target_", "family", "peer", "checkpoint", "trust_checkpoint", "defaults"}
 
@@ -109,8 +109,8 @@ def _ratios(
     their_peak = eager["peak_bytes"] if eager else None
     ratios["memory_over_eager"] = cell["peak_bytes"] / (their_peak or math.nan)
     if best and not math.isnan(cell["net_seconds"]):
-        faster = cell["net_seconds_high"] < best["net_seconds_low"]
-        slower = cell["net_seconds_low"] > best["net_seconds_high"]
+        faster = is_faster(cell, best, "net_seconds")
+        slower = is_faster(best, cell, "net_seconds")
         ratios["outcome"] = "faster" if faster else "slower" if slower else "tie"
     return ratios
 

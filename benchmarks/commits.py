@@ -15,6 +15,8 @@ from forcebench.runner.suites import Entry
 
 # The folder in which one asv command keeps the records of all its commits and rounds.
 RECORDS = "ASV_FORCEBENCH_RECORDS"
+# In it, by commit and cell, what `asv continuous` has measured before it asks the benchmarks.
+PAIRED = "paired.json"
 _NOTES = "notes.txt"
 
 
@@ -30,7 +32,9 @@ def import_runner() -> None:
 
 
 def commit_records(name: str, entry: Entry) -> list[Record]:
-    """This round's process; none if the cell failed in any round, as asv keeps the last alone."""
+    """This round's processes; none if the cell failed in any round, as asv keeps the last alone."""
+    if RECORDS in os.environ and (paired := Path(os.environ[RECORDS], PAIRED)).exists():
+        return json.loads(paired.read_text())[os.environ["ASV_COMMIT"]].get(name, [])
     measured = Path(f"{digest(name)}.kept")  # in the working folder of this round
     if not measured.exists():
         write_json(measured, {"records": _measured(name, entry)})
@@ -45,23 +49,24 @@ def notes(kept: Path) -> list[str]:
     )
 
 
-def passed_cells(kept: Path, commit: str) -> set[str]:
-    paths = (kept / commit[:8] / "records").glob("*.json")
-    return {p.stem.rpartition("-")[0] for p in paths if json.loads(p.read_text())["status"] == "ok"}
+def has_our_yardstick(commit: str, package: Path) -> bool:
+    is_ours = _yardstick(package) == _yardstick(Path(__file__).parents[1] / "src/forcebench")
+    if not is_ours:
+        note(commit, "its yardstick is missing or not the working tree's: no relative times")
+    return is_ours
 
 
 def _measured(name: str, entry: Entry) -> list[Record]:
-    settings = entry.settings | {"repeats": 1, "yardstick": True}
-    if _yardstick(package_folder()) != _yardstick(Path(__file__).parents[1] / "src/forcebench"):
-        _note("its yardstick is missing or not the working tree's, so its times are left out")
+    settings, commit = entry.settings | {"repeats": 1, "yardstick": True}, os.environ["ASV_COMMIT"]
+    if not has_our_yardstick(commit, package_folder()):
         del settings["yardstick"]
     try:
         (record,) = cell_records(name, Entry(settings, entry.expect))
     except Exception as error:  # raising would cost the whole comparison its table
-        _note(f"{name}: {type(error).__name__}: {error}")
+        note(commit, f"{name}: {type(error).__name__}: {error}")
         return []
     if record["status"] != "ok":
-        _note(f"{name}: {record['status']}: {record['reason']}")
+        note(commit, f"{name}: {record['status']}: {record['reason']}")
     return [record] if all(one["status"] == "ok" for one in _kept(name, record)) else []
 
 
@@ -73,9 +78,11 @@ def _yardstick(package: Path) -> str | None:
     return re.sub(r'""".*?"""', "", ast.unparse(ast.parse(path.read_bytes())), flags=re.DOTALL)
 
 
-def _note(text: str) -> None:
-    print(line := " ".join([f"{os.environ['ASV_COMMIT'][:8]}:", *text.split()]))
-    if RECORDS in os.environ:
+def note(commit: str, text: str) -> None:
+    line = " ".join([f"{commit[:8]}:", *text.split()])
+    if RECORDS not in os.environ:
+        print(line)
+    else:
         (kept := Path(os.environ[RECORDS])).mkdir(parents=True, exist_ok=True)
         with (kept / _NOTES).open("a", encoding="utf-8") as file:
             print(line, file=file)

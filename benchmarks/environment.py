@@ -27,6 +27,7 @@ class CommitEnvironment(Environment):  # type: ignore[misc]
         self._requirements = {"torch": version("torch")}
         super().__init__(conf, python, self._requirements, variables)
         self._root = Path(self._path)
+        self.installed = self._root / "installed"
         folders = {"base": self._path, "platbase": self._path}
         self._paths_file = Path(sysconfig.get_path("purelib", "venv", folders)) / "borrowed.pth"
 
@@ -45,7 +46,7 @@ class CommitEnvironment(Environment):  # type: ignore[misc]
         """Plain paths: the host's own .pth files, which lead to the working tree, are not read."""
         packages = [*site.getsitepackages(), site.getusersitepackages()]
         borrowed = [path for path in sys.path if path in packages]
-        return "".join(f"{path}\n" for path in [self._root / "installed", *borrowed])
+        return "".join(f"{path}\n" for path in [self.installed, *borrowed])
 
     def run(self, args: list[str], **options: Any) -> Any:
         variables = {

@@ -3,33 +3,43 @@
 It wraps three of asv's commands, which is why asv is pinned.
 """
 
+import math
 import os
 import platform
+import re
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from unittest.mock import patch
 
+from asv.commands.compare import Compare
 from asv.commands.continuous import Continuous
 from asv.commands.find import Find
 from asv.commands.run import Run
 from asv.console import log
+from asv.environment import get_environments
 from asv.machine import Machine, MachineCollection
-from asv.repo import get_repo
+from asv.repo import NoSuchNameError, get_repo
 from asv.util import UserError
 
+from forcebench.records import write_json
 from forcebench.runner.asv_side import CHANNEL
 from forcebench.runner.provenance import machine_label, revision
+from forcebench.runner.suites import Entry
 
 from . import environment  # noqa: F401  asv finds its class among Environment's subclasses
-from .catalog import OWN_CONFIGS
-from .commits import RECORDS, notes, passed_cells
+from .catalog import OWN_CONFIGS, catalog
+from .commits import PAIRED, RECORDS, notes
 
-# One process of each cell a round, in the order base, head, head, base.
-ROUNDS = 2
+# Processes of each cell: for a commit of the history, and for each side of a comparison.
+ROUNDS, PAIRS = 2, 3
+# A comparison adds pairs of processes to the cells whose interval is wide, until it is this old.
+BUDGET_SECONDS = 720
 # Raw times differ between processes by more than any useful factor.
 _NOT_RAW_TIME = r"^(?!cells\.\w+\.track_time\()"
 _WATCHED = rf"{_NOT_RAW_TIME}cells\.Watched\."
@@ -56,20 +66,79 @@ def _wrap(command: Any, around: Callable[[Any, Namespace], AbstractContextManage
 
 @contextmanager
 def _comparing(conf: Any, args: Namespace) -> Iterator[None]:
+    """Measures both commits first. asv then stores the results, and judges all but the times."""
+    from .paired.comparison import measured, time_ratios
+
+    repo, given = get_repo(conf), args.attribute or {}
+    try:
+        head = repo.get_hash_from_name(args.branch)
+        base = repo.get_hash_from_name(args.base) if args.base else repo.get_hash_from_parent(head)
+    except NoSuchNameError as error:
+        raise UserError(f"Unknown commit {error}") from None
+    settings = {
+        "repeats": 1 if args.quick else _count(given, "rounds", PAIRS, least=1),
+        "budget_seconds": _count(given, "budget_seconds", BUDGET_SECONDS, least=0),
+    }
+    args.attribute = given | {"rounds": 1}
     # Under -b, asv would also judge what earlier runs stored for the cells that are not selected.
     with _on_commits(conf, args, is_stored=not args.bench) as kept:
         args.bench = [
             pattern if "track_time" in pattern else f"{_NOT_RAW_TIME}(?=.*?(?:{pattern}))"
             for pattern in args.bench
         ]
-        yield
-    repo = get_repo(conf)
-    head = repo.get_hash_from_name(args.branch)
-    base = repo.get_hash_from_name(args.base) if args.base else repo.get_hash_from_parent(head)
-    if base == head:
-        log.warning("Both names are one commit, which cannot differ from itself")
-    elif not passed_cells(kept, base) & passed_cells(kept, head):
+        chosen = next(get_environments(conf, args.env_spec))
+        chosen.create()
+        install = partial(chosen.install_project, conf, repo)
+        sides = measured(chosen, install, [base, head], _selected(args.bench), settings, kept)
+        write_json(kept / PAIRED, dict(zip([base, head], sides, strict=True)))
+        ratios = time_ratios(*sides)
+        with patch.object(Compare, "print_table", partial(_judged, Compare.print_table, ratios)):
+            yield
+    if not ratios:
         raise UserError("No cell passed in both commits, so no time or memory was compared")
+
+
+def _count(attributes: dict[str, Any], name: str, default: int, least: int) -> int:
+    value = str(attributes.get(name, default))
+    if not value.isdecimal() or int(value) < least:
+        raise UserError(f"-a {name} must be a whole number of at least {least}, not {value}")
+    return int(value)
+
+
+def _selected(patterns: list[str]) -> dict[str, Entry]:
+    """The cells that asv will ask for."""
+    from .cells import Cells  # at the top, asv would find its benchmarks a second time here
+
+    tracks, cells = [name for name in dir(Cells) if name.startswith("track_")], catalog()
+    return {
+        name: entry
+        for group, kind in (("all", "Cells"), ("watched", "Watched"))
+        for name, entry in cells[group].items()
+        for track in tracks
+        if any(re.search(pattern, f"cells.{kind}.{track}({name!r})") for pattern in patterns)
+    }
+
+
+def _judged(
+    asv_table: Callable[..., tuple[bool, bool]],
+    ratios: dict[str, tuple[float, float, float]],
+    *arguments: Any,
+    **options: Any,
+) -> tuple[bool, bool]:
+    """Whether anything is worse, and whether anything is better. Prints both tables."""
+    for side in ("resultset_1", "resultset_2"):
+        options[side] = [row for row in options[side] if "track_relative_time" not in row[0]]
+    is_worse, is_better = asv_table(*arguments, **options)
+    print("\nTime, head over base (95 % interval)")
+    for name, (ratio, low, high) in ratios.items():
+        # Without an interval, the factor alone decides.
+        slower = ratio > options["factor"] and not low <= 1
+        faster = ratio < 1 / options["factor"] and not high >= 1
+        is_worse, is_better = is_worse or slower, is_better or faster
+        mark = "+" if slower else "-" if faster else "~" if low > 1 or high < 1 else " "
+        interval = "no interval" if math.isnan(low) else f"{low:.3f} to {high:.3f}"
+        print(f"{mark} {ratio:.3f} ({interval})  {name}")
+    return is_worse, is_better
 
 
 @contextmanager

@@ -15,6 +15,7 @@ allocator: warm
 python: null
 
 repeats: 1
+budget_seconds: 0.0
 min_samples: 5
 min_seconds: 1.0
 yardstick: false

@@ -11,6 +11,7 @@ import pandas as pd
 from ..identity import APPROXIMATE
 from ..listings import Row
 from ..names import sentence, work_of
+from ..tables import is_faster
 from ..units import MEGABYTE, error, number, plural, times
 from .bars import Bar, Bars
 from .style import GAIN, look
@@ -151,7 +152,7 @@ def _told_apart(rows: Sequence[Row], names: list[str]) -> tuple[list[str], str]:
 
 def _fastest(rivals: pd.DataFrame, label: Callable[[Row], str]) -> str:
     best, *others = rivals.sort_values("seconds").to_dict("records")
-    is_tied = any(row["seconds_low"] <= best["seconds_high"] for row in others)
+    is_tied = not all(is_faster(best, row) for row in others)
     return f"{label(best)} {'ties for' if is_tied else 'is'} fastest"
 
 

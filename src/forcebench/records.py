@@ -19,11 +19,12 @@ Record = dict[str, Any]
 _NUMBER = int | float
 # Of the values that a report computes with.
 _KINDS = {
-    **dict.fromkeys(["reason", "expected", "run", "setup_cache"], str),
+    **dict.fromkeys(["reason", "expected", "run", "setup_cache", "burst_group"], str),
     **dict.fromkeys(["repeat", "atoms", "edges", "structures", "recompilations"], int),
     **dict.fromkeys(["setup_seconds", "peak_bytes", "matmul_flops", "matmul_rate"], _NUMBER),
     **{name: {"*": _NUMBER} for name in ("errors", "tolerances", "parameter_errors")},
     **{name: [_NUMBER] for name in ("overhead_seconds", "yardstick_seconds")},
+    "bursts": [int],
     "config": {
         **dict.fromkeys(AXES[:-1], dict),
         **dict.fromkeys(["threads", "seed"], int),
@@ -69,6 +70,8 @@ def blank_record() -> Record:
         "seconds": [],
         "overhead_seconds": [],
         "yardstick_seconds": [],
+        "bursts": [],
+        "burst_group": None,
         "setup_seconds": None,
         "setup_cache": None,
         "peak_bytes": None,
@@ -173,6 +176,9 @@ def _damage(record: object) -> str | None:
     beside = record.get("yardstick_seconds")
     if beside and (len(beside) != len(seconds) or not all(one and one > 0 for one in beside)):
         return "its yardstick_seconds are not one positive number for each of its seconds"
+    bursts = record.get("bursts", [])
+    if not all(size and size > 0 for size in bursts) or sum(bursts) > len(seconds):
+        return "its bursts do not count its seconds"
     if record["status"] == "ok" and not seconds:
         return "its status is ok, but it has no seconds"
     return None

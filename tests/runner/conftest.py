@@ -55,8 +55,8 @@ class ScriptedWorker:
             "time.sleep(600)"
         )
 
-    def wait_until_started(self):
-        assert eventually((self.folder / "pids").exists)
+    def wait_until_started(self, sign="pids"):
+        assert eventually((self.folder / sign).exists)
 
     def leaves_no_orphan(self):
         pids = (self.folder / "pids").read_text().split()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -14,31 +15,38 @@ from forcebench.records import read_records
 
 ROOT = Path(__file__).parents[2]
 WORKER = """
-import json, os, pathlib, random, sys
+import json, os, pathlib, sys
 import forcebench.models
 job = json.loads(pathlib.Path(sys.argv[1]).read_text())
 calls, commit = pathlib.Path(os.environ["CALLS"]), os.environ["ASV_COMMIT"]
-machine = random.uniform(1, 3)
 step, peak, error, status = 0.01, 1000, 1e-6, "ok"
 {change}
 with calls.open("a") as log:
     print(commit, os.environ["FORCEBENCH_CACHE"], forcebench.models.__file__, file=log)
+seconds, machine = [], []
+with open(job["turns"]["go"], "rb", 0) as go, open(job["turns"]["done"], "wb", 0) as done:
+    done.write(b"\\n")
+    while go.read(1) == b"1":
+        machine.append(1 + len(seconds) % 3)
+        seconds.append(step * machine[-1])
+        done.write(b"%f\\n" % seconds[-1])
 result = dict(
     status=status, reason="as scripted", peak_bytes=peak, errors=dict(forces=error),
-    tolerances=dict(forces=10 * error), yardstick_seconds=[0.005 * machine] * 9,
-    seconds=[step * machine * random.uniform(1, 1.02) for _ in range(9)],
+    tolerances=dict(forces=10 * error), yardstick_seconds=[0.005 * one for one in machine],
+    seconds=seconds, bursts=[1] * len(seconds),
 )
 pathlib.Path(job["result"]).write_text(json.dumps(result))
 """
 WATCH = """
 name: watch
-overrides: {system.atoms: 24}
+overrides: {system.atoms: 24, threads: 4096}  # too many for the two sides to start at once
 blocks: [{axes: {model: [pme_small], strategy: [eager], task: [train], system: [water]}}]
 """
 CHANGES = {
     "base": "",
     "rounding": "error *= 3",
     "worse": "step *= 1.3; peak *= 1.2",
+    "slightly": "step *= 1.05",
     # In the first round only, which asv by itself would forget.
     "wrong": "status = 'ok' if commit in calls.read_text() else 'wrong'",
 }
@@ -67,6 +75,8 @@ class Project:
         )
         rows = [row.split("|") for row in done.stdout.splitlines() if "| cells." in row]
         marks = {row[-2].split("track_")[1].split("(")[0]: row[1].strip() for row in rows}
+        if timed := re.search(r"(?m)^([-+~]) [\d.]+ \(", done.stdout):
+            marks["time"] = timed[1]
         return done.returncode, marks, done.stdout
 
 
@@ -94,20 +104,20 @@ def test_each_commit_runs_its_own_code_and_cache_and_noise_is_no_alarm(project):
     assert (status, marks) == (0, {}), output
     calls = [line.split() for line in project.calls.read_text().splitlines()]
     base, head = (project.git("rev-parse", tag) for tag in ("base", "rounding"))
-    assert [commit for commit, _, _ in calls] == [base, head, head, base]
+    assert [commit for commit, _, _ in calls] == [base, head, head, base, base, head]
     assert all(cache.endswith(commit) and "/installed/" in code for commit, cache, code in calls)
     assert not list((project.root / ".asv").rglob("torch"))
 
     kept = read_records(max((project.root / "results/local/commits").glob(f"*/{head[:8]}")))
     assert [(one["repeat"], one["errors"]) for one in kept] == [
-        (n, {"forces": 3e-6}) for n in (0, 1)
+        (n, {"forces": 3e-6}) for n in (0, 1, 2)
     ]
     assert kept[0]["environment"]["commit"] == head
 
 
 def test_a_slowdown_and_more_memory_fail_and_become_history(project):
     status, marks, output = project.asv("continuous", "base", "worse")
-    assert (status, marks) == (1, {"relative_time": "+", "memory": "+"}), output
+    assert (status, marks) == (1, {"time": "+", "memory": "+"}), output
     assert project.asv("compare", "base", "worse")[1]["relative_time"] == "+"
     assert project.asv("publish")[0] == 0
     index = json.loads((project.root / ".asv/html/index.json").read_text())
@@ -118,10 +128,16 @@ def test_a_slowdown_and_more_memory_fail_and_become_history(project):
     assert (newest["relative"], newest["peak_bytes"]) == (pytest.approx(2.6, rel=0.03), 1200)
 
 
+def test_five_per_cent_is_seen_and_fails_under_a_tighter_factor(project):
+    status, marks, output = project.asv("continuous", "--factor", "1.03", "base", "slightly")
+    assert (status, marks) == (1, {"time": "+"}), output
+    assert "+ 1.050 (1.024 to 1.076)  pme_small/eager" in output
+
+
 def test_a_cell_that_is_wrong_in_one_round_fails(project):
     status, marks, output = project.asv("continuous", "-b", "Watched.*pme", "base", "wrong")
-    assert (status, marks) == (1, dict.fromkeys(["relative_time", "memory", "error"], "!")), output
-    assert "pme_small/eager/train/water/system.atoms=24: wrong: as scripted" in output
+    assert (status, marks) == (1, dict.fromkeys(["memory", "error"], "!")), output
+    assert "pme_small/eager/train/water/system.atoms=24/threads=4096: wrong: as scripted" in output
 
 
 def test_a_commit_with_another_yardstick_or_no_passing_cell_says_so(project):

@@ -130,8 +130,9 @@ def test_other_work_marks_a_cell_noisy(tmp_path, busy_cores):
 def test_a_worker_s_own_work_is_no_noise(monkeypatch):
     monkeypatch.setattr(LoadMeter, "_busy_seconds", lambda _: time.process_time())
     meter, start = LoadMeter(), time.process_time()
-    while time.process_time() < start + 0.4:
-        pass
+    with meter:
+        while time.process_time() < start + 0.4:
+            pass
     assert meter.fields()["noisy"] is False
 
 

@@ -6,11 +6,12 @@ from forcebench.records import read_records
 from forcebench.runner import jobs
 
 SWEEP = ("-m", "strategy=eager,compile")
+THERE_AND_BACK = ["eager", "compile", "compile", "eager"]
 
 
 def test_repeats_are_interleaved(worker):
     assert worker.run(*SWEEP, "repeats=2") == 0
-    assert [call["strategy"] for call in worker.calls] == ["eager", "compile"] * 2
+    assert [call["strategy"] for call in worker.calls] == THERE_AND_BACK
     assert [record["repeat"] for record in read_records(worker.out)] == [0, 1, 0, 1]
 
 
@@ -26,7 +27,7 @@ def test_a_failed_cell_is_neither_repeated_nor_ranked(worker, capsys):
 def test_the_same_command_measures_only_what_is_missing(worker, capsys):
     worker.run("strategy=eager")
     assert worker.run(*SWEEP, "repeats=2") == 0
-    assert [call["strategy"] for call in worker.calls] == ["eager", "compile"] * 2
+    assert [call["strategy"] for call in worker.calls] == THERE_AND_BACK
     assert "Reused 1 record" in capsys.readouterr().out
     eager = [r for r in read_records(worker.out) if r["cell"]["strategy"] == "eager"]
     assert [r["run"] for r in eager] == [eager[0]["run"]] * 2

@@ -45,8 +45,8 @@ def test_the_process_needs_only_torch_and_numpy(tmp_path):
     )
     record = json.loads((tmp_path / "result.json").read_text())
     assert record["status"] == "ok", record["reason"]
-    runners = {"schema", "cell", "config", "expected", "run", "repeat"}
-    assert set(record) == set(blank_record()) - runners
+    assert set(record) == set(blank_record())
+    assert record["bursts"] == [1, 1, 1]
     assert (record["atoms"], record["structures"], len(record["seconds"])) == (24, 1, 3)
     assert (record["setup_cache"], record["recompilations"]) == (None, 0)
     assert min(record[name] for name in ("peak_bytes", "matmul_flops", "matmul_rate")) > 0

@@ -36,5 +36,8 @@ def machine_label() -> str:
     found = re.search(r"model name\s*:(.*)", info.read_text() if info.exists() else "")
     name = found[1].lower() if found else platform.machine().lower()
     name = re.sub(r"\((r|tm)\)|@.*|\b(cpu|processor)\b|\d+-core", " ", name)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return "-".join([*re.findall(r"[a-z0-9]+", name), f"{cores}-cores"])
+    return "-".join([*re.findall(r"[a-z0-9]+", name), f"{usable_cores()}-cores"])
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

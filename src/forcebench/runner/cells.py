@@ -31,6 +31,10 @@ class Cell:
     config: dict[str, Any]
     declared: Declaration
 
+    @property
+    def family(self) -> str:
+        return self.config["model"].get("family") or self.axes["model"]
+
 
 def plan(jobs: Sequence[Settings]) -> list[Cell]:
     """The cells of all the jobs, each once."""

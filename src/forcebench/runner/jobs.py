@@ -22,6 +22,9 @@ from forcebench.runner.suites import BOOKKEEPING
 from forcebench.systems import Workload, build_workload
 from forcebench.systems.sizes import require_within_limits
 
+# They say where records go and how many there are, and change none of them.
+_FREE_TO_CHANGE = ("out", "resume", "repeats", "budget_seconds")
+
 
 class SavedWorkload(NamedTuple):
     path: Path
@@ -37,11 +40,16 @@ class Job:
     # The runner's part of the record's `environment`.
     provenance: dict[str, Any]
     python: str = ""
+    program: Sequence[str] = ("-m", "forcebench.worker")
     environment: dict[str, str] = field(default_factory=dict)
     # Its version and build, for the record of a worker that dies before it can say.
     torch: dict[str, str] = field(default_factory=dict)
     checkpoint: Path | None = None
     unavailable: str | None = None
+
+    @property
+    def out(self) -> Path:
+        return Path(self.cell.config["out"]).expanduser()
 
     @property
     def slot(self) -> str:
@@ -121,7 +129,7 @@ class JobFactory:
                 job.checkpoint = self._converted(checkpoint, config["model"], workload)
         except Unavailable as error:
             job.unavailable = str(error)
-        request = {k: v for k, v in config.items() if k not in ("out", "resume", "repeats")}
+        request = {k: v for k, v in config.items() if k not in _FREE_TO_CHANGE}
         installed = self._interpreters.get(job.python)
         job.provenance["fingerprint"] = digest(
             [self._source["code"], request, inputs, installed, hardware]

@@ -38,8 +38,7 @@ def parts(cells: Sequence[Cell]) -> list[list[Cell]]:
     """Cells that a report may compare stay together: a family's strategies, packages and sizes."""
     grouped = defaultdict(list)
     for cell in cells:
-        family = cell.config["model"].get("family") or cell.axes["model"]
-        grouped[family, cell.axes["task"], cell.axes["system"]].append(cell)
+        grouped[cell.family, cell.axes["task"], cell.axes["system"]].append(cell)
     return list(grouped.values())
 
 

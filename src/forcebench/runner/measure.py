@@ -1,10 +1,13 @@
-"""One fresh worker, and the record of it however it ends."""
+"""One fresh worker, which times a burst when it is told to, and its record however it ends."""
 
 import errno
 import json
 import os
+import select
 import shutil
 import signal
+from collections.abc import Sequence
+from contextlib import ExitStack
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
@@ -15,21 +18,84 @@ from forcebench.records import Record, blank_record, write_json
 from forcebench.runner import memory
 from forcebench.runner.jobs import Job
 from forcebench.runner.privacy import public_config, public_text, without_paths
-from forcebench.runner.process import Ending, supervise
+from forcebench.runner.process import Process, guarded
 
+_POLL_SECONDS = 0.05
 _LOG_BYTES = 200_000
 _OUT_OF_MEMORY = ("MemoryError", "std::bad_alloc", "annot allocate memory", "can't allocate memory")
 
 
-def measure(job: Job, run: str, repeat: int, profile: Path) -> tuple[Record, str]:
-    """The record and the worker's log. Raises InputError if the worker refuses its input."""
-    if job.unavailable:
-        measured, log = {"status": "unavailable", "reason": job.unavailable}, ""
-    else:
-        with TemporaryDirectory(dir=job.workload.path.parent) as folder:
-            measured, log = _run_worker(job, Path(folder), profile)
-            if measured["status"] != "ok":
-                _require_disk_space(f"{measured.get('reason')}\n{log}", Path(folder))
+class Worker(ExitStack):
+    """Starts at once. Leaving its `with` block, or `close`, ends it and all that it started."""
+
+    def __init__(self, job: Job, profile: Path) -> None:
+        super().__init__()
+        self.job, config = job, job.cell.config
+        self.medians: list[float] = []  # of its bursts so far
+        self.is_waiting = False  # for its next turn
+        with ExitStack() as stack:
+            folder = Path(stack.enter_context(TemporaryDirectory(dir=job.workload.path.parent)))
+            self._result, self._log = folder / "result.json", folder / "log"
+            pipes = {name: folder / name for name in ("go", "done")}
+            for path in pipes.values():
+                os.mkfifo(path)
+            # Open both ways, so that neither pipe blocks or breaks, whatever the worker does.
+            self._go, self.done = (stack.enter_context(x.open("r+b", 0)) for x in pipes.values())
+            if config["profile"]:
+                profile.mkdir(parents=True, exist_ok=True)
+            request = {
+                "config": config,
+                "workload": str(job.workload.path),
+                "result": str(self._result),
+                "profile": str(profile.absolute()) if config["profile"] else None,
+                "checkpoint": job.checkpoint and str(job.checkpoint),
+                "turns": {name: str(path) for name, path in pipes.items()},
+            }
+            write_json(folder / "job.json", request)
+            limit = (config["memory_limit"] or 0) * 1e9 or memory.default_limit()
+            command = [job.python, *job.program, str(folder / "job.json")]
+            child = stack.enter_context(guarded(command, job.environment, self._log))
+            self.process = Process(child, config["time_limit"], limit)
+            self.push(stack.pop_all())
+
+    def wake(self, for_a_burst: bool) -> None:
+        """Otherwise it goes on to its last checks."""
+        self.is_waiting = False
+        self.process.resume()
+        self._go.write(b"1" if for_a_burst else b"0")
+
+    def pause(self) -> None:
+        """When `done` can be read."""
+        self.medians += map(float, self.done.readline().split())
+        self.process.pause()
+        self.is_waiting = True
+
+    def outcome(self) -> tuple[Record, str]:
+        """What it measured, and its log. Raises InputError if it refused its input."""
+        with self._log.open("rb") as file:
+            file.seek(max(0, self._log.stat().st_size - _LOG_BYTES))
+            log = file.read().decode(errors="replace")
+        # The result is written last and whole, so it stands even if the exit then hangs or crashes.
+        if self._result.exists():
+            measured = json.loads(self._result.read_text(encoding="utf-8"))
+        else:
+            measured = _failure(self.process, log)
+        if measured["status"] != "ok":
+            _require_disk_space(f"{measured.get('reason')}\n{log}", self._log.parent)
+        return measured, public_text(log)
+
+
+def wait_for(workers: Sequence[Worker]) -> None:
+    """Until each has ended, or waits for its turn."""
+    while running := [one for one in workers if not (one.is_waiting or one.process.has_ended())]:
+        ready = select.select([one.done for one in running], [], [], _POLL_SECONDS)[0]
+        for worker in running:
+            if worker.done in ready:
+                worker.pause()
+
+
+def completed(measured: Record, job: Job, run: str, repeat: int) -> Record:
+    """With what the runner knows, and without what must not be published."""
     record = without_paths(blank_record() | measured)
     reason = measured.get("reason") and public_text(measured["reason"])
     date = datetime.now(UTC).isoformat(timespec="seconds")
@@ -43,34 +109,7 @@ def measure(job: Job, run: str, repeat: int, profile: Path) -> tuple[Record, str
         "atoms": record["atoms"] or job.workload.atoms,
         "config": public_config(job.cell.config),
         "environment": environment,
-    }, public_text(log)
-
-
-def _run_worker(job: Job, folder: Path, profile: Path) -> tuple[Record, str]:
-    config = job.cell.config
-    request, result, log_file = folder / "job.json", folder / "result.json", folder / "log"
-    limit = config["memory_limit"] * 1e9 if config["memory_limit"] else memory.default_limit()
-    if config["profile"]:
-        profile.mkdir(parents=True, exist_ok=True)
-    write_json(
-        request,
-        {
-            "config": config,
-            "workload": str(job.workload.path),
-            "result": str(result),
-            "profile": str(profile.absolute()) if config["profile"] else None,
-            "checkpoint": job.checkpoint and str(job.checkpoint),
-        },
-    )
-    command = [job.python, "-m", "forcebench.worker", str(request)]
-    ending = supervise(command, job.environment, log_file, config["time_limit"], limit)
-    with log_file.open("rb") as file:
-        file.seek(max(0, log_file.stat().st_size - _LOG_BYTES))
-        log = file.read().decode(errors="replace")
-    # The result is written last and whole, so it stands even if the exit then hangs or crashes.
-    if result.exists():
-        return json.loads(result.read_text(encoding="utf-8")), log
-    return _failure(ending, log), log
+    }
 
 
 def _require_disk_space(said: str, scratch: Path) -> None:
@@ -83,16 +122,15 @@ def _require_disk_space(said: str, scratch: Path) -> None:
             raise OSError(number, os.strerror(number), f"{cache_directory()} or {gettempdir()}")
 
 
-def _failure(ending: Ending, log: str) -> Record:
-    if ending.status:
-        return {"status": ending.status, "reason": ending.reason}
-    lines = log.strip().splitlines() or ["it printed nothing"]
-    if ending.returncode == 2:
+def _failure(process: Process, log: str) -> Record:
+    if process.stopped:
+        return dict(zip(("status", "reason"), process.stopped, strict=True))
+    lines, code = log.strip().splitlines() or ["it printed nothing"], process.child.returncode
+    if code == 2:
         raise InputError(lines[-1])
-    if ending.returncode < 0:
-        cause = f"{-ending.returncode} ({signal.strsignal(-ending.returncode)})"
-        reason = f"the worker was killed by signal {cause}"
+    if code < 0:
+        reason = f"the worker was killed by signal {-code} ({signal.strsignal(-code)})"
     else:
-        reason = f"the worker exited with status {ending.returncode} and no result: {lines[-1]}"
+        reason = f"the worker exited with status {code} and no result: {lines[-1]}"
     exhausted = any(sign in line for line in lines[-100:] for sign in _OUT_OF_MEMORY)
     return {"status": "out_of_memory" if exhausted else "error", "reason": reason}

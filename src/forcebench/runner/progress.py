@@ -93,9 +93,9 @@ class ProgressDisplay:
     def refuse(self, label: str) -> None:
         self._line(label, Text("bad input", "bold red"))
 
-    def drop(self, processes: int) -> None:
-        """Take a failed cell's remaining repeats off the total."""
-        self._total -= processes
+    def add(self, processes: int) -> None:
+        """More for a ratio that is still wide, and fewer after a failure."""
+        self._total += processes
         self._bar.update(self._task, total=self._total)
 
     def _line(self, label: str, outcome: Text) -> None:

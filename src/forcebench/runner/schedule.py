@@ -1,24 +1,31 @@
-"""Runs cells one process at a time, with the repeats interleaved."""
+"""Which cells are measured together, in which order, and how many times."""
 
 import os
 import secrets
+import time
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from itertools import combinations, count
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
 
 from filelock import FileLock, Timeout
 from rich.console import Console
 
+from forcebench.core.machine import usable_cores
 from forcebench.errors import InputError
 from forcebench.records import Record, read_record
 from forcebench.runner.cells import Cell
 from forcebench.runner.jobs import Job, JobFactory
-from forcebench.runner.measure import measure
+from forcebench.runner.measure import Worker, completed
+from forcebench.runner.pairing import PROCESSES_FOR_INTERVAL, bursts_of, needs_more_processes
 from forcebench.runner.progress import ProgressDisplay
+from forcebench.runner.provenance import digest
 from forcebench.runner.store import Store
+from forcebench.runner.turns import Turns
 
 
 @dataclass
@@ -38,53 +45,110 @@ class Measured:
 
 
 def run_cells(cells: Sequence[Cell], console: Console) -> list[Measured]:
-    run = f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{secrets.token_hex(2)}"
-    results = [Measured(cell) for cell in cells]
     with TemporaryDirectory(prefix="forcebench-") as scratch:
-        repeats = [cell.config["repeats"] for cell in cells]
-        display, factory = ProgressDisplay(console, sum(repeats)), JobFactory(Path(scratch))
+        schedule, factory = Schedule(cells, console), JobFactory(Path(scratch))
         factory.validate(cells)  # at once, though another run may keep the machine for an hour
-        with _machine_to_ourselves(display):
+        with schedule.machine_to_ourselves():
             jobs = factory.jobs(cells)
-        store = Store(Path(cells[0].config["out"]).expanduser(), run)
-        with display:
+        rivals = defaultdict(list)
+        for job in jobs:
+            work = [
+                job.cell.config[key] for key in ("task", "system", "dtype", "seed", "allocator")
+            ]
+            rivals[job.cell.family, digest(work)].append(job)
+        return schedule.run(list(rivals.values()))
+
+
+class Schedule:
+    def __init__(self, cells: Sequence[Cell], console: Console) -> None:
+        self._console, self._started = console, time.monotonic()
+        self._display = ProgressDisplay(console, sum(cell.config["repeats"] for cell in cells))
+        self._results = {cell: Measured(cell) for cell in cells}
+
+    def run(self, groups: Sequence[Sequence[Job]], overlap: bool = False) -> list[Measured]:
+        """The jobs of a group are compared with each other. `overlap` is that of `Turns`."""
+        name = f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{secrets.token_hex(2)}"
+        self._store = Store({job.out for group in groups for job in group}, name)
+        with self._display:
             # Each cell once before any cell twice: a drift in the machine then hits all alike.
-            for repeat in range(max(repeats)):
-                for job, result, count in zip(jobs, results, repeats, strict=True):
-                    if repeat < count and not result.failed:
-                        _run_process(job, repeat, result, store, display)
-                        display.drop(count - repeat - 1 if result.failed else 0)
-    if store.superseded:
-        folder = store.directory / "superseded"
-        console.print(f"Moved {store.superseded} older record(s) of these cells to {folder}")
-    return results
+            for repeat in count():
+                is_done = True
+                for group in groups:
+                    if due := self._due(group, repeat):
+                        # Which of two workers starts first can decide where its memory lies.
+                        self._run_once(due[:: -1 if repeat % 2 else 1], repeat, overlap)
+                        is_done = False
+                if is_done:
+                    break
+        for folder, moved in self._store.superseded.items():
+            self._console.print(f"Moved {moved} older record(s) of these cells to {folder}")
+        return list(self._results.values())
 
+    def machine_to_ourselves(self) -> AbstractContextManager[object]:
+        """Two workers at once would spoil each other's times, whichever launcher started them."""
+        lock = FileLock(Path(gettempdir()) / f"forcebench-{os.getuid()}.lock")
+        try:
+            return lock.acquire(timeout=0)
+        except Timeout:
+            self._display.wait()
+            return lock.acquire(poll_interval=0.5)
 
-def _run_process(
-    job: Job, repeat: int, result: Measured, store: Store, display: ProgressDisplay
-) -> None:
-    label = job.cell.name + (f" #{repeat + 1}" if job.cell.config["repeats"] > 1 else "")
-    with _machine_to_ourselves(display):
-        path = reused = store.reusable(job, repeat)
-        if path is None:
-            display.start(label)
-            profile = store.directory / "profiles" / store.new_path(job, repeat).stem
-            try:
-                record, log = measure(job, store.run_of(job), repeat, profile)
-            except InputError as error:
-                result.refusal = str(error)
-                display.refuse(label)
-                return
-            path = store.save(job, record, log)
-        result.paths.append(path)
-        display.finish(label, result.records()[-1], reused=bool(reused))
+    def _due(self, group: Sequence[Job], repeat: int) -> list[Job]:
+        """Those within their `repeats`, and both sides of a wide ratio while the budget lasts."""
+        sound = [job for job in group if not self._results[job.cell].failed]
+        due = {job for job in sound if repeat < job.cell.config["repeats"]}
+        bursts = {
+            job: bursts_of(self._results[job.cell].records())
+            for job in sound
+            if job not in due and self._is_refined(job)
+        }
+        wide = {
+            job
+            for pair in combinations(bursts, 2)
+            if needs_more_processes(*map(bursts.__getitem__, pair))
+            for job in pair
+        }
+        self._display.add(len(wide))
+        return [job for job in sound if job in due | wide]
 
+    def _is_refined(self, job: Job) -> bool:
+        config, age = job.cell.config, time.monotonic() - self._started
+        return config["repeats"] >= PROCESSES_FOR_INTERVAL and age < config["budget_seconds"]
 
-def _machine_to_ourselves(display: ProgressDisplay) -> AbstractContextManager[object]:
-    """Two workers at once would spoil each other's times, whichever launcher started them."""
-    lock = FileLock(Path(gettempdir()) / f"forcebench-{os.getuid()}.lock")
-    try:
-        return lock.acquire(timeout=0)
-    except Timeout:
-        display.wait()
-        return lock.acquire(poll_interval=0.5)
+    def _run_once(self, jobs: Sequence[Job], repeat: int, overlap: bool) -> None:
+        store, display = self._store, self._display
+
+        def label(job: Job) -> str:
+            return job.cell.name + (f" #{repeat + 1}" if job.cell.config["repeats"] > 1 else "")
+
+        def start(job: Job) -> Worker:
+            display.start(label(job))
+            return Worker(job, job.out / "profiles" / store.new_path(job, repeat).stem)
+
+        def ended(job: Job, outcome: Record | InputError | Path, log: str = "") -> None:
+            result, is_reused = self._results[job.cell], isinstance(outcome, Path)
+            if isinstance(outcome, InputError):
+                result.refusal = str(outcome)
+                display.refuse(label(job))
+            else:
+                if not isinstance(outcome, Path):
+                    outcome = store.save(
+                        job, completed(outcome, job, store.run_of(job), repeat), log
+                    )
+                result.paths.append(outcome)
+                display.finish(label(job), result.records()[-1], is_reused)
+            if result.failed:
+                display.add(min(repeat + 1 - job.cell.config["repeats"], 0))
+
+        with self.machine_to_ourselves():
+            missing = []
+            for job in jobs:
+                if path := store.reusable(job, repeat):
+                    ended(job, path)
+                elif job.unavailable:
+                    ended(job, {"status": "unavailable", "reason": job.unavailable})
+                else:
+                    missing.append(job)
+            threads = sum(job.cell.config["threads"] for job in missing)
+            overlap = overlap and threads <= usable_cores()
+            Turns(start, ended, any(map(self._is_refined, missing)), overlap).measure(missing)

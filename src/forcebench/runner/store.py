@@ -1,6 +1,8 @@
-"""A results folder: what can be reused, and where new records go. Nothing is overwritten."""
+"""The results folders: what can be reused, and where new records go. Nothing is overwritten."""
 
 import re
+from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,15 +15,15 @@ _STOPPED_FROM_OUTSIDE = re.compile(r"killed by signal (1|2|12|15) |\[Errno \d+\]
 
 
 class Store:
-    def __init__(self, directory: Path, run: str) -> None:
-        self.directory = directory
+    def __init__(self, directories: Iterable[Path], run: str) -> None:
         self.run = run
-        self.superseded = 0
+        self.superseded = Counter[Path]()  # how many records were moved to each folder
         self._read: dict[Path, Record | None] = {}
-        try:
-            (directory / "records").mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"cannot write to out={directory}: {error.strerror}") from error
+        for directory in directories:
+            try:
+                (directory / "records").mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise InputError(f"cannot write to out={directory}: {error.strerror}") from error
 
     def reusable(self, job: Job, repeat: int) -> Path | None:
         """This process's record from an earlier run, brought up to today's declared outcomes."""
@@ -40,7 +42,7 @@ class Store:
         return next((record["run"] for record in self._current(job).values()), self.run)
 
     def new_path(self, job: Job, repeat: int) -> Path:
-        return self.directory / "records" / f"{job.slot}-{self.run}-{repeat}.json"
+        return job.out / "records" / f"{job.slot}-{self.run}-{repeat}.json"
 
     def save(self, job: Job, record: Record, log: str) -> Path:
         """Write the record, and move the ones that it replaces to `superseded/`."""
@@ -53,11 +55,11 @@ class Store:
         self._read[path] = record
         for old in stale:
             if old != path:
-                (self.directory / "superseded").mkdir(exist_ok=True)
+                (folder := job.out / "superseded").mkdir(exist_ok=True)
                 for file in (old, old.with_suffix(".log")):
                     with suppress(FileNotFoundError):  # no log, or another run has just moved it
-                        file.rename(self.directory / "superseded" / file.name)
-                self.superseded += 1
+                        file.rename(folder / file.name)
+                self.superseded[folder] += 1
         return path
 
     def _current(self, job: Job) -> dict[Path, Record]:
@@ -72,7 +74,7 @@ class Store:
         }
 
     def _records(self, job: Job) -> dict[Path, Record]:
-        paths = sorted((self.directory / "records").glob(f"{job.slot}-*.json"))
+        paths = sorted((job.out / "records").glob(f"{job.slot}-*.json"))
         for path in paths:
             if path not in self._read:
                 self._read[path] = read_record(path)

@@ -11,6 +11,7 @@ GROUPS = ("model", "strategy", "task", "system", "target")
 # Keys that say how long or where to measure. All the others say what is measured.
 BOOKKEEPING = (
     "repeats",
+    "budget_seconds",
     "min_samples",
     "min_seconds",
     "yardstick",

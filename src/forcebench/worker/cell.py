@@ -21,6 +21,7 @@ from forcebench.errors import InputError
 from forcebench.gate import Gate
 from forcebench.gate.probe import Probe
 from forcebench.gate.reference import Reference
+from forcebench.records import blank_record
 from forcebench.strategies import Strategy, load_strategy
 from forcebench.systems.sizes import require_within_limits
 from forcebench.systems.workload import Workload
@@ -30,13 +31,12 @@ from forcebench.verify.reference import default_dtype
 from forcebench.verify.verdict import Verdict
 from forcebench.worker import caches, environment
 from forcebench.worker.failures import status_of
-from forcebench.worker.load import LoadMeter
 from forcebench.worker.profiling import save_profile
-from forcebench.worker.sampling import Sampler
+from forcebench.worker.timing import Bursts, matmul_rate, sampled, timed
 from forcebench.worker.yardstick import Yardstick
 
 _DTYPES = {"float32": torch.float32, "float64": torch.float64}
-_WARM_UP_SECONDS = 0.2
+_WARM_UP_SECONDS = 0.1
 _STEPS_OBSERVED_AT_ONCE = 25
 
 
@@ -61,7 +61,7 @@ def run_job(job: dict[str, Any]) -> dict[str, Any]:
         status, reason = "wrong", cell.verdict.reason
     described = environment.describe(config, cell.target) if hasattr(cell, "target") else {}
     outcome = {"status": status, "reason": reason, "environment": described}
-    return outcome | cell.fields | cell.verdict.fields()
+    return blank_record() | outcome | cell.fields | cell.verdict.fields()
 
 
 class _Cell:
@@ -70,16 +70,12 @@ class _Cell:
     def __init__(self, job: dict[str, Any]) -> None:
         self.job, self.config = job, job["config"]
         self.verdict = Verdict()
-        self.fields: dict[str, Any] = {"seconds": [], "overhead_seconds": [], "metrics": {}}
-        self.fields["yardstick_seconds"] = []
-        self.fields |= dict.fromkeys(["atoms", "edges", "structures", "peak_bytes"])
-        self.fields |= dict.fromkeys(["setup_seconds", "setup_cache", "compilations"])
-        self.fields |= dict.fromkeys(["recompilations", "matmul_flops", "matmul_rate"])
+        self.fields: dict[str, Any] = {"seconds": [], "metrics": {}}
 
     def run(self) -> None:
         config, fields = self.config, self.fields
         self.target: Target = instantiate(config["target"])
-        self.sampler = Sampler(self.target, config["min_samples"], config["min_seconds"])
+        self.bursts = Bursts(self.target, self.job)
         self.task: Task = instantiate(config["task"])
         workload = Workload.load(self.job["workload"])
         fields.update(atoms=workload.atoms, structures=len(workload.base))
@@ -102,7 +98,7 @@ class _Cell:
         gate = Gate(self.task, model, fast, reference, probe)
         self.verdict, batch = gate.verdict, gate.case.batch
         fields.update(atoms=len(batch.numbers), edges=len(batch.shifts), structures=len(batch.cell))
-        first_step = self.sampler.once(lambda: self.task.step(fast, gate.case))
+        first_step = timed(self.target, lambda: self.task.step(fast, gate.case))
         fields["setup_seconds"] = preparing + first_step
         fields["setup_cache"] = caches.cache_state(cached, fast.compilations)
 
@@ -111,8 +107,9 @@ class _Cell:
         if not self.verdict.ok:
             return
 
-        step, load = partial(self.task.step, fast, gate.case), LoadMeter()
-        warm_up = Sampler(self.target, 1, min(_WARM_UP_SECONDS, config["min_seconds"])).steps(step)
+        step = partial(self.task.step, fast, gate.case)
+        torch.cuda.empty_cache()  # what the gate took would crowd the workers that share the GPU
+        warm_up = sampled(self.target, step, 1, min(_WARM_UP_SECONDS, config["min_seconds"]))
         fields["setup_seconds"] = preparing + max(first_step - median(warm_up), 0.0)
         warm = fast.compilations
         self.yardstick = Yardstick() if config.get("yardstick") else None
@@ -120,7 +117,7 @@ class _Cell:
             self._measure_loop(self.task, gate)
         else:
             self._measure_step(step, gate)
-        fields.update(load.fields())
+        fields.update(self.bursts.fields())
         if self.yardstick:
             fields["yardstick_seconds"] = self.yardstick.samples(len(fields["seconds"]))
         self._measure_extras(step, gate)
@@ -129,7 +126,7 @@ class _Cell:
         fields.update(compilations=fast.compilations, recompilations=fast.compilations - warm)
 
     def _measure_step(self, step: Callable[[], object], gate: Gate) -> None:
-        self.fields["seconds"] = self.sampler.steps(step, self.yardstick)
+        self.fields["seconds"] = self.bursts.steps(step, self.yardstick)
         usage = self.target.observe(step)
         resident = [*_model_tensors(gate.model), *_batch_tensors(gate.case.batch)]
         if usage.peak_bytes is not None:
@@ -146,7 +143,7 @@ class _Cell:
         if usage.peak_bytes is not None:
             self.fields["peak_bytes"] = usage.peak_bytes + _bytes(_model_tensors(gate.model))
         self.fields["matmul_flops"] = usage.matmul_flops and usage.matmul_flops // task.steps
-        self.fields["seconds"] = seconds = self.sampler.loops(run, task.steps, self.yardstick)
+        self.fields["seconds"] = seconds = self.bursts.loops(run, task.steps, self.yardstick)
         self.fields["metrics"] = metrics = task.conclude(gate, fmean(seconds))
         if usage.retained_bytes is not None and one_step.retained_bytes is not None:
             metrics["memory_growth_bytes"] = max(usage.retained_bytes - one_step.retained_bytes, 0)
@@ -155,9 +152,9 @@ class _Cell:
         untimed_work = offered(gate.model, "untimed_work")
         if untimed_work and (work := untimed_work(gate.case.batch)):
             work()
-            brief = Sampler(self.target, self.sampler.min_samples, self.sampler.min_seconds / 10)
-            self.fields["overhead_seconds"] = brief.steps(work)
-        self.fields["matmul_rate"] = self.sampler.matmul_rate(gate.probe.dtype)
+            least = self.config["min_samples"], self.config["min_seconds"] / 10
+            self.fields["overhead_seconds"] = sampled(self.target, work, *least)
+        self.fields["matmul_rate"] = matmul_rate(self.target, gate.probe.dtype)
         if self.job.get("profile"):
             folder, on_gpu = Path(self.job["profile"]), self.target.device.type == "cuda"
             self.fields["metrics"] |= save_profile(step, folder, on_gpu)

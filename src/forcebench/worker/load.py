@@ -11,23 +11,31 @@ _QUIET_SHARE = 0.1
 
 
 class LoadMeter:
+    """Adds up its `with` blocks."""
+
     def __init__(self) -> None:
         self._cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
-        self._start = self._reading()
+        self._wall = self._others = 0.0
+
+    def __enter__(self) -> None:
+        self._add(-1)
+
+    def __exit__(self, *_: object) -> None:
+        self._add(+1)
 
     def fields(self) -> dict[str, float | bool | None]:
-        """`other_load` is in cores, on average since the meter was made."""
-        wall, others = (now - then for now, then in zip(self._reading(), self._start, strict=True))
-        if wall < _SHORTEST or not self._busy_seconds():
+        """`other_load` is in cores, on average."""
+        if self._wall < _SHORTEST or not self._busy_seconds():
             return {"other_load": None, "noisy": None}
-        load = round(max(others / wall, 0.0), 2)
+        load = round(max(self._others / self._wall, 0.0), 2)
         return {
             "other_load": load,
             "noisy": load > max(_QUIET_CORES, _QUIET_SHARE * len(self._cores)),
         }
 
-    def _reading(self) -> tuple[float, float]:
-        return time.monotonic(), self._busy_seconds() - sum(os.times()[:4])
+    def _add(self, sign: int) -> None:
+        self._wall += sign * time.monotonic()
+        self._others += sign * (self._busy_seconds() - sum(os.times()[:4]))
 
     def _busy_seconds(self) -> float:
         """Time that a hypervisor gave to other guests counts too."""
