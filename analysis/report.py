@@ -159,7 +159,10 @@ def _notes(table: pd.DataFrame, ladders: pd.DataFrame, cut: bool) -> list[str]:
     processes = table.loc[table["status"] == "ok", "processes"]
     few, notes = int((processes < PROCESSES_FOR_INTERVAL).sum()), []
     if few < len(processes):
-        notes.append("Brackets give the least and the most of a ratio over all pairs of processes.")
+        notes.append(
+            "Brackets give a ratio's 95 % interval where its two sides took turns, and otherwise "
+            "its least and most over all pairs of processes."
+        )
     if few:
         notes.append(
             f"Fewer than three processes ran for {few} of {plural(len(processes), 'timed cell')}, "

@@ -39,6 +39,7 @@ from .commits import PAIRED, RECORDS, notes
 # Processes of each cell: for a commit of the history, and for each side of a comparison.
 ROUNDS, PAIRS = 2, 3
 # A comparison adds pairs of processes to the cells whose interval is wide, until it is this old.
+# `-a rounds` and `-a timeout` set the two.
 BUDGET_SECONDS = 720
 # Raw times differ between processes by more than any useful factor.
 _NOT_RAW_TIME = r"^(?!cells\.\w+\.track_time\()"
@@ -76,8 +77,8 @@ def _comparing(conf: Any, args: Namespace) -> Iterator[None]:
     except NoSuchNameError as error:
         raise UserError(f"Unknown commit {error}") from None
     settings = {
-        "repeats": 1 if args.quick else _count(given, "rounds", PAIRS, least=1),
-        "budget_seconds": _count(given, "budget_seconds", BUDGET_SECONDS, least=0),
+        "repeats": 1 if args.quick else max(given.get("rounds", PAIRS), 1),
+        "budget_seconds": given.pop("timeout", BUDGET_SECONDS),
     }
     args.attribute = given | {"rounds": 1}
     # Under -b, asv would also judge what earlier runs stored for the cells that are not selected.
@@ -96,13 +97,6 @@ def _comparing(conf: Any, args: Namespace) -> Iterator[None]:
             yield
     if not ratios:
         raise UserError("No cell passed in both commits, so no time or memory was compared")
-
-
-def _count(attributes: dict[str, Any], name: str, default: int, least: int) -> int:
-    value = str(attributes.get(name, default))
-    if not value.isdecimal() or int(value) < least:
-        raise UserError(f"-a {name} must be a whole number of at least {least}, not {value}")
-    return int(value)
 
 
 def _selected(patterns: list[str]) -> dict[str, Entry]:

@@ -45,8 +45,7 @@ blocks: [{axes: {model: [pme_small], strategy: [eager], task: [train], system: [
 CHANGES = {
     "base": "",
     "rounding": "error *= 3",
-    "worse": "step *= 1.3; peak *= 1.2",
-    "slightly": "step *= 1.05",
+    "worse": "step *= 1.05; peak *= 1.2",
     # In the first round only, which asv by itself would forget.
     "wrong": "status = 'ok' if commit in calls.read_text() else 'wrong'",
 }
@@ -115,23 +114,18 @@ def test_each_commit_runs_its_own_code_and_cache_and_noise_is_no_alarm(project):
     assert kept[0]["environment"]["commit"] == head
 
 
-def test_a_slowdown_and_more_memory_fail_and_become_history(project):
-    status, marks, output = project.asv("continuous", "base", "worse")
+def test_a_slowdown_of_five_per_cent_and_more_memory_fail_and_become_history(project):
+    status, marks, output = project.asv("continuous", "--factor=1.03", "base", "worse")
     assert (status, marks) == (1, {"time": "+", "memory": "+"}), output
-    assert project.asv("compare", "base", "worse")[1]["relative_time"] == "+"
+    assert "+ 1.050 (1.024 to 1.076)  pme_small/eager" in output
+    assert project.asv("compare", "--factor=1.03", "base", "worse")[1]["relative_time"] == "+"
     assert project.asv("publish")[0] == 0
     index = json.loads((project.root / ".asv/html/index.json").read_text())
     assert project.git("rev-parse", "worse") in index["revision_to_hash"].values()
 
     (series,) = read_history(project.root / "results/local/asv")
     newest = series.set_index("commit").loc[project.git("rev-parse", "--short=8", "worse")]
-    assert (newest["relative"], newest["peak_bytes"]) == (pytest.approx(2.6, rel=0.03), 1200)
-
-
-def test_five_per_cent_is_seen_and_fails_under_a_tighter_factor(project):
-    status, marks, output = project.asv("continuous", "--factor", "1.03", "base", "slightly")
-    assert (status, marks) == (1, {"time": "+"}), output
-    assert "+ 1.050 (1.024 to 1.076)  pme_small/eager" in output
+    assert (newest["relative"], newest["peak_bytes"]) == (pytest.approx(2.1), 1200)
 
 
 def test_a_cell_that_is_wrong_in_one_round_fails(project):
