@@ -12,6 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from asv.console import log
 from asv.util import ProcessError
 
 from forcebench.analysis.tables import cell_table, time_ratio
@@ -56,6 +57,7 @@ def measured(
                 # On both sides or on neither, since it empties the processor's caches.
                 job.cell.config.update(settings, out=str(out), yardstick=is_paced)
         groups = [[side[name] for side in sides if name in side] for name in cells]
+        log.flush()
         schedule = Schedule([job.cell for group in groups for job in group], make_console())
         results = {result.cell: result for result in schedule.run(groups, overlap=True)}
 
