@@ -2,13 +2,12 @@
 
 import copy
 import pickle
-from dataclasses import replace
 
 import pytest
 import torch
 from ase.build import molecule
 from torch import nn
-from toy_package import PACKAGE, Toy
+from toy_package import PACKAGE, Toy, ToyAdapter
 
 from forcebench import accelerate
 from forcebench._torch.twins import twin_of
@@ -167,16 +166,23 @@ def test_tensors_that_were_swapped_for_others_are_followed():
     torch.testing.assert_close(model(NUMBERS, POSITIONS), other(NUMBERS, POSITIONS))
 
 
-def test_an_untried_version_gets_a_warning_and_the_proof(on_kernels, monkeypatch, capsys):
-    monkeypatch.setitem(PACKAGES, "toy", replace(PACKAGE, tried="0.1"))
-    assert on_kernels(accelerate(Toy()))
-    warning, line = capsys.readouterr().err.splitlines()
-    assert "is untried, unlike 0.1" in warning and "gradients equal" in line
+@pytest.mark.parametrize("strategy", ["custom_op", "tabulated"])
+def test_the_energy_has_its_gradients_in_eval_mode(strategy, on_kernels):
+    assert on_kernels(model := accelerate(Toy().float().eval(), strategy), POSITIONS.float())
+    model(NUMBERS, POSITIONS.float())["energy"].backward()
+    (plain := Toy().float())(NUMBERS, POSITIONS.float())["energy"].backward()
+    torch.testing.assert_close(*([x.grad for x in each.parameters()] for each in (model, plain)))
+
+
+def test_a_model_whose_code_is_unknown_runs_as_before(on_kernels, monkeypatch, capsys):
+    monkeypatch.delattr(ToyAdapter, "require_known")
+    assert not on_kernels(accelerate(Toy()))
+    assert "toy_package.Toy is not a class that forcebench knows" in capsys.readouterr().err
 
 
 def test_another_model_is_left_alone_and_bad_arguments_are_named(capsys):
     assert accelerate(model := nn.Linear(1, 1)) is model
-    assert "Linear runs as before: it is no model of mace-torch" in capsys.readouterr().err
+    assert "Linear runs as before: it is no model of deepmd-kit" in capsys.readouterr().err
     with pytest.raises(InputError, match="not str"):
         accelerate("mine.model")
     with pytest.raises(InputError, match="unknown strategy 'fast'"):

@@ -60,8 +60,7 @@ def test_a_model_is_met_on_its_first_call_in_a_child_process_too(package):
     code = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {CALL!r}], check=True)"
     done = launched(code, folder=package)
     assert (done.returncode, done.stdout) == (0, "2\n")
-    warning, reason = done.stderr.splitlines()
-    assert "torchmd-net of an unknown version is untried" in warning
+    (reason,) = done.stderr.splitlines()
     assert "TorchMD_Net runs as before" in reason
 
 

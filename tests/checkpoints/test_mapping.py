@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from torch.overrides import TorchFunctionMode
 
-from forcebench.checkpoints.mapping import to_model, updated_arrays
+from forcebench.checkpoints.mapping import to_model, updated_arrays, weight_map
 from forcebench.errors import InputError
 
 
@@ -38,6 +39,26 @@ def test_elements_that_were_left_out_keep_their_weights(stored, float64):
     checkpoint, name = stored("schnet_small"), "representation_model.embedding.weight"
     changed = updated_arrays(checkpoint, trained(to_model(checkpoint, [1, 8])), [1, 8])
     assert np.flatnonzero((changed[name] != checkpoint.arrays[name]).any(1)).tolist() == [1, 8]
+
+
+class NoHostData(TorchFunctionMode):
+    """What would be copied from the host or waited for, and so break a CUDA graph's capture."""
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        assert func.__name__ not in ("tensor", "new_tensor", "as_tensor", "item", "__bool__")
+        if func.__name__ == "__getitem__":
+            indices = args[1] if isinstance(args[1], tuple) else args[1:]
+            assert not any(isinstance(index, list) for index in indices)
+        return func(*args, **(kwargs or {}))
+
+
+def test_the_way_in_stays_on_the_device(stored, learned):
+    checkpoint = stored(learned)
+    elements = to_model(checkpoint, [1, 8]).elements
+    tensors = {name: torch.tensor(x, device="meta") for name, x in checkpoint.arrays.items()}
+    with NoHostData():
+        state = weight_map(checkpoint.family).state(checkpoint.settings, tensors, elements)
+    assert all(tensor.is_meta for tensor in state.values())
 
 
 def test_another_checkpoints_model_is_not_written(stored):

@@ -12,6 +12,7 @@ from forcebench.integrations import Package
 from forcebench.integrations.common.adapter import Adapter, Request, rattled, refuse
 from forcebench.integrations.common.plain import PlainCheckpoint
 from forcebench.integrations.torchmd import weights as torchmd
+from forcebench.integrations.torchmd.architecture import check
 
 FIXTURE = Path(__file__).parents[1] / "checkpoints/fixtures/schnet_small.npz"
 SAVED, ELEMENTS = PlainCheckpoint.load(FIXTURE), [1, 6, 8]
@@ -59,9 +60,12 @@ class Toy(nn.Module):
 
 
 class ToyAdapter(Adapter):
-    def describe(self, model):
+    def require_known(self, model):
+        """The toy is in no list, so its faults are left for the check to find."""
+
+    def architecture(self, model):
         settings = SAVED.settings | {"activation": model.activation}
-        torchmd.check("schnet", settings)
+        check("schnet", settings)
         return settings | {"family": "schnet", "elements": ELEMENTS}
 
     def read(self, model, call):

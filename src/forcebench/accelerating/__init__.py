@@ -38,8 +38,6 @@ def accelerate(model: Module, strategy: str = "custom_op") -> Module:
     require_strategy(strategy)
     known = [(module, package) for module in model.modules() if (package := package_of(module))]
     for module, package in known:
-        if (version := package.version()) != package.tried:
-            say(f"warning: {package.name} {version} is untried, unlike {package.tried}")
         default = AcceleratedCall if package.adapter else ReplacedCall
         call = resolve_name(package.call) if package.call else default
         divert_calls(module, MethodType(call(module, package, strategy), module))

@@ -1,5 +1,6 @@
-"""Our model of the same architecture, on differentiable views of the package's tensors."""
+"""Run one of our models with an upstream model's parameters."""
 
+from collections.abc import Sequence
 from itertools import chain
 from typing import Any, cast
 
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from forcebench._torch.twins import twin_of
+from forcebench.accelerating.recomputed import with_recomputed_graph
 from forcebench.accelerating.replaying import ReplayedOnGpu
 from forcebench.checkpoints.mapping import weight_map
 from forcebench.core.batch import Batch
@@ -42,8 +44,8 @@ def native_for(adapter: Adapter, model: nn.Module, settings: Settings, strategy:
         native = weight_map(plain.family).build(plain, settings["elements"])
     for weight in native.requires_grad_(False).parameters():
         weight.data = weight.new_zeros(1)
-    for spot in hot_spots(native):
-        spot.use_native = load_strategy(strategy).kernels
+    for module in hot_spots(native):
+        module.use_native = load_strategy(strategy).kernels
     return native.to(like.device, like.dtype)
 
 
@@ -56,9 +58,9 @@ class Mapped(nn.Module):
         super().__init__()
         self.native, self.cutoff = native, native.cutoff
         self._adapter, self._settings = adapter, settings
-        self._names = {}
+        self._state, self._names = weight_map(settings["family"]).state, {}
         for place, (name, tensor) in enumerate(tensors_of(model).items()):
-            self._names[name] = f"theirs_{place}"
+            self._names[name] = f"upstream_{place}"
             if isinstance(tensor, nn.Parameter):
                 self.register_parameter(self._names[name], tensor)
             else:
@@ -67,15 +69,17 @@ class Mapped(nn.Module):
     def forward(self, batch: Batch) -> Tensor:
         return self.outputs(batch)["energy"]
 
-    def outputs(self, batch: Batch) -> Outputs:
-        return self._adapter.outputs(self.with_weights(), batch, batch.topology(self.native))
+    def tensors(self) -> list[Tensor]:
+        return [getattr(self, own) for own in self._names.values()]
 
-    def with_weights(self) -> nn.Module:
-        theirs = {name: getattr(self, own) for name, own in self._names.items()}
-        settings = self._settings
-        state = weight_map(settings["family"]).state(settings, theirs, settings["elements"])
-        ours = self.native.state_dict(keep_vars=True)
-        return twin_of(self.native, {id(ours[name]): tensor for name, tensor in state.items()})
+    def outputs(self, batch: Batch, tensors: Sequence[Tensor] = ()) -> Outputs:
+        return self._adapter.outputs(self.with_weights(tensors), batch, batch.topology(self.native))
+
+    def with_weights(self, tensors: Sequence[Tensor] = ()) -> nn.Module:
+        upstream = dict(zip(self._names, tensors or self.tensors(), strict=True))
+        state = self._state(self._settings, upstream, self._settings["elements"])
+        empty = self.native.state_dict(keep_vars=True)
+        return twin_of(self.native, {id(empty[name]): tensor for name, tensor in state.items()})
 
 
 class _WithAllOutputs(Strategy):
@@ -120,6 +124,20 @@ class Engine:
             return request.answer(self._mapped.outputs(strategy.completed(batch)))
         with torch.set_grad_enabled(request.training):
             if self._by_autograd:
-                return request.answer(self._derivatives[request.stress](batch))
-            others = self._mapped.outputs(batch := strategy.completed(batch))
-            return request.answer(others | self._derivatives[request.stress](batch))
+                outputs = self._derivatives[request.stress](batch)
+            else:
+                outputs = self._mapped.outputs(completed := strategy.completed(batch))
+                outputs |= self._derivatives[request.stress](completed)
+        if not request.training:
+            outputs |= self._differentiable(outputs, batch)
+        return request.answer(outputs)
+
+    def _differentiable(self, outputs: Outputs, batch: Batch) -> Outputs:
+        """Outside training the packages keep no graph of the forces, but one of all the rest."""
+
+        def compute(inputs: Sequence[Tensor]) -> Outputs:
+            # On no table, which would be fitted to other tensors than these.
+            return self._mapped.outputs(batch.moved(inputs[0]), inputs[1:])
+
+        values = {name: x for name, x in outputs.items() if name not in ("forces", "stress")}
+        return with_recomputed_graph(values, compute, [batch.positions, *self._mapped.tensors()])

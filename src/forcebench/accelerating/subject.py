@@ -64,7 +64,7 @@ class _Accelerated(Strategy):
         super().__init__(model, stress)
         network, changes = model.package_model()
         try:
-            settings = adapter.describe(network) | changes
+            settings = adapter.architecture(network) | changes
         except InputError as reason:
             raise Unsupported(str(reason)) from None
         native = native_for(adapter, network, settings, name)

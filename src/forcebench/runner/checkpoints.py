@@ -5,10 +5,6 @@ import re
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from ase.data import chemical_symbols
-
-from forcebench.core.neighbours import neighbour_list
 from forcebench.errors import InputError
 from forcebench.systems import Workload
 from forcebench.systems.progress import tracked
@@ -35,14 +31,11 @@ def converted(path: Path, model: dict[str, Any], workload: Workload, scratch: Pa
 
 def _require_slots(model: Any, workload: Workload) -> None:
     """DeePMD-kit drops the neighbours past `sel`, and `convert` compares a few frames only."""
+    from forcebench.integrations.deepmd.slots import require_slots
+
     with tracked(workload.base, "Counting neighbours against sel") as frames:
         for index, frame in enumerate(frames):
-            receivers, senders = neighbour_list(frame, model.cutoff)[0]
-            for number, slots in zip(model.elements, model.slots, strict=True):
-                counts = np.bincount(receivers[frame.numbers[senders] == number], minlength=1)
-                if counts.max() > slots:
-                    raise InputError(
-                        f"{workload.place(index)}: atom {counts.argmax()} has {counts.max()} "
-                        f"{chemical_symbols[number]} neighbours, but the checkpoint's sel allows "
-                        f"{slots}: upstream drops the farthest, which is not implemented"
-                    )
+            try:
+                require_slots(frame, model.cutoff, model.elements, model.slots)
+            except InputError as error:
+                raise InputError(f"{workload.place(index)}: {error}") from None

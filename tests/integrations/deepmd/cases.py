@@ -95,6 +95,59 @@ def check_what_we_lack():
     compare(build(settings_with(exclude_types=[[0, 1]])), "exclude_types, which is not implemented")
 
 
+def check_what_is_switched_on_later():
+    """The call after each change has no atom that would show it."""
+    for change, reason in (
+        (lambda x: x.atomic_model.reinit_atom_exclude([2]), "atom_excl"),
+        (lambda x: x.atomic_model.reinit_pair_exclude([(0, 2)]), "pair_excl"),
+        (lambda x: x.get_descriptor().sea.reinit_exclude([(0, 2)]), "exclude_types"),
+        (lambda x: x.get_fitting_net().reinit_exclude([2]), "exclude_types"),
+    ):
+        change(model := compare(build(settings_with()), "replaced"))
+        with saying(reason):
+            model(COORD, TYPES, BOX)
+
+
+def check_the_energy_is_differentiable_in_eval_mode():
+    def derivatives(model):
+        coord = COORD.clone().requires_grad_()
+        outputs = model(coord, TYPES, BOX)
+        loss = outputs["energy"].sum() + outputs["atom_energy"].square().sum()
+        (slope,) = torch.autograd.grad(loss, coord, create_graph=True)
+        model.zero_grad()
+        (loss + slope.square().sum()).backward()
+        named = [("coord", coord), *model.named_parameters()]
+        return {f"gradients/{name}": x.grad for name, x in named if x.grad is not None}
+
+    for settings in (settings_with(), dpa3_with(nlayers=2, sequential_update=True)):
+        expected = derivatives(model := build(settings).eval())
+        with saying("replaced"):
+            assert_equal(derivatives(forcebench.accelerate(model)), expected)
+
+
+def check_float32_far_from_the_origin():
+    model = compare(build(settings_with("float32")), "replaced", dtype=torch.float32)
+    images = torch.randint(-1000, 1000, COORD.shape).double() @ BOX.view(-1, 3, 3)
+    for box, moves in ((BOX, images), (None, 1e4)):
+        found, expected = (model(COORD + x, TYPES, box) for x in (moves, 0))
+        torch.testing.assert_close(found["force"], expected["force"], rtol=1e-5, atol=1e-7)
+
+
+def check_ties_in_a_perfect_crystal():
+    grid = torch.cartesian_prod(*[torch.arange(2.0)] * 3)[None]
+    for spacing, changes in (
+        (2.3, {"a_sel": 4}),  # of six equal neighbours
+        (2.3, {"e_sel": 10, "a_sel": 6}),
+        (2.6, {}),  # on the angles' cutoff
+        (2.0, {"use_exp_switch": True, "e_rcut_smth": 3.6}),  # on the edges' cutoff
+    ):
+        model = build(dpa3_with(**changes))
+        crystal = spacing * grid, TYPES[:1, :8], 2 * spacing * torch.eye(3).view(1, 9)
+        expected = model(*crystal)
+        with saying("only rounding decides"):
+            torch.testing.assert_close(forcebench.accelerate(model)(*crystal), expected)
+
+
 def check_scripting():
     model = compare(build(settings_with()), "replaced")
     torch.jit.save(scripted := torch.jit.script(model), saved := io.BytesIO())

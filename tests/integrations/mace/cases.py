@@ -25,6 +25,7 @@ from forcebench.errors import InputError
 CRYSTAL = bulk("MgO", "rocksalt", a=3.6).repeat((1, 1, 2))  # near enough for the ZBL term
 CRYSTAL.rattle(0.1)
 RESIDUAL = modules.RealAgnosticResidualInteractionBlock
+BY_MODULE = "replaced modules"
 HEADS = {
     "heads": ["pt_head", "Default", "other"],
     "atomic_energies": -np.arange(9.0).reshape(3, 3),
@@ -139,10 +140,14 @@ def check_changes_after_the_proof():
     for change, *said in (
         (lambda model: model.products[0].requires_grad_(False),),
         (lambda model: model.scale_shift.scale.data.mul_(2), "replaced"),
-        (lambda model: model.radial_embedding.cutoff_fn.r_max.data.sub_(0.5), "results differ"),
-        (lambda model: setattr(model.spherical_harmonics, "normalize", False), "results differ"),
+        (lambda model: model.radial_embedding.cutoff_fn.r_max.data.sub_(0.5), "r_max", BY_MODULE),
+        (
+            lambda model: setattr(model.spherical_harmonics, "normalize", False),
+            "normalize",
+            BY_MODULE,
+        ),
         (swap_a_readout, "replaced"),
-        (patch_a_forward, "results differ"),
+        (patch_a_forward, "the method forward", BY_MODULE),
         (hook, "it has hooks"),
     ):
         model = forcebench.accelerate(build())
@@ -165,6 +170,94 @@ def check_derivatives_that_the_caller_takes():
     expected = derivatives(model := build())
     with saying("replaced", "the shifts or the cell are differentiated"):
         assert_equal(derivatives(forcebench.accelerate(model)), expected)
+
+
+def check_a_list_that_is_not_symmetric():
+    def without_a_ring(given):
+        """Each atom still sends as many edges as it receives."""
+        kept = torch.ones(len(given["shifts"]), dtype=torch.bool)
+        for edge in ([0, 1], [1, 2], [2, 0]):
+            kept[(torch.tensor(edge) == given["edge_index"].T).all(1).nonzero()[0]] = False
+        rows = {name: given[name][kept] for name in ("shifts", "unit_shifts")}
+        return given | rows | {"edge_index": given["edge_index"][:, kept]}
+
+    def with_one_other_shift(given):
+        given["shifts"][0, 0] += 1e-6
+        return given
+
+    def with_a_bridge(given):
+        bridge = torch.tensor([[0, 4], [4, 0]])
+        rows = {
+            name: torch.cat([given[name], torch.zeros(2, 3)]) for name in ("shifts", "unit_shifts")
+        }
+        return given | rows | {"edge_index": torch.cat([given["edge_index"], bridge], 1)}
+
+    compare(model := build(), "replaced")
+    with saying("both directions", "joins two structures"):
+        for change in (without_a_ring, with_one_other_shift, with_a_bridge):
+            found, expected = (x(change(batch(x)))["forces"] for x in (model, deepcopy(model)))
+            assert_equal({"forces": found}, {"forces": expected})
+
+
+def check_derivatives_in_the_displacement():
+    def derivatives(model):
+        outputs = model(batch(model), training=True, compute_stress=True)
+        found = {}
+        for name in ("energy", "node_energy", "node_feats", "forces", "virials", "stress"):
+            value = outputs[name]
+            for order in (1, 2):
+                weights = torch.arange(value.numel()).sin().view_as(value)
+                (value,) = torch.autograd.grad(
+                    value, outputs["displacement"], weights, create_graph=True
+                )
+                found[f"gradients/{name} {order}"] = value.detach()
+        return found
+
+    expected = derivatives(model := build())
+    with saying("replaced"):
+        assert_equal(derivatives(forcebench.accelerate(model)), expected)
+
+
+def check_what_is_not_known_keeps_its_own_code():
+    """No batch here shows any of these changes, and the known modules are still replaced."""
+
+    class HardCore(modules.radial.ZBLBasis):
+        def forward(self, x, *others):
+            return super().forward(x.clamp(min=0.1), *others)
+
+    def silu(x):
+        return torch.nn.functional.silu(x).clamp(max=1e3)
+
+    def subclass(model):
+        model.pair_repulsion_fn = HardCore(p=5)
+
+    def method(model):
+        model.scale_shift.forward = model.scale_shift.forward
+
+    def gate(model):
+        model.readouts[1].non_linearity.acts[0].f = silu
+
+    def clip(model):
+        model.interactions[0].reshape = torch.nn.Sequential(
+            model.interactions[0].reshape, torch.nn.Hardtanh(-1e3, 1e3)
+        )
+
+    for change, reason in (
+        (subclass, "HardCore is not a class"),
+        (method, "the method forward of a ScaleShiftBlock"),
+        (gate, "gate = '<function"),
+        (clip, "it holds a Sequential"),
+    ):
+        change(model := build(pair_repulsion=True))
+        compare(model, reason, BY_MODULE)
+
+    compare(model := build(), "replaced")
+    lengths = modules.utils.get_edge_vectors_and_lengths
+    with (
+        patch("mace.modules.utils.get_edge_vectors_and_lengths", lambda **x: lengths(**x)),
+        saying("the code of ScaleShiftMACE differs", BY_MODULE),
+    ):
+        results(model)
 
 
 def check_scripting():

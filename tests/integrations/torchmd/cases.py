@@ -57,8 +57,35 @@ def check_changes_after_the_proof():
         results()
     model, results = compare("replaced")
     model.representation_model.layers[1].equivariance_invariance_group = "SO(3)"
-    with saying("our results differ"), plain_path():
+    with saying("layers.1.equivariance_invariance_group"), plain_path():
         results()
+
+
+def check_changes_that_no_batch_shows():
+    def subclass(model):
+        class Mine(type(model.output_model.output_network)):
+            pass
+
+        model.output_model.output_network.__class__ = Mine
+
+    def clip(model):
+        model.output_model.output_network.layers[1] = torch.nn.Sequential(
+            torch.nn.SiLU(), torch.nn.Hardtanh(-1e3, 1e3)
+        )
+
+    def embedding(name, value):
+        return lambda model: setattr(model.representation_model.tensor_embedding.emb, name, value)
+
+    for change, reason in (
+        (subclass, "Mine is not a class"),
+        (clip, "it holds a Hardtanh"),
+        (embedding("padding_idx", 7), "padding_idx = 7"),
+        (embedding("max_norm", 1e3), "max_norm"),
+    ):
+        model, results = compare("replaced")
+        change(model)
+        with saying(reason), plain_path():
+            results()
 
 
 def check_a_model_that_we_lack():

@@ -10,11 +10,14 @@ from torch import Tensor, nn
 from forcebench.core.batch import Batch, Topology
 from forcebench.core.derivatives import Outputs
 from forcebench.errors import Unsupported
+from forcebench.integrations.common.known import require_known_tree
 from forcebench.integrations.common.plain import Arrays, Settings
 
 # Enough for every path of a model, and few enough that the package's own step is short.
 _PROBE_STRUCTURES, _PROBE_ATOMS = 2, 12
 _RATTLE = 0.02  # Å; the forces on a symmetric structure are only rounding
+
+_CONTAINERS = (nn.ModuleList, nn.ParameterList)
 
 Arguments = dict[str, Any]
 
@@ -36,8 +39,22 @@ class Adapter(ABC):
     # The paths of attributes that a call writes before it reads them.
     set_by_each_call: tuple[str, ...] = ()
 
-    @abstractmethod
+    # A pattern for the paths of graphs that the package generates, which have no source.
+    generated: str | None = None
+    # Of torch's layers, those that the package builds in. A clip or a dropout can pass a check.
+    torch_layers: tuple[type[nn.Module], ...] = ()
+
     def describe(self, model: Any) -> Settings:
+        """The architecture of a model whose classes, code and settings are all known."""
+        settings = self.architecture(model)
+        self.require_known(model)
+        return settings
+
+    def require_known(self, model: nn.Module) -> None:
+        require_known_tree(model, self.generated, (*_CONTAINERS, *self.torch_layers))
+
+    @abstractmethod
+    def architecture(self, model: Any) -> Settings:
         """For `checkpoints.mapping`, with `family` and `elements`."""
 
     def is_built_in(self, name: str) -> bool:
@@ -79,6 +96,13 @@ def refuse(**given: object) -> None:
             raise Unsupported(f"only the package's own code takes {name}")
 
 
+def require_all(conditions: dict[str, Tensor]) -> None:
+    """With one wait for the device. Each key says what is wrong if its condition fails."""
+    for reason, holds in zip(conditions, torch.stack([*conditions.values()]).tolist(), strict=True):
+        if not holds:
+            raise Unsupported(reason)
+
+
 def batch_of(
     numbers: Tensor,
     structure: Tensor,
@@ -89,11 +113,8 @@ def batch_of(
 ) -> Batch:
     """Shifts are `offsets` in Å, on a unit cube: our stress is then the strain's gradient.
 
-    That needs no cell, and holds for molecules too.
+    That needs no cell, and holds for molecules too. The list must be symmetric.
     """
-    ends = [end.bincount(minlength=len(numbers)) for end in edges]
-    if not torch.equal(*ends):
-        raise Unsupported("its neighbour list does not hold both directions of every pair")
     cell = torch.eye(3, dtype=positions.dtype, device=positions.device).repeat(count, 1, 1)
     pbc = torch.ones(count, 3, dtype=torch.bool, device=positions.device)
     return Batch(numbers, structure, positions, cell, pbc, edges, offsets)

@@ -8,7 +8,7 @@ patch changes it as a new release does. `make known-code` writes the files.
 import inspect
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import cache
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
@@ -30,15 +30,20 @@ def require_known(module: object) -> None:
     _require_no_override(module)
 
 
-def require_known_tree(model: nn.Module, generated: str | None = None) -> None:
+def require_known_tree(
+    model: nn.Module, generated: str | None = None, torch_layers: Container[type] | None = None
+) -> None:
     """The model and every module in it, but for those whose path the pattern `generated` matches.
 
     Those are graphs that a known class builds from its settings, and have no source.
+    Of torch's own layers any may occur, or only `torch_layers` if those are given.
     """
     named = model.named_modules()
     modules = [module for path, module in named if not (generated and re.search(generated, path))]
     for kind in dict.fromkeys(map(type, modules)):
         _require_known_class(kind)
+        if torch_layers is not None and _is_torch_layer(kind) and kind not in torch_layers:
+            raise Unsupported(f"it holds a {kind.__name__}, which its package does not build in")
     for module in modules:
         _require_no_override(module)
 
@@ -55,7 +60,7 @@ def code_digest(kind: type) -> str:
 
 def _require_known_class(kind: type) -> None:
     name = kind.__name__
-    if kind.__module__.startswith("torch.nn.modules.") and kind is getattr(nn, name, None):
+    if _is_torch_layer(kind):
         methods = (getattr(kind, method) for method in ("forward", "__call__"))
         if not all(isinstance(x, FunctionType) and _home(x) == "torch" for x in methods):
             raise Unsupported(f"the code of torch's {name} has been replaced")
@@ -64,6 +69,10 @@ def _require_known_class(kind: type) -> None:
     elif code_digest(kind) not in tested:
         versions = " or ".join(sorted(set(tested.values())))
         raise Unsupported(f"the code of {name} differs from that of {versions}, which was tested")
+
+
+def _is_torch_layer(kind: type) -> bool:
+    return kind is getattr(nn, kind.__name__, None)
 
 
 def _require_no_override(module: object) -> None:

@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from forcebench.errors import InputError
 
@@ -23,6 +23,18 @@ def require_unset(prefix: str, settings: Mapping[str, Any], known: Sequence[str]
     for name, value in settings.items():
         if name not in known and value and str(value).lower() != "none":
             raise InputError(f"the model sets {prefix}{name}, which is not implemented")
+
+
+def require_throughout(model: nn.Module, **settings: Any) -> None:
+    """Every module that has its own copy of one of these must have that value.
+
+    None stands for any way to say that it is off.
+    """
+    for path, module in model.named_modules():
+        for name, expected in settings.items():
+            value = getattr(module, name, expected)
+            if value or expected is not None:
+                require(f"{path}.{name}".lstrip("."), value, expected)
 
 
 def places(elements: Sequence[int], known: Sequence[int]) -> list[int]:

@@ -139,22 +139,22 @@ class UpstreamDeepPot(DeePMDPotential):
         return torch.cat(sections, dim=1)
 
     def for_recipe(self, topology: Topology, extended: Tensor) -> tuple[Any, Tensor]:
-        from forcebench.integrations.deepmd.recipe import exportable_twin
+        from forcebench.integrations.deepmd.recipe import exportable_view
 
         sections = self._sections(topology)
         needed = [rows.shape[1] for rows in sections]
         if self._fixed is None or any(map(int.__gt__, needed, self._fixed[0])):
             # The recipe compiles `sel` in. This is the margin of upstream's `"sel": "auto"`.
             sel = [-(-int(1.1 * count) // 4) * 4 for count in needed]
-            twin = exportable_twin(self._with_slots(sel), self.network)
-            twin.atomic_model.descriptor.register_forward_hook(normalised_as_if_full)
-            self._fixed = sel, twin
-        sel, twin = self._fixed
+            view = exportable_view(self._with_slots(sel), self.network)
+            view.atomic_model.descriptor.register_forward_hook(normalised_as_if_full)
+            self._fixed = sel, view
+        sel, view = self._fixed
         padded = [
             nn.functional.pad(rows, (0, slots - rows.shape[1]), value=EMPTY)
             for rows, slots in zip(sections, sel, strict=True)
         ]
-        return twin, torch.cat(padded, dim=1)
+        return view, torch.cat(padded, dim=1)
 
 
 def normalised_as_if_full(module: nn.Module, inputs: Any, outputs: Any) -> Any:
@@ -240,7 +240,7 @@ class UpstreamDPA3(DeePMDPotential):
         super().__init__(elements, cutoff, descriptor, head)
         self.angle_cutoff, self.edge_slots, self.angle_slots = angle_cutoff, edge_slots, angle_slots
         randomise_constant_weights(self.network)
-        self._twin: list[Any] = []  # in a list, to keep it out of this module's state
+        self._exportable: list[Any] = []  # in a list, to keep it out of this module's state
 
     def topology(self, batch: Batch) -> Topology:
         topology, senders = ghosts(batch, self.elements)
@@ -267,8 +267,8 @@ class UpstreamDPA3(DeePMDPotential):
         return nearest_first(topology["neighbours"].long(), extended)
 
     def for_recipe(self, topology: Topology, extended: Tensor) -> tuple[Any, Tensor]:
-        from forcebench.integrations.deepmd.recipe import exportable_twin
+        from forcebench.integrations.deepmd.recipe import exportable_view
 
-        if not self._twin:
-            self._twin.append(exportable_twin(get_model(self.settings).cpu(), self.network))
-        return self._twin[0], nearest_first(topology["neighbours"].long(), extended)
+        if not self._exportable:
+            self._exportable.append(exportable_view(get_model(self.settings).cpu(), self.network))
+        return self._exportable[0], nearest_first(topology["neighbours"].long(), extended)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from forcebench.core.batch import Batch, Topology
@@ -24,27 +25,24 @@ from forcebench.integrations.common.adapter import (
 from forcebench.integrations.common.options import require
 from forcebench.integrations.common.plain import Settings
 from forcebench.integrations.deepmd import dpa3_weights as dpa3
-from forcebench.integrations.deepmd import weights as deepmd
+from forcebench.integrations.deepmd.architecture import describe
+from forcebench.integrations.deepmd.slots import excess, has_tie
 from forcebench.models.dpa3.ends import require_charge_and_spin
 from forcebench.models.layers.potential import sum_per_structure
 
+_MARGIN, _FINEST = 1e-4, 1e-10  # Å: more than the rounding of a distance, in float32 and float64
+
 
 class DeePMDAdapter(Adapter):
-    def describe(self, model: Any) -> Settings:
+    def architecture(self, model: Any) -> Settings:
         require("class", type(model).__name__, "EnergyModel")
         if not (script := model.get_model_def_script()):
             raise Unsupported("it does not hold the settings that it was made from")
-        family = deepmd.family_of(given := json.loads(script))
-        reader = dpa3 if family == "dpa3" else deepmd
-        reader.check(given)
-        if reader is deepmd:
-            require("compress", model.get_descriptor().sea.compress, False)
-        require("hessian_mode", "hessian" in model.translated_output_def(), False)
+        settings = describe(model, json.loads(script))
         if len({weight.dtype for weight in model.parameters() if weight.numel()}) > 1:
             raise Unsupported("its descriptor and its fitting net differ in precision")
         types = list(range(len(model.get_type_map())))  # which need not be chemical elements
-        resolved = reader.resolved(given, model)
-        return {"family": family, "model": resolved, "numbers": types, "elements": types}
+        return settings | {"numbers": types, "elements": types}
 
     def is_built_in(self, name: str) -> bool:
         return name.endswith(("sea.mean", "sea.stddev", "repflows.mean", "repflows.stddev"))
@@ -62,24 +60,29 @@ class DeePMDAdapter(Adapter):
         # Atom parameters are refused with the model, and one without them ignores them.
         refuse(do_atomic_virial=call["do_atomic_virial"])
         types, box = call["atype"], call["box"]
-        if (types < 0).any():
+        if ((kinds := types.long().cpu().numpy()) < 0).any():
             raise Unsupported("virtual atoms are not implemented")
         if box is not None and box.requires_grad:
             raise Unsupported("the box is differentiated")
-        positions = call["coord"].reshape(*types.shape, 3)
-        cells = np.zeros((len(types), 9)) if box is None else box.cpu().double().numpy()
-        pbc, places = np.full(3, box is not None), positions.detach().cpu().double().numpy()
-        frames = [
-            Frame(numbers, place, cell.reshape(3, 3), pbc)
-            for numbers, place, cell in zip(types.long().cpu().numpy(), places, cells, strict=True)
-        ]
         like = next(weight for weight in model.parameters() if weight.numel())
-        found = Batch.from_atoms(frames, model.get_rcut(), torch.float64, like.device)
-        if not _is_dpa3(model):
-            _require_slots(found, model.get_sel())
-        offsets = (found.shifts[:, :, None] * found.cell[found.structure[found.edges[0]]]).sum(1)
+        positions = call["coord"].reshape(*types.shape, 3).to(like.device, torch.float64)
+        places = positions.detach().cpu().numpy()
+        cells = np.zeros((len(types), 9)) if box is None else box.cpu().double().numpy()
+        cells, pbc = cells.reshape(-1, 3, 3), np.full(3, box is not None)
+        moves = _moves_home(places, cells)
+        frames = [Frame(*frame, pbc) for frame in zip(kinds, places + moves, cells, strict=True)]
+        # A little further, so that an atom on the cutoff is seen.
+        reach = model.get_rcut() + (_MARGIN if _is_dpa3(model) else 0)
+        found = Batch.from_atoms(frames, reach, torch.float64, like.device).on_fixed_list()
         numbers, structure, edges = found.numbers, found.structure, found.edges
-        positions = positions.flatten(0, 1).to(like)
+        if _is_dpa3(model):
+            _require_no_tie(model, found, np.abs(places + moves).max(), like.dtype)
+        elif (excess(edges, numbers, sel := model.get_sel()) > 0).any():
+            raise Unsupported(
+                f"an atom has more neighbours than sel = {sel}, and upstream drops some"
+            )
+        offsets = (found.shifts[:, :, None] * found.cell[structure[edges[0]]]).sum(1)
+        positions = (positions + positions.new_tensor(moves)).flatten(0, 1).to(like)
         batch = batch_of(numbers, structure, positions, edges, offsets.to(like), len(types))
         by_frame = _by_frame(model, call, like.detach()) if _is_dpa3(model) else None
         return Request(batch, partial(_answer, call), True, True, model.training, by_frame)
@@ -106,12 +109,18 @@ def _is_dpa3(model: Any) -> bool:
     return hasattr(model.get_descriptor(), "repflows")
 
 
-def _require_slots(batch: Batch, sel: list[int]) -> None:
-    receivers, senders = batch.edges
-    kinds = receivers * len(sel) + batch.numbers[senders]
-    filled = kinds.bincount(minlength=len(batch.numbers) * len(sel))
-    if (filled.view(-1, len(sel)) > filled.new_tensor(sel)).any():
-        raise Unsupported(f"an atom has more neighbours than sel = {sel}, and upstream drops some")
+def _moves_home(places: NDArray[Any], cells: NDArray[Any]) -> NDArray[Any]:
+    """Into the cell, or to the origin: float32 would lose the distances of atoms far away."""
+    if not cells.any():
+        return -places.mean(1, keepdims=True)
+    return -np.floor(places @ np.linalg.inv(cells)) @ cells
+
+
+def _require_no_tie(model: Any, batch: Batch, extent: float, dtype: torch.dtype) -> None:
+    rounding = max(torch.finfo(dtype).eps * (extent + model.get_rcut()), _FINEST)
+    flow = vars(model.get_descriptor().repflow_args)
+    if has_tie(batch.vectors().norm(dim=1), batch.edges[0], flow, rounding):
+        raise Unsupported("only rounding decides which neighbours are within sel or a cutoff")
 
 
 def _by_frame(model: Any, call: Arguments, like: Tensor) -> Topology:

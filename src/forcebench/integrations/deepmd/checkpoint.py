@@ -13,14 +13,13 @@ from deepmd.utils.econf_embd import type_map as symbols
 from torch import Tensor, nn
 
 from forcebench.core.frames import Frame
-from forcebench.core.neighbours import neighbour_list
 from forcebench.errors import InputError
 from forcebench.integrations.common.extractor import assign, padded_cell, read
 from forcebench.integrations.common.options import place_of_head
 from forcebench.integrations.common.plain import Arrays, Settings
-from forcebench.integrations.deepmd import dpa3_weights as dpa3
-from forcebench.integrations.deepmd import weights as deepmd
+from forcebench.integrations.deepmd.architecture import check, describe, family_of
 from forcebench.integrations.deepmd.benchmark import SavedDeepPot
+from forcebench.integrations.deepmd.slots import require_slots
 
 
 class Checkpoint:
@@ -39,10 +38,9 @@ class Checkpoint:
             prefix = f"model.{name}."
             state = {k.removeprefix(prefix): x for k, x in saved.items() if k.startswith(prefix)}
         self._saved, self._state = saved, state
-        if deepmd.family_of(given) == "dpa3" != family:
+        if family_of(given) == "dpa3" != family:
             raise InputError(f"it holds a DPA-3, so its model is dpa3 and not {family}")
-        self._reader = dpa3 if family == "dpa3" else deepmd
-        self._reader.check(given)
+        check(given)
         if any("compress_data" in name and x.numel() for name, x in state.items()):
             raise InputError(
                 "it is compressed, which is not implemented: use the uncompressed file"
@@ -56,16 +54,15 @@ class Checkpoint:
         # An older release's file lacks some buffers, which keep their defaults as upstream's do.
         self.model.load_state_dict(dict(self.model.named_buffers(remove_duplicate=False)) | state)
         numbers = [symbols.index(name) + 1 for name in given["type_map"]]
-        self.settings: Settings = {
-            "model": self._reader.resolved(given, self.model),
-            "numbers": numbers,
-        }
+        self.settings = describe(self.model, given) | {"numbers": numbers}
         self.constants: Arrays = {}
 
     def evaluate(self, frame: Frame, training: bool) -> dict[str, Tensor]:
         types = np.array([self.settings["numbers"].index(number) for number in frame.numbers])
-        if self._reader is deepmd:
-            self._require_slots(frame, types)
+        if self.settings["family"] == "deepmd":
+            require_slots(
+                frame, self.model.get_rcut(), self.settings["numbers"], self.model.get_sel()
+            )
         cell = padded_cell(frame, self.model.get_rcut()) if frame.pbc.any() else None
         outputs = self.model.train(training)(
             torch.tensor(frame.positions)[None],
@@ -76,17 +73,6 @@ class Checkpoint:
         if cell is not None:
             results["stress"] = -outputs["virial"].view(1, 3, 3) / abs(np.linalg.det(cell))
         return results
-
-    def _require_slots(self, frame: Frame, types: np.ndarray) -> None:
-        receivers, senders = neighbour_list(frame, self.model.get_rcut())[0]
-        sel = self.model.get_sel()
-        for index, (name, slots) in enumerate(zip(self.model.get_type_map(), sel, strict=True)):
-            needed = np.bincount(receivers[types[senders] == index], minlength=1).max()
-            if needed > slots:
-                raise InputError(
-                    f"an atom has {needed} {name} neighbours but sel allows {slots}: upstream "
-                    "drops the farthest, which is not implemented"
-                )
 
     def write(self, arrays: Arrays, path: Path) -> None:
         assign(self._state, arrays)

@@ -32,9 +32,9 @@ class Compressed(Strategy):
         weights = list(self._embedding.parameters())
         if not (self._weights and all(map(torch.equal, weights, self._weights))):
             self._weights = [weight.clone() for weight in weights]
-            twin: Any = twin_of(self.model, {})
-            _compress(twin.network.get_descriptor())
-            self._compressed: nn.Module = twin
+            view: Any = twin_of(self.model, {})
+            _compress(view.network.get_descriptor())
+            self._compressed: nn.Module = view
         return by_autograd(self._compressed, batch, self.stress)
 
 

@@ -2,7 +2,7 @@
 
 # mypy: disable-error-code="import-not-found"
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from deepmd.pt_expt.model import BaseModel
@@ -14,11 +14,8 @@ from forcebench.core.derivatives import Outputs, outputs_from_gradients
 from forcebench.integrations.deepmd.padded_lists import extended_positions
 from forcebench.models.layers.potential import sum_per_structure
 
-if TYPE_CHECKING:
-    from forcebench.integrations.deepmd.benchmark import DeePMDPotential
 
-
-def exportable_twin(template: Any, owner: nn.Module) -> Any:
+def exportable_view(template: Any, owner: nn.Module) -> Any:
     """`template` in the exportable backend, computing with the parameters of `owner`.
 
     The backends name their parameters differently, so each one is filled with its own index and
@@ -28,32 +25,34 @@ def exportable_twin(template: Any, owner: nn.Module) -> Any:
     with torch.no_grad():
         for index, parameter in enumerate(p for p in template.parameters() if p.numel()):
             parameter.fill_(index)
-    twin = BaseModel.deserialize(template.serialize()).cpu()
-    for module in twin.modules():
+    view = BaseModel.deserialize(template.serialize()).cpu()
+    for module in view.modules():
         for name, parameter in list(module.named_parameters(recurse=False)):
             setattr(module, name, parameters[int(parameter.detach().flatten()[0])])
-    twin.format_nlist = lambda positions, types, rows, **_: rows  # they arrive formatted
-    return twin
+    view.format_nlist = lambda positions, types, rows, **_: rows  # they arrive formatted
+    return view
 
 
 class Recipe:
-    def __init__(self, adapter: "DeePMDPotential", stress: bool) -> None:
-        self.adapter, self.stress = adapter, stress
+    """`model.for_recipe` gives an exportable network and its padded list."""
+
+    def __init__(self, model: Any, stress: bool) -> None:
+        self.model, self.stress = model, stress
         self._compiled: dict[tuple[nn.Module, bool], Any] = {}
 
     def __call__(self, batch: Batch) -> Outputs:
-        topology = batch.topology(self.adapter)
+        topology = batch.topology(self.model)
         origin, training = topology["origin"], torch.is_grad_enabled()
         extended = extended_positions(batch, topology)
-        twin, rows = self.adapter.for_recipe(topology, extended)
+        view, rows = self.model.for_recipe(topology, extended)
         positions = extended[None] if extended.requires_grad else extended[None].clone()
         inputs = (positions, topology["types"][None], None, rows[None], origin[None], None, None)
-        if (twin, training) not in self._compiled:
+        if (view, training) not in self._compiled:
             with torch.enable_grad():
-                self._compiled[twin, training], _ = _trace_and_compile(
-                    twin.train(training), positions.detach(), *inputs[1:]
+                self._compiled[view, training], _ = _trace_and_compile(
+                    view.train(training), positions.detach(), *inputs[1:]
                 )
-        out = self._compiled[twin, training](positions.requires_grad_(), *inputs[1:], None)
+        out = self._compiled[view, training](positions.requires_grad_(), *inputs[1:], None)
 
         gradient = -out["extended_force"][0].to(extended.dtype)
         gradients = [torch.zeros_like(batch.positions).index_add(0, origin, gradient)]

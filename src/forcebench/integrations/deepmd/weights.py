@@ -34,11 +34,6 @@ _BLOCK = "atomic_model.descriptor.sea"
 _HEAD = "atomic_model.fitting_net"
 
 
-def family_of(model: Settings) -> str:
-    """`model` is the "model" section of upstream's input file."""
-    return "dpa3" if model.get("descriptor", {}).get("type") == "dpa3" else "deepmd"
-
-
 def check_energy_model(model: Settings, also_fitted: Sequence[str] = ()) -> None:
     """All but the descriptor and the activations."""
     require("type", model.get("type", "standard"), "standard")

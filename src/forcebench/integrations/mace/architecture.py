@@ -3,8 +3,9 @@
 from typing import Any
 
 import torch
+from torch import nn
 
-from forcebench.integrations.common.options import require
+from forcebench.integrations.common.options import require, require_throughout
 from forcebench.integrations.common.plain import Arrays, Settings
 from forcebench.integrations.mace.weights import BLOCKS
 
@@ -17,7 +18,7 @@ _SWITCHES = {
     "use_so3": False,
     "use_agnostic_product": False,
     "use_last_readout_only": False,
-    "edge_irreps": None,
+    "normalize": True,
 }
 
 
@@ -29,9 +30,10 @@ def describe(model: Any) -> Settings:
     require("class", _kind(model), "MACE", "ScaleShiftMACE")
     for name, _ in model.named_children():
         require("module", name, *_PARTS)
-    for name, plain in _SWITCHES.items():
-        value = getattr(model, name, plain)
-        require(name, value if isinstance(value, bool | None) else str(value), plain)
+    require("edge_irreps", str(getattr(model, "edge_irreps", None)), "None")
+    require_throughout(model, **_SWITCHES)
+    numbers = model.atomic_numbers.tolist()
+    require("atomic_numbers", numbers, list(dict.fromkeys(numbers)))
     heads = [str(head) for head in getattr(model, "heads", ["Default"])]
 
     radial = model.radial_embedding
@@ -39,6 +41,7 @@ def describe(model: Any) -> Settings:
     require("radial_type", _kind(radial.bessel_fn), "BesselBasis")
     require("distance_transform", transform, None, "AgnesiTransform", "SoftTransform")
     power = int(radial.cutoff_fn.p)
+    require("cutoff_fn.r_max", float(radial.cutoff_fn.r_max), float(model.r_max))
     if repulsion := hasattr(model, "pair_repulsion"):
         require("pair_repulsion_fn.p", int(model.pair_repulsion_fn.p), power)
 
@@ -49,14 +52,14 @@ def describe(model: Any) -> Settings:
     layers = [_layer(model, index, channels) for index in range(len(model.interactions))]
     network = model.interactions[0].conv_tp_weights
     last = model.readouts[-1]
-    norms = [layer.act.cst for layer in network if layer.act is not None]
     if len(layers) > 1:
         require("readout", _kind(last), "NonLinearReadoutBlock")
-        gate = last.non_linearity.acts[0]
-        require("gate", gate and getattr(gate.f, "__name__", _kind(gate.f)), "silu")
-        norms.append(gate.cst)
+        require("gate", _kind(last.non_linearity.acts[0]), "normalize2mom")
+    activations = [module for module in model.modules() if _kind(module) == "normalize2mom"]
+    for activation in activations:
+        require("gate", _name_of_activation(activation.f), "silu")
     return {
-        "numbers": model.atomic_numbers.tolist(),
+        "numbers": numbers,
         "heads": heads,
         "cutoff": float(model.r_max),
         "channels": channels,
@@ -68,8 +71,15 @@ def describe(model: Any) -> Settings:
         "agnesi": transform == "AgnesiTransform",
         "soft": transform == "SoftTransform",
         "repulsion": repulsion,
-        "silu_norm": float(norms[0]) if norms else 1.0,
+        "silu_norm": float(activations[0].cst) if activations else 1.0,
     }
+
+
+def _name_of_activation(function: Any) -> str:
+    """Another function of that name may differ only on values that no check has met."""
+    if function is nn.functional.silu or type(function) is nn.SiLU:
+        return "silu"
+    return repr(function)
 
 
 def _layer(model: Any, index: int, channels: int) -> Settings:

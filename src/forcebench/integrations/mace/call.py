@@ -4,10 +4,10 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from forcebench.core.batch import Batch, Topology
-from forcebench.core.derivatives import Outputs
+from forcebench.core.derivatives import Outputs, strained
 from forcebench.errors import Unsupported
 from forcebench.integrations.common.adapter import (
     Adapter,
@@ -17,8 +17,10 @@ from forcebench.integrations.common.adapter import (
     few_atoms,
     rattled,
     refuse,
+    require_all,
 )
 from forcebench.integrations.common.plain import Arrays, Settings
+from forcebench.integrations.common.symmetric_edges import is_symmetric
 from forcebench.integrations.mace.architecture import describe, wigner_blocks
 from forcebench.models.layers.potential import sum_per_structure, sum_rows
 from forcebench.models.mace.couplings import FLOAT32_NOISE, components
@@ -28,7 +30,10 @@ _NEVER_COMPUTED = ("edge_forces", "atomic_virials", "atomic_stresses", "hessian"
 
 
 class MaceAdapter(Adapter):
-    def describe(self, model: Any) -> Settings:
+    generated = "_compiled_main|graph_opt_main|contractions_(weighting|features)"
+    torch_layers = (nn.SiLU,)
+
+    def architecture(self, model: Any) -> Settings:
         settings = describe(model)
         settings["kept_heads"] = list(range(len(settings["heads"])))
         if model.r_max.dtype == torch.float32:
@@ -72,24 +77,37 @@ class MaceAdapter(Adapter):
             data[name].requires_grad for name in ("shifts", "unit_shifts", "cell") if name in data
         ):
             raise Unsupported("the shifts or the cell are differentiated")
-        attributes, structure, edges = data["node_attrs"], data["batch"], data["edge_index"]
-        largest, species = attributes.max(1)
-        if attributes.requires_grad or not ((largest == 1) & (attributes.abs().sum(1) == 1)).all():
-            raise Unsupported("node_attrs are differentiated, or do not name one element each")
+        attributes, structure, edges = data["node_attrs"], data["batch"], data["edge_index"].long()
+        if attributes.requires_grad:
+            raise Unsupported("node_attrs are differentiated")
         if data["positions"].dtype != model.r_max.dtype:
             raise Unsupported("the batch has another dtype than the model")
-        strained = call["compute_virials"] or call["compute_stress"]
-        offsets = data["shifts"]
-        if strained:
-            cells = data["cell"].view(-1, 3, 3)[structure[edges[0]]]
+        has_strain = call["compute_virials"] or call["compute_stress"]
+        offsets, owners = data["shifts"], structure[edges]
+        if has_strain:
+            cells = data["cell"].view(-1, 3, 3)[owners[0]]
             offsets = (data["unit_shifts"][:, :, None] * cells).sum(1)
+        largest, species = attributes.max(1)
+        is_one_hot = (largest == 1) & (attributes.abs().sum(1) == 1)
+        symmetric = is_symmetric(edges, offsets, len(structure))
+        require_all(
+            {
+                "node_attrs do not name one element each": is_one_hot.all(),
+                "an edge joins two structures": (owners[0] == owners[1]).all(),
+                "its neighbour list does not hold both directions of every pair": symmetric,
+            }
+        )
         positions, count = data["positions"].requires_grad_(), len(data["ptr"]) - 1
         numbers = model.atomic_numbers[species]
         batch = batch_of(numbers, structure, positions, edges, offsets, count)
+        # The caller gets it, and may differentiate any output in it, as for elastic constants.
+        displacement = torch.zeros_like(batch.cell, requires_grad=has_strain and call["training"])
+        if displacement.requires_grad:
+            batch = strained(batch, positions, displacement)
         head = data["head"][structure] if "head" in data else torch.zeros_like(structure)
-        answer = partial(_answer, call, batch, hasattr(model, "scale_shift"))
-        forces = call["compute_force"] or strained
-        return Request(batch, answer, forces, strained, call["training"], {"head": head})
+        answer = partial(_answer, call, batch, displacement, hasattr(model, "scale_shift"))
+        forces = call["compute_force"] or has_strain
+        return Request(batch, answer, forces, has_strain, call["training"], {"head": head})
 
     def probes(self, model: Any, call: Arguments) -> list[Arguments]:
         data = call["data"]
@@ -106,11 +124,11 @@ class MaceAdapter(Adapter):
             "shifts": data["shifts"][edges],
             "cell": data["cell"].view(-1, 3, 3)[structures].flatten(0, 1),
         }
-        if strained := "unit_shifts" in data:
+        if has_strain := "unit_shifts" in data:
             cut["unit_shifts"] = data["unit_shifts"][edges]
         if "pbc" in data:
             cut["pbc"] = data["pbc"].view(-1, 3)[structures]
-        asked = call | {"training": True, "compute_force": True, "compute_stress": strained}
+        asked = call | {"training": True, "compute_force": True, "compute_stress": has_strain}
         heads, turn = len(getattr(model, "heads", [0])), torch.arange(len(structures)).to(structure)
         firsts = range(0, heads, len(structures))
         return [asked | {"data": cut | {"head": (first + turn) % heads}} for first in firsts]
@@ -120,14 +138,16 @@ class MaceAdapter(Adapter):
 
 
 def _answer(
-    call: Arguments, batch: Batch, scaled: bool, outputs: Outputs
+    call: Arguments, batch: Batch, displacement: Tensor, scaled: bool, outputs: Outputs
 ) -> dict[str, Tensor | None]:
+    if displacement.requires_grad:
+        outputs = outputs | _before_strain(outputs, batch)
     references = sum_per_structure(outputs["references"], batch)
     result: dict[str, Tensor | None] = {
         "energy": references + outputs["energy"],
         "forces": outputs.get("forces"),
         "node_feats": outputs["node_feats"],
-        "displacement": torch.zeros_like(batch.cell),
+        "displacement": displacement,
         **dict.fromkeys(("virials", "stress", *_NEVER_COMPUTED)),
     }
     if scaled:
@@ -142,6 +162,18 @@ def _answer(
     if call["compute_stress"]:
         result["stress"] = _stress(outputs["stress"], call["data"])
     return result
+
+
+def _before_strain(outputs: Outputs, batch: Batch) -> Outputs:
+    """The gradients in the unstrained positions and in the displacement, by the chain rule.
+
+    The values stay, and their derivatives in the displacement change. The cell is the deformation.
+    """
+    cell = batch.cell
+    volume_times_inverse = torch.linalg.cross(cell.roll(-1, 1), cell.roll(-2, 1))
+    gradient = volume_times_inverse @ outputs["stress"]
+    forces = (outputs["forces"][:, :, None] * cell.index_select(0, batch.structure)).sum(1)
+    return {"forces": forces, "stress": (gradient + gradient.mT) / 2}
 
 
 def _stress(gradient: Tensor, data: Arguments) -> Tensor:

@@ -16,61 +16,39 @@ from forcebench.integrations.common.adapter import (
     few_atoms,
     rattled,
 )
-from forcebench.integrations.common.options import require
 from forcebench.integrations.common.plain import Settings
 from forcebench.integrations.torchmd import weights as torchmd
+from forcebench.integrations.torchmd.architecture import describe
 from forcebench.integrations.torchmd.plain_path import plain_path
 
-# Upstream's classes, as (family, its name for the architecture).
-_BODIES = {"TensorNet": ("tensornet", "tensornet"), "TorchMD_GN": ("schnet", "graph-network")}
-_ATTRIBUTES = ("activation", "rbf_type", "num_rbf", "num_layers", "cutoff_lower", "cutoff_upper")
+_ACTIVATIONS = (nn.SiLU, nn.Tanh, nn.Sigmoid)
 
 
 class TorchMDAdapter(Adapter):
     set_by_each_call = ("output_model.dim_size",)
 
-    def describe(self, model: Any) -> Settings:
-        """The model keeps no hyperparameters, so they are read from its modules."""
-        body, head = model.representation_model, model.output_model
-        require("representation_model", type(body).__name__, *_BODIES)
-        require("output_model", type(head).__name__, "Scalar")
-        family, architecture = _BODIES[type(body).__name__]
-        settings = {name: getattr(body, name) for name in _ATTRIBUTES} | {
-            "family": family,
-            "model": architecture,
-            "output_model": "Scalar",
-            "output_mlp_num_layers": len(head.output_network.layers) // 2 - 1,
-            "reduce_op": head.reduce_op,
-            "atom_filter": -1,  # a filter would be the class of the body
-            "prior_model": [type(prior).__name__ for prior in model.prior_model or []],
-            "embedding_dimension": body.hidden_channels,
-            "trainable_rbf": False,  # either way, the values are the package's tensors
-        }
-        if family == "schnet":
-            settings |= {"aggr": body.aggr, "max_z": body.max_z}
-            settings["neighbor_embedding"] = body.neighbor_embedding is not None
-        else:
-            settings["max_z"] = body.tensor_embedding.emb.num_embeddings
-            settings["equivariance_invariance_group"] = body.equivariance_invariance_group
-        torchmd.check(family, settings)
-        settings["references"] = torchmd.references(model)
+    torch_layers = (nn.Sequential, nn.Linear, nn.Embedding, nn.LayerNorm, *_ACTIVATIONS)
+
+    def architecture(self, model: Any) -> Settings:
+        settings = describe(model)
         return settings | {"elements": torchmd.elements(settings)}
 
     def read(self, model: Any, call: Arguments) -> Request:
         numbers, positions, structure = call["z"], call["pos"], _structure(call)
         if call["q"] is not None and (call["q"].requires_grad or call["q"].any()):
             raise Unsupported("a total charge is not implemented")
-        if call["box"] is not None and call["box"].requires_grad:
+        search = copy(model.representation_model.distance)
+        if (search.box if call["box"] is None else call["box"]).requires_grad:
             raise Unsupported("the box is differentiated")
         if positions.dtype != model.std.dtype:
             raise Unsupported("the batch has another dtype than the model")
         # The package's own search, so that its limits and its nearest images stay as they are.
-        search = copy(model.representation_model.distance)
-        search.return_vecs = True
+        # It lists each pair's reverse with it, and fails on a list that does not fit.
+        search.return_vecs, search.resize_to_fit = True, False
         with torch.no_grad():
             edges, _, inwards = search(positions.detach(), structure, call["box"])
-            real = edges[0] != edges[1]  # neither a loop nor padding
-            edges = edges[:, real]
+            real = (edges[0] != edges[1]).nonzero()[:, 0]  # neither a loop nor padding
+            edges = edges[:, real].long()
             offsets = positions[edges[0]] - positions[edges[1]] - inwards[real]
         if model.derivative:
             positions.requires_grad_()

@@ -2,7 +2,6 @@
 
 # mypy: disable-error-code="import-not-found"
 
-import json
 import tempfile
 from copy import deepcopy
 from pathlib import Path
@@ -18,33 +17,23 @@ from forcebench.core.frames import Frame
 from forcebench.core.neighbours import neighbour_list
 from forcebench.errors import InputError
 from forcebench.integrations.common.extractor import assign, padded_cell, read
-from forcebench.integrations.common.plain import Arrays, Settings
+from forcebench.integrations.common.plain import Arrays
+from forcebench.integrations.torchmd.architecture import check, describe
 from forcebench.integrations.torchmd.benchmark import TorchMDPotential
 from forcebench.integrations.torchmd.plain_path import use_plain_path
-from forcebench.integrations.torchmd.weights import check, references
 
-# The rest of the hyperparameters describe the training run, with its paths.
-_ARCHITECTURE = (
-    *("model", "output_model", "prior_model", "activation", "aggr", "reduce_op", "atom_filter"),
-    *("embedding_dimension", "num_layers", "max_z", "neighbor_embedding", "charge"),
-    *("rbf_type", "num_rbf", "trainable_rbf", "cutoff_lower", "cutoff_upper"),
-    *("equivariance_invariance_group", "output_mlp_num_layers"),
-)
 _Pairs = tuple[Tensor, Tensor, Tensor]
 
 
-def _read(path: Path, family: str, trust: bool) -> tuple[dict[str, Any], Settings]:
-    """What is kept of the file, and its architecture."""
+def _read(path: Path, family: str, trust: bool) -> dict[str, Any]:
+    """What is kept of the file."""
     saved = read(path, trust)
     if not (isinstance(saved, dict) and {"hyper_parameters", "state_dict"} <= saved.keys()):
         raise InputError("it is not a torchmd-net checkpoint: it has no hyper_parameters")
     kept = {name: saved[name] for name in ("hyper_parameters", "state_dict")}
     kept["pytorch-lightning_version"] = saved.get("pytorch-lightning_version", "2.0.0")
-    given = saved["hyper_parameters"]
-    chosen = {name: given[name] for name in _ARCHITECTURE if name in given}
-    settings = json.loads(json.dumps(chosen, default=str))
-    check(family, settings)
-    return kept, settings
+    check(family, saved["hyper_parameters"])
+    return kept
 
 
 def _model(saved: dict[str, Any]) -> Any:
@@ -56,21 +45,21 @@ def _model(saved: dict[str, Any]) -> Any:
 
 
 def benchmark_model(path: Path, family: str, trust: bool) -> nn.Module:
-    return TorchMDPotential(_model(_read(path, family, trust)[0]))
+    return TorchMDPotential(_model(_read(path, family, trust)))
 
 
 class Checkpoint:
     def __init__(self, path: Path, family: str, trust: bool, head: str | None = None) -> None:
         if head is not None:
             raise InputError(f"the model has no head {head!r}: torchmd-net's models have none")
-        self._saved, self.settings = _read(path, family, trust)
+        self._saved = _read(path, family, trust)
         use_plain_path()
         self.model = _model(self._saved)
         search = self.model.representation_model.distance
         search.return_vecs = True  # the graph network asks only for distances
         search.use_periodic = False  # a frame's own cell counts, not the `box_vecs` of training
         search.register_forward_hook(self._strained)
-        self.settings["references"] = references(self.model)
+        self.settings = describe(self.model)
         self.constants: Arrays = {}
 
     def evaluate(self, frame: Frame, training: bool) -> dict[str, Tensor]:

@@ -6,45 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from forcebench.integrations.common.options import chosen, places, require
+from forcebench.integrations.common.options import chosen, places
 from forcebench.integrations.common.plain import PlainCheckpoint, Settings
+from forcebench.integrations.torchmd.architecture import ACTIVATIONS, check
 from forcebench.models.schnet import SchNet
 from forcebench.models.tensornet import TensorNet
 
 MODELS = {"tensornet": TensorNet, "schnet": SchNet}
-_ARCHITECTURES = {"tensornet": "tensornet", "schnet": "graph-network"}
-_ACTIVATIONS = {"silu": "silu", "swish": "silu", "tanh": "tanh", "sigmoid": "sigmoid"}
 _HEAVIEST = 118
 _BODY = "representation_model"
-
-
-def check(family: str, settings: Settings) -> None:
-    """Of upstream's hyperparameters, these are all that `create_model` turns into behaviour."""
-    require("model", settings.get("model"), _ARCHITECTURES[family])
-    require("output_model", settings["output_model"], "Scalar")
-    require("output_mlp_num_layers", settings.get("output_mlp_num_layers", 0), 0)
-    require("activation", settings["activation"], *_ACTIVATIONS)
-    require("rbf_type", settings["rbf_type"], "expnorm", "gauss")
-    require("cutoff_lower", settings["cutoff_lower"], 0)
-    require("atom_filter", settings["atom_filter"], -1)
-    require("reduce_op", settings["reduce_op"], "add", "sum")
-    if family == "schnet":
-        require("aggr", settings["aggr"], "add")
-    else:
-        require("charge", bool(settings.get("charge")), False)
-    priors = settings["prior_model"] or []
-    for prior in priors if isinstance(priors, list) else [priors]:
-        for name in prior if isinstance(prior, dict) else [prior]:
-            require("prior_model", name, "Atomref", "LearnableAtomref")
-
-
-def references(model: Any) -> dict[str, int]:
-    """The tables of atomic energies that upstream's model adds, with their lengths."""
-    return {
-        f"prior_model.{index}.atomref.weight": len(prior.atomref.weight)
-        for index, prior in enumerate(model.prior_model or [])
-        if prior.enable
-    }
 
 
 def elements(settings: Settings) -> list[int]:
@@ -62,7 +32,7 @@ def build(checkpoint: PlainCheckpoint, wanted: Sequence[int]) -> nn.Module:
         "radial_functions": settings["num_rbf"],
         "radial_basis": settings["rbf_type"],
         "trainable_basis": settings["trainable_rbf"],
-        "activation": _ACTIVATIONS[settings["activation"]],
+        "activation": ACTIVATIONS[settings["activation"]],
     }
     if checkpoint.family == "schnet":
         return SchNet(wanted, neighbour_embedding=settings["neighbor_embedding"], **shared)
