@@ -19,8 +19,8 @@ from torch import Tensor, nn
 from forcebench import Batch, prepare
 from forcebench.models.mace import MACE
 from forcebench.runner.provenance import revision
-from forcebench.verify.comparison import FORCE_LOSS, Quantities, by_quantity
-from forcebench.verify.reference import against_float64
+from forcebench.verify.comparison import FORCE_LOSS, Quantities
+from forcebench.verify.driver import verify
 from peers.launches.trainings import alloys
 
 SIZES: dict[str, Any] = {"cutoff": 4.0, "channels": 16, "max_l": 2, "correlation": 2}
@@ -57,9 +57,14 @@ def final_errors(model: nn.Module, strategy: str, batch: Batch) -> dict[str, Any
         found = outputs | gradients | {"hvp": positions.grad}
         return {key: x.detach().double() for key, x in found.items() if x is not None}
 
-    found = quantities(strategy, torch.float32)
-    errors, limits = against_float64(found, lambda dtype: quantities("eager", dtype), torch.float32)
-    return {"errors": by_quantity(errors), "tolerances": limits}
+    verdict = verify(
+        strategy,
+        lambda _, trial: quantities(strategy, trial.dtype),
+        lambda _, trial: quantities("eager", trial.dtype),
+        [batch],
+        torch.float32,
+    )
+    return {"errors": verdict.errors, "tolerances": verdict.tolerances}
 
 
 def run(strategy: str, seed: int) -> dict[str, Any]:

@@ -97,7 +97,7 @@ class _SteeperInTraining(torch.autograd.Function):
 
 @pytest.mark.parametrize(
     ("fault", "quantity"),
-    [(lambda energy: energy * (1 + 1e-8), "energy"), (_SteeperInTraining.apply, "force_loss")],
+    [(lambda energy: energy * (1 + 1e-8), "energy"), (_SteeperInTraining.apply, "forces_loss")],
 )
 def test_a_model_that_differs_from_ours_runs_as_before(on_kernels, capsys, fault, quantity):
     model = accelerate(Toy().requires_grad_(False).eval())
@@ -112,7 +112,7 @@ def test_a_model_that_differs_from_ours_runs_as_before(on_kernels, capsys, fault
 def test_a_batch_that_proves_nothing_leaves_the_proof_to_the_next(on_kernels, capsys):
     model = accelerate(Toy())
     model(NUMBERS, 100 * POSITIONS)
-    assert "runs as before until a batch can prove it" in capsys.readouterr().err
+    assert "runs as before until a batch can check it" in capsys.readouterr().err
     assert on_kernels(model)
     assert "replaced" in capsys.readouterr().err
 

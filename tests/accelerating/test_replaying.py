@@ -31,8 +31,8 @@ def test_changing_batches_are_replayed_and_train_to_the_same_weights(monkeypatch
     replays, replay = [], imitated_graphs.Graph.replay
     monkeypatch.setattr(imitated_graphs.Graph, "replay", lambda x: replays.append(x) or replay(x))
     torch.testing.assert_close(trained(accelerate(Toy())), trained(Toy()), rtol=1e-10, atol=1e-12)
-    # After the proof's, a forward and a backward graph for the first shape and for one bucket.
-    assert len(replays) > 8 and len(set(replays[-8:])) == 4
+    # A forward and a backward graph for the first shape and for one bucket.
+    assert len(replays) == 8 and len(set(replays)) == 4
     assert "without CUDA graphs" not in capsys.readouterr().err
 
 

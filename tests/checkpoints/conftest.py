@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from forcebench.integrations.common.plain import PlainCheckpoint
-from forcebench.verify.reference import default_dtype
+from forcebench.verify.precision import default_dtype
 
 FIXTURES = Path(__file__).parent / "fixtures"
 

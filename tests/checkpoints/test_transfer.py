@@ -12,7 +12,7 @@ from peer_environments import require
 
 from forcebench import Batch, prepare
 from forcebench.checkpoints import export_checkpoint, import_checkpoint, transfer
-from forcebench.checkpoints.comparison import differences
+from forcebench.checkpoints.comparison import against_upstream
 from forcebench.checkpoints.mapping import to_model
 from forcebench.checkpoints.peer import run_extractor, run_in_peer
 from forcebench.cli import main
@@ -71,7 +71,7 @@ def test_fresh_fixtures_equal_upstream(peer, tmp_path):
     made = sorted(tmp_path.glob("*_*.npz"))
     assert len(made) > 1
     for path in made:
-        errors = differences(PlainCheckpoint.load(path))
+        errors = against_upstream(PlainCheckpoint.load(path)).errors
         assert len(errors) == 4 and all(error < 1e-9 for error in errors.values()), (path, errors)
 
     (refused,) = tmp_path.glob("refused_*")

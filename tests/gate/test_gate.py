@@ -16,7 +16,7 @@ from forcebench.tasks.forces import Forces
 from forcebench.tasks.hvp import HessianVector
 from forcebench.tasks.stress import Stress
 from forcebench.tasks.train import Train
-from forcebench.verify.reference import default_dtype
+from forcebench.verify.precision import default_dtype
 from forcebench.verify.verdict import Inconclusive
 
 both_dtypes = pytest.mark.parametrize("dtype", [torch.float32, torch.float64])

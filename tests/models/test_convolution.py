@@ -8,7 +8,7 @@ from hypothesis import strategies as draw
 from forcebench.errors import InputError
 from forcebench.models.equivariant import Convolution
 from forcebench.models.mace.couplings import o3
-from forcebench.verify.reference import default_dtype
+from forcebench.verify.precision import default_dtype
 
 SENDERS, RECEIVERS = torch.tensor([[0, 1, 1, 3, 2, 0, 3], [1, 0, 2, 3, 0, 2, 0]])
 

@@ -9,7 +9,7 @@ from tiny_models import FAMILIES, tiny_model
 from tiny_structures import crystal, other_crystal
 
 from forcebench import prepare
-from forcebench.verify.reference import against_float64
+from forcebench.verify.driver import verify
 
 SHALLOW = {"tensornet": {"layers": 1}, "schnet": {"layers": 1}, "mace": {"max_l": 1}}
 
@@ -45,10 +45,13 @@ def test_one_graph_trains_on_batches_of_changing_size(name, dtype):
     ):
         batch = batch_for(model, atoms).to(dtype)
 
-        def eager(precision, batch=batch):
-            return step(prepare(copy.deepcopy(model).to(precision), "eager"), batch.to(precision))
+        def eager(batch, trial):
+            plain = prepare(copy.deepcopy(model).to(trial.dtype), "eager")
+            return step(plain, batch.to(trial.dtype))
 
-        errors, limits = against_float64(step(fast, batch), eager, dtype)
+        found = step(fast, batch)
+        verdict = verify(name, lambda *_, found=found: found, eager, [batch], dtype)
+        errors, limits = verdict.entries, verdict.tolerances
         limits = dict.fromkeys(limits, ROUNDING) if dtype == torch.float64 else limits
         assert all(e <= limits[key.partition("/")[0]] for key, e in errors.items()), errors
         optimiser.step()

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from forcebench.models.mace.couplings import o3
-from forcebench.verify.reference import default_dtype
+from forcebench.verify.precision import default_dtype
 
 o3 = o3()
 from e3nn.nn import FullyConnectedNet, Gate  # noqa: E402

@@ -9,7 +9,7 @@ from torch import nn
 from forcebench.accelerating.engine import tensors_of
 from forcebench.core.batch import Batch
 from forcebench.integrations import Package
-from forcebench.integrations.common.adapter import Adapter, Request, rattled, refuse
+from forcebench.integrations.common.adapter import Adapter, Request, refuse
 from forcebench.integrations.common.plain import PlainCheckpoint
 from forcebench.integrations.torchmd import weights as torchmd
 from forcebench.integrations.torchmd.architecture import check
@@ -75,4 +75,4 @@ class ToyAdapter(Adapter):
         )
 
     def probes(self, model, call):
-        return [call | {"positions": rattled(call["positions"])}]
+        return [call]

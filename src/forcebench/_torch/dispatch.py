@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from forcebench._torch import private_names
+from forcebench._torch.isolation import is_only_isolated
 
 with private_names():
     # Allocations appear only in the profiler's raw events:
@@ -45,7 +46,9 @@ def is_transformed() -> bool:
 
 
 def is_traced() -> bool:
-    return torch.compiler.is_compiling() or bool(torch._C._get_tracing_state() or _modes())
+    if torch.compiler.is_compiling() or torch._C._get_tracing_state():
+        return True
+    return bool(_modes()) and not is_only_isolated()
 
 
 def is_recorded(x: Tensor) -> bool:

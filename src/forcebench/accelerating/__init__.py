@@ -17,14 +17,16 @@ if TYPE_CHECKING:
 Module = TypeVar("Module", bound="nn.Module")
 
 
-def accelerate(model: Module, strategy: str = "custom_op") -> Module:
+def accelerate(model: Module, strategy: str = "custom_op", *, strict: bool = False) -> Module:
     """The same object, whose calls now run on forcebench's kernels.
 
     `model` is mace-torch's, TorchMD-Net's or deepmd-kit's own, any model with an e3nn convolution,
     or a module that holds such models.
     A mesh calculator of torch-pme keeps its k-space filter instead.
     Its parameters, `state_dict`, arguments and outputs stay as they are, and a copy, a pickle or a
-    script of it is the plain model. The first call is proved against the package's own forward.
+    script of it is the plain model. The first call is checked against the package's own forward,
+    and so are later ones, ever more rarely. If the two disagree, the model runs as before, or
+    with `strict` raises `WrongDerivative`.
     Whatever cannot be sped up runs as before, and the reason is printed.
     """
     from torch import jit, nn
@@ -40,10 +42,10 @@ def accelerate(model: Module, strategy: str = "custom_op") -> Module:
     for module, package in known:
         default = AcceleratedCall if package.adapter else ReplacedCall
         call = resolve_name(package.call) if package.call else default
-        divert_calls(module, MethodType(call(module, package, strategy), module))
+        divert_calls(module, MethodType(call(module, package, strategy, strict), module))
     others = [] if known else list(models_in(model))
     for module in others:
-        divert_calls(module, MethodType(ReplacedCall(module, None, strategy), module))
+        divert_calls(module, MethodType(ReplacedCall(module, None, strategy, strict), module))
     if not (known or others):
         names = ", ".join(package.name for package in PACKAGES.values())
         reason = f"it is no model of {names}, and holds no e3nn convolution"

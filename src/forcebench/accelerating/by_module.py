@@ -1,22 +1,27 @@
-"""Each call of a model whose e3nn modules are replaced where that is proved, or else as before."""
+"""Each call of a model whose e3nn modules are replaced while that is right, or else as before."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
+from math import inf
 from typing import Any
 
 from torch import nn
 
 from forcebench._torch.calls import plain_call
-from forcebench.accelerating.by_module_proof import Call, probes, prove
-from forcebench.accelerating.proved_call import ProvedCall, guard_of
-from forcebench.core.progress import stage
+from forcebench._torch.modules import optimized_execution
+from forcebench.accelerating.any_model import Call, outputs_of, probes, tensors_in
+from forcebench.accelerating.checked_call import CheckedCall, guard_of
+from forcebench.accelerating.comparison import Comparison, Probe
 from forcebench.errors import Unsupported
-from forcebench.guard import ModelGuard
 from forcebench.integrations import Package, say
 from forcebench.integrations.e3nn.replacement import Replacement, holds_convolution
 from forcebench.strategies import load_strategy
 from forcebench.strategies.tabulated import Tabulated
+from forcebench.verify.comparison import WHOLE_LOSS
 from forcebench.verify.verdict import Verdict
+
+_SMALL_PROBE = 10_000  # numbers in all its tensors
 
 
 def models_in(module: nn.Module) -> Iterator[nn.Module]:
@@ -28,56 +33,63 @@ def models_in(module: nn.Module) -> Iterator[nn.Module]:
         yield module
 
 
-class ReplacedCall(ProvedCall):
-    def __init__(self, model: nn.Module, package: Package | None, strategy: str) -> None:
-        super().__init__(model, package)
-        self._proved: tuple[Replacement, list[nn.Module], ModelGuard] | None = None
+class ReplacedCall(CheckedCall[Replacement]):
+    def __init__(
+        self, model: nn.Module, package: Package | None, strategy: str, strict: bool
+    ) -> None:
+        super().__init__(model, package, strict)
+        self._largest_probe = 0
         self._tabulated = issubclass(load_strategy(strategy), Tabulated)
         given = "tabulated" if self._tabulated else "custom_op"
         if getattr(model, "is_compile_graph_model", False):
-            self._refuse(Unsupported("it compiles itself; set its compile_mode to eager"))
+            self._refuse("it compiles itself; set its compile_mode to eager")
         elif strategy != given:
             say(f"{self._name} gets {given}: its own forward runs, which {strategy} cannot take")
 
-    def __call__(self, model: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        if self._serves(model):
-            try:
-                self._require_usual_context()
-            except Unsupported as reason:
-                self._pass_over(reason)
-            else:
-                with self._lock:
-                    replacement = self._replacement((args, kwargs))
-                if replacement:
-                    return replacement(model, *args, **kwargs)
-        return plain_call(model)(*args, **kwargs)
+    def _bound(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[[], Any] | None:
+        replacement = self._fast((args, kwargs))
+        return partial(replacement, self._model, *args, **kwargs) if replacement else None
 
-    def _replacement(self, call: Call) -> Replacement | None:
-        if self._proved:
-            replacement, modules, guard = self._proved
+    def _build(self) -> Replacement:
+        return Replacement(self._model, self._tabulated)
+
+    def _accept(self, fast: Replacement) -> tuple[str, Callable[[], bool]]:
+        modules = fast.modules_of(self._model)
+        guard = guard_of(nn.ModuleList(modules))
+
+        def holds() -> bool:
             with suppress(AttributeError):  # a module is gone
-                if replacement.modules_of(self._model) == modules and guard.holds():
-                    return replacement
-        self._proved = None
-        if not self._proof_is_due():
-            return None
-        try:
-            with stage(f"building and proving our kernels for {self._name}"):
-                replacement = Replacement(self._model, self._tabulated)
-                verdict = self._verdict(replacement, call)
-            if self._accepts(verdict, f"modules of {self._name} with kernels ({replacement})"):
-                modules = replacement.modules_of(self._model)
-                self._proved = replacement, modules, guard_of(nn.ModuleList(modules))
-                return replacement
-        except Exception as error:
-            self._refuse(error)
-        return None
+                return fast.modules_of(self._model) == modules and guard.holds()
+            return False
 
-    def _verdict(self, replacement: Replacement, call: Call) -> Verdict:
-        *parts, whole = probes(call)
-        for part in parts:
+        return f"modules of {self._name} with kernels ({fast})", holds
+
+    def _compare(self, fast: Replacement, call: Call, first: bool) -> Verdict:
+        # The package needs far more memory than we do, and has shown that it has this much.
+        most = inf if first else self._largest_probe
+        if not (fitting := [probe for probe in probes(call) if _size(probe) <= most]):
+            raise Unsupported("its batches cannot be cut down to the size of the first")
+        comparison = Comparison(self._model, first)
+
+        @optimized_execution(False)
+        def verdict_on(probe: Probe) -> Verdict:
+            verdict = comparison.verdict(
+                lambda copy, given: outputs_of(partial(fast, copy), given),
+                lambda copy, given: outputs_of(plain_call(copy), given),
+                [probe],
+                needed=[WHOLE_LOSS] if first else [],
+            )
+            if first:
+                self._largest_probe = max(2 * _size(probe), _SMALL_PROBE)
+            return verdict
+
+        for probe in fitting[:-1]:
             # Cutting the edges is a guess at what the arguments mean. A difference is no guess.
             with suppress(Exception):
-                if (verdict := prove(self._model, replacement, part)).ok or verdict.reason:
+                if (verdict := verdict_on(probe)).ok or verdict.reason:
                     return verdict
-        return prove(self._model, replacement, whole)
+        return verdict_on(fitting[-1])
+
+
+def _size(probe: Probe) -> int:
+    return sum(x.numel() for x in tensors_in(probe.arguments))

@@ -1,21 +1,21 @@
-"""Each call of an accelerated model: on our engine where that is proved, or else as before."""
+"""Each call of an accelerated model: on our engine while that is right, or else as before."""
 
 import inspect
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from forcebench._torch.calls import plain_call
 from forcebench.accelerating.by_module import ReplacedCall
+from forcebench.accelerating.checked_call import CheckedCall, cause_of, guard_of
+from forcebench.accelerating.comparison import Comparison, Probe
 from forcebench.accelerating.engine import Engine, Mapped, native_for
-from forcebench.accelerating.proof import prove
-from forcebench.accelerating.proved_call import ProvedCall, cause_of, guard_of
 from forcebench.core.declared import first_tensor
-from forcebench.core.progress import stage
-from forcebench.guard import ModelGuard
+from forcebench.core.derivatives import Outputs
+from forcebench.errors import Unsupported
 from forcebench.integrations import Package, say
 from forcebench.integrations.common.adapter import Adapter, Arguments
 from forcebench.integrations.common.plain import Settings
@@ -23,14 +23,26 @@ from forcebench.integrations.e3nn.replacement import holds_convolution
 from forcebench.strategies import load_strategy
 from forcebench.strategies.tabulated import Tabulated
 from forcebench.tables.adaptive import tables_of
+from forcebench.verify.probes import loss_on
+from forcebench.verify.verdict import Verdict
 
 
-class AcceleratedCall(ProvedCall):
-    def __init__(self, model: nn.Module, package: Package, strategy: str) -> None:
-        super().__init__(model, package)
+class _Built(NamedTuple):
+    settings: Settings
+    native: nn.Module
+    strategy: str
+    engine: Engine
+
+
+class _ProbeNotCovered(Exception):
+    pass
+
+
+class AcceleratedCall(CheckedCall[_Built]):
+    def __init__(self, model: nn.Module, package: Package, strategy: str, strict: bool) -> None:
+        super().__init__(model, package, strict)
         self._package, self._strategy = package, strategy
         self._signature = inspect.signature(model.forward)
-        self._proved: tuple[Engine, ModelGuard] | None = None
         self._by_module: ReplacedCall | None = None
         self._describe()
 
@@ -40,23 +52,14 @@ class AcceleratedCall(ProvedCall):
         assert self._package.adapter
         return resolve_name(self._package.adapter)()
 
-    def __call__(self, model: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        if self._serves(model):
-            try:
-                self._require_usual_context()
-                call = self._arguments(args, kwargs)
-                request = self._adapter.read(model, call)
-                with self._lock:
-                    engine = self._engine(call)
-                batch = engine.indexed(request) if engine else None
-            except Exception as error:
-                self._pass_over(error)  # bad arguments get the package's own error
-            else:
-                if engine and batch:
-                    return engine(request, batch)
-        if self._by_module:
-            return self._by_module(model, *args, **kwargs)
-        return plain_call(model)(*args, **kwargs)
+    def _bound(self, args: tuple[Any, ...], kwargs: Arguments) -> Callable[[], Any] | None:
+        (bound := self._signature.bind(*args, **kwargs)).apply_defaults()
+        request = self._adapter.read(self._model, call := dict(bound.arguments))
+        built = self._fast(call)
+        return partial(built.engine, request, built.engine.indexed(request)) if built else None
+
+    def _as_before(self, model: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        return (self._by_module or super()._as_before)(model, *args, **kwargs)
 
     def _describe(self) -> Settings | None:
         try:
@@ -64,47 +67,62 @@ class AcceleratedCall(ProvedCall):
         except Exception as error:
             if holds_convolution(self._model):
                 say(f"{self._name} keeps its own forward: {cause_of(error)}")
-                self._by_module = ReplacedCall(self._model, self._package, self._strategy)
+                self._by_module = ReplacedCall(
+                    self._model, self._package, self._strategy, self._strict
+                )
                 self._refused = True
             else:
-                self._refuse(error)
+                self._refuse(cause_of(error))
             return None
 
-    def _arguments(self, args: tuple[Any, ...], kwargs: Arguments) -> Arguments:
-        bound = self._signature.bind(*args, **kwargs)
-        bound.apply_defaults()
-        return dict(bound.arguments)
-
-    def _engine(self, call: Arguments) -> Engine | None:
-        if self._proved and self._proved[1].holds():
-            return self._proved[0]
-        self._proved = None
-        if not self._proof_is_due():
+    def _build(self) -> _Built | None:
+        if not (settings := self._describe()):
             return None
+        native = native_for(self._adapter, self._model, settings, strategy := self._strategy)
+        if reason := _against_a_table(native, strategy):
+            strategy = strategy.replace("tabulated", "custom_op")
+            self._say_once(f"{self._name} gets {strategy}: {reason}")
+        engine = Engine(Mapped(self._adapter, self._model, settings, native), strategy)
+        return _Built(settings, native, strategy, engine)
+
+    def _accept(self, fast: _Built) -> tuple[str, Callable[[], bool]]:
+        guard = guard_of(self._model, self._adapter.set_by_each_call, self._adapter.is_built_in)
+        native = f"our {type(fast.native).__name__} ({fast.strategy})"
+        return f"the forward of {self._name} with {native}", guard.holds
+
+    def _compare(self, fast: _Built, call: Arguments, first: bool) -> Verdict:
+        adapter = self._adapter
+        comparison = Comparison(self._model, first, adapter.for_check)
+        mapped = Mapped(adapter, comparison.copy, fast.settings, fast.native)
+        engine = Engine(mapped, fast.strategy, replayed=False)  # a capture costs several steps
+
+        def candidate(copy: nn.Module, probe: Arguments) -> Outputs:
+            try:
+                request = adapter.read(copy, probe)
+            except Unsupported as reason:
+                raise _ProbeNotCovered(reason) from None
+            return adapter.quantities(engine(request, engine.indexed(request)))
+
+        def reference(copy: nn.Module, probe: Arguments) -> Outputs:
+            return adapter.quantities(adapter.reference(copy, probe))
+
+        cuts = adapter.probes(comparison.copy, call)
+        probes = [Probe(cut, list(_called(adapter.positions, cut))) for cut in cuts]
+        needed = ["forces", loss_on("forces")] if first else ["forces"]
         try:
-            if (settings := self._describe()) and (engine := self._proved_engine(settings, call)):
-                adapter = self._adapter
-                self._proved = (
-                    engine,
-                    guard_of(self._model, adapter.set_by_each_call, adapter.is_built_in),
-                )
-                return engine
-        except Exception as error:
-            self._refuse(error)
-        return None
+            return comparison.verdict(
+                candidate, reference, probes, needed, defaults_to_float64=True
+            )
+        except _ProbeNotCovered as reason:
+            return Verdict(doubt=f"on a part of this batch, {reason}")
 
-    def _proved_engine(self, settings: Settings, call: Arguments) -> Engine | None:
-        adapter, model, strategy = self._adapter, self._model, self._strategy
-        with stage(f"proving our kernels against {self._name}"):
-            native = native_for(adapter, model, settings, strategy)
-            if reason := _against_a_table(native, strategy):
-                strategy = strategy.replace("tabulated", "custom_op")
-                self._say_once(f"{self._name} gets {strategy}: {reason}")
-            verdict = prove(adapter, model, settings, native, strategy, call)
-        replaced = f"the forward of {self._name} with our {type(native).__name__} ({strategy})"
-        if not self._accepts(verdict, replaced):
-            return None
-        return Engine(Mapped(adapter, model, settings, native), strategy)
+
+def _called(name: str, arguments: Arguments) -> Iterator[Tensor]:
+    for key, value in arguments.items():
+        if key == name:
+            yield value
+        elif isinstance(value, dict):
+            yield from _called(name, value)
 
 
 def _against_a_table(native: nn.Module, strategy: str) -> str | None:

@@ -1,12 +1,13 @@
 """Run one of our models with an upstream model's parameters."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
+from forcebench._torch.isolation import isolated
 from forcebench._torch.twins import twin_of
 from forcebench.accelerating.recomputed import with_recomputed_graph
 from forcebench.accelerating.replaying import ReplayedOnGpu
@@ -40,7 +41,7 @@ def native_for(adapter: Adapter, model: nn.Module, settings: Settings, strategy:
     arrays = {name: x.detach().cpu().double().numpy() for name, x in built_in.items()}
     plain = PlainCheckpoint(settings["family"], settings, arrays | adapter.constants(model))
     # The random weights that it starts with must not move the trainer's generator on.
-    with torch.random.fork_rng(devices=[]), torch.device("cpu"):
+    with isolated(), torch.device("cpu"):
         native = weight_map(plain.family).build(plain, settings["elements"])
     for weight in native.requires_grad_(False).parameters():
         weight.data = weight.new_zeros(1)
@@ -104,14 +105,14 @@ class _WithAllOutputs(Strategy):
 
 
 class Engine:
-    def __init__(self, mapped: Mapped, strategy: str) -> None:
+    def __init__(self, mapped: Mapped, strategy: str, replayed: bool = True) -> None:
         self._mapped, kind = mapped, load_strategy(strategy)
         self._by_autograd = kind in (Eager, CustomOp, Tabulated)
         self._strategies = {stress: kind(mapped, stress) for stress in (False, True)}
-        self._derivatives = {
-            stress: ReplayedOnGpu(_WithAllOutputs(one) if self._by_autograd else one)
-            for stress, one in self._strategies.items()
-        }
+        self._derivatives: dict[bool, Callable[[Batch], Outputs]] = {}
+        for stress, one in self._strategies.items():
+            whole = _WithAllOutputs(one) if self._by_autograd else one
+            self._derivatives[stress] = ReplayedOnGpu(whole) if replayed else whole
 
     def indexed(self, request: Request) -> Batch:
         batch = request.batch.indexed(self._mapped)

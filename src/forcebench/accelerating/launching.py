@@ -24,7 +24,7 @@ from forcebench.strategies import require_strategy
 _VARIABLE = "FORCEBENCH_LAUNCH"
 
 
-def launch(program: str, arguments: Sequence[str], strategy: str) -> NoReturn:
+def launch(program: str, arguments: Sequence[str], strategy: str, strict: bool) -> NoReturn:
     require_strategy(strategy)
     # Beside this interpreter too, for an environment that was not activated.
     path = [*os.get_exec_path(), str(Path(sys.executable).parent)]
@@ -35,7 +35,7 @@ def launch(program: str, arguments: Sequence[str], strategy: str) -> NoReturn:
         raise InputError(f"there is no command {program}: install {owner} beside forcebench")
     folders = [str(Path(__file__).parent / "startup"), os.environ.get("PYTHONPATH")]
     variables = {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
-    variables[_VARIABLE] = f"{strategy} {os.getpid()}"
+    variables[_VARIABLE] = f"{strategy} {int(strict)} {os.getpid()}"
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     os.execve(found, [found, *arguments], os.environ | variables)
@@ -44,15 +44,15 @@ def launch(program: str, arguments: Sequence[str], strategy: str) -> NoReturn:
 def enter() -> None:
     """In the trainer's interpreter, before any of its code."""
     if given := os.environ.get(_VARIABLE):
-        strategy, launched = given.split()
-        sys.meta_path.insert(0, watcher := _Watcher(strategy))
+        strategy, strict, launched = given.split()
+        sys.meta_path.insert(0, watcher := _Watcher(strategy, strict == "1"))
         if int(launched) == os.getpid():
             atexit.register(watcher.explain_if_idle)
 
 
 class _Watcher:
-    def __init__(self, strategy: str) -> None:
-        self._strategy, self._called = strategy, False
+    def __init__(self, strategy: str, strict: bool) -> None:
+        self._strategy, self._strict, self._called = strategy, strict, False
         self._packages = {package.module: package for package in PACKAGES.values()}
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
@@ -72,7 +72,7 @@ class _Watcher:
 
         def first_call(model: Any, *args: Any, **kwargs: Any) -> Any:
             self._called = True
-            return accelerate(model, self._strategy)(*args, **kwargs)
+            return accelerate(model, self._strategy, strict=self._strict)(*args, **kwargs)
 
         for kind in package.loaded_classes():
             divert_calls(kind, first_call)

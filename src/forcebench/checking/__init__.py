@@ -22,7 +22,7 @@ from forcebench.core.declared import cutoff_of, declared_elements
 from forcebench.core.frames import Structures, frames_of
 from forcebench.errors import InputError
 from forcebench.strategies import load_strategy
-from forcebench.verify.reference import default_dtype
+from forcebench.verify.precision import default_dtype
 from forcebench.verify.tolerances import FLOAT32_DIFFERENCES
 
 __all__ = ["DEFAULT_ELEMENTS", "AtomsModel", "check"]

@@ -17,7 +17,7 @@ from forcebench.core.batch import Batch
 from forcebench.core.declared import is_long_range
 from forcebench.core.derivatives import Outputs
 from forcebench.errors import InputError, Unsupported
-from forcebench.verify.reference import default_dtype
+from forcebench.verify.precision import default_dtype
 
 # Sizes the probes of a calculator that names no cutoff, in Å.
 _USUAL_CUTOFF = 5.0

@@ -14,7 +14,7 @@ from forcebench.checking.session import REPEATED, Session
 from forcebench.checking.structures import reordered
 from forcebench.core.batch import Batch
 from forcebench.core.declared import trainable
-from forcebench.verify.reference import default_dtype
+from forcebench.verify.precision import default_dtype
 from forcebench.verify.weights import Weights, assign, copy_of, random_direction, stepped, using
 
 _NUDGE = 0.02  # Å for positions; relative for the cell and the weights

@@ -14,7 +14,7 @@ from forcebench.core.frames import Frame
 from forcebench.errors import Unsupported
 from forcebench.preparing import prepare
 from forcebench.verify.comparison import Quantities, by_quantity, relative_errors
-from forcebench.verify.reference import against_float64
+from forcebench.verify.driver import verify
 from forcebench.verify.tolerances import tolerance
 from forcebench.verify.weights import Weights
 
@@ -90,7 +90,9 @@ class Session:
         if "forces" not in found:  # they give the energy its scale
             found = found | {"forces": eager(self.dtype)["forces"]}
         if subject.precision == torch.float64:
-            errors, limits = against_float64(found, eager, self.dtype, subject.typical)
+            sides = (lambda *_: found), (lambda _, trial: eager(trial.dtype))
+            verdict = verify(probe, *sides, [batch], self.dtype, typical=subject.typical)
+            errors, limits = verdict.entries, verdict.tolerances
         else:
             errors = relative_errors(
                 found, eager(self.dtype), torch.float32, typical=subject.typical

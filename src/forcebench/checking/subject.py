@@ -19,7 +19,7 @@ from forcebench.core.frames import Frame
 from forcebench.preparing import prepare
 from forcebench.verify.comparison import Quantities, magnitudes, relative_errors
 from forcebench.verify.copies import Copies
-from forcebench.verify.reference import default_dtype
+from forcebench.verify.precision import default_dtype
 from forcebench.verify.tolerances import tolerance
 from forcebench.verify.weights import Weights, assign
 

@@ -15,7 +15,7 @@ from forcebench.core.declared import trainable
 from forcebench.core.derivatives import checked_energy, strained
 from forcebench.errors import InputError, Unsupported
 from forcebench.verify.comparison import FORCE_LOSS, Quantities
-from forcebench.verify.reference import default_dtype
+from forcebench.verify.precision import default_dtype
 from forcebench.verify.rounding import is_rougher_than_float64, roughness
 from forcebench.verify.weights import copy_of, random_direction, stepped
 

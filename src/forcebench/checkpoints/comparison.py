@@ -7,35 +7,38 @@ from torch import Tensor
 
 from forcebench.checkpoints.mapping import to_model, transposed
 from forcebench.core.batch import Batch
-from forcebench.integrations.common.plain import Arrays, PlainCheckpoint
+from forcebench.integrations.common.plain import PlainCheckpoint
 from forcebench.preparing import prepare
-from forcebench.verify.comparison import by_quantity, relative_errors
-from forcebench.verify.reference import default_dtype
+from forcebench.verify.comparison import Quantities
+from forcebench.verify.driver import verify
+from forcebench.verify.probes import Trial
+from forcebench.verify.verdict import Verdict
 
 
-def differences(
-    checkpoint: PlainCheckpoint, elements: Sequence[int] | None = None
-) -> dict[str, float]:
-    """Relative errors in float64: of each result, and of the worst parameter's gradient."""
-    with default_dtype(torch.float64), torch.set_grad_enabled(bool(checkpoint.gradients)):
-        model = to_model(checkpoint, elements)
-        eager = prepare(model, "eager", stress=True)
-        ours: dict[str, list[Tensor]] = {"energy": [], "forces": [], "stress": []}
-        for frame in checkpoint.frames:
-            outputs = eager(Batch.from_atoms(frame, eager.cutoff))
-            if checkpoint.gradients:
+def against_upstream(checkpoint: PlainCheckpoint, elements: Sequence[int] | None = None) -> Verdict:
+    """In float64: each result, and each parameter's gradient if upstream gave those."""
+    model = to_model(checkpoint, elements, torch.float64)
+    eager = prepare(model, "eager", stress=True)
+
+    @torch.set_grad_enabled(bool(checkpoint.gradients))
+    def native(stored: PlainCheckpoint, trial: Trial) -> Quantities:
+        results: dict[str, list[Tensor]] = {"energy": [], "forces": [], "stress": []}
+        for frame in stored.frames:
+            outputs = eager(Batch.from_atoms(frame, eager.cutoff, trial.dtype))
+            if stored.gradients:
                 outputs["forces"].square().sum().backward()
             for name, value in outputs.items():
                 if name != "stress" or frame.pbc.all():
-                    ours[name].append(value.detach())
-    found: Arrays = {name: torch.cat(ours[name]).numpy() for name in checkpoint.results}
-    expected = checkpoint.results | _as_gradients(checkpoint.gradients)
-    if checkpoint.gradients:
-        own = {name: p.grad for name, p in model.named_parameters() if p.grad is not None}
-        found |= _as_gradients(transposed(checkpoint, model.elements, own))  # type: ignore[arg-type]
-    tensors = ({key: torch.as_tensor(x) for key, x in side.items()} for side in (found, expected))
-    return by_quantity(relative_errors(next(tensors), next(tensors), torch.float64))
+                    results[name].append(value.detach())
+        own = {name: x.grad for name, x in model.named_parameters() if x.grad is not None}
+        gradients = transposed(stored, model.elements, own) if own else {}  # type: ignore[arg-type]
+        found = {
+            f"gradients/{name}": x for name, x in gradients.items() if name in stored.gradients
+        }
+        return {name: torch.cat(results[name]) for name in stored.results} | found
 
+    def upstream(stored: PlainCheckpoint, _: Trial) -> Quantities:
+        gradients = {f"gradients/{name}": x for name, x in stored.gradients.items()}
+        return {key: torch.as_tensor(x) for key, x in (stored.results | gradients).items()}
 
-def _as_gradients(arrays: Arrays) -> Arrays:
-    return {f"gradients/{name}": value for name, value in arrays.items()}
+    return verify("upstream", native, upstream, [checkpoint], torch.float64)

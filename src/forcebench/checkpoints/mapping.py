@@ -11,9 +11,11 @@ from typing import Protocol, cast
 import torch
 from torch import Tensor, nn
 
+from forcebench._torch.isolation import isolated
 from forcebench.errors import InputError
 from forcebench.integrations import checkpoint_format
 from forcebench.integrations.common.plain import Arrays, PlainCheckpoint, Settings
+from forcebench.verify.precision import Widened
 
 Tensors = dict[str, Tensor]
 
@@ -35,11 +37,17 @@ def weight_map(family: str) -> WeightMap:
     return cast(WeightMap, import_module(checkpoint_format(family)[1].families[family]))
 
 
-def to_model(checkpoint: PlainCheckpoint, elements: Sequence[int] | None = None) -> nn.Module:
-    """In the default dtype. Weights for other elements than these may be left out."""
+def to_model(
+    checkpoint: PlainCheckpoint,
+    elements: Sequence[int] | None = None,
+    dtype: torch.dtype | None = None,
+) -> nn.Module:
+    """In `dtype` or the default one. Weights for other elements than these may be left out."""
     family = weight_map(checkpoint.family)
     elements = family.elements(checkpoint.settings) if elements is None else sorted(set(elements))
-    model = family.build(checkpoint, elements)
+    with isolated(), Widened():  # its random weights are replaced below
+        model = family.build(checkpoint, elements)
+    model.to(dtype or torch.get_default_dtype())
     model.load_state_dict(family.state(checkpoint.settings, _tensors(checkpoint), model.elements))  # type: ignore[arg-type]
     return model
 

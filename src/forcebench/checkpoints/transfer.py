@@ -8,23 +8,20 @@ from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import nn
 
-from forcebench.checkpoints.comparison import differences
+from forcebench.checkpoints.comparison import against_upstream
 from forcebench.checkpoints.mapping import to_model, updated_arrays, weight_map
 from forcebench.checkpoints.peer import Python, run_extractor
 from forcebench.core.frames import Frame, Structures, frames_of
 from forcebench.errors import InputError
 from forcebench.integrations import checkpoint_format, checkpoint_formats
 from forcebench.integrations.common.plain import PlainCheckpoint
-from forcebench.verify.reference import default_dtype
+from forcebench.verify.probes import RATTLE, noise
 from forcebench.verify.tolerances import FLOAT64
-from forcebench.verify.verdict import Verdict
 
 _WORKLOAD_FRAMES = 8
-_RATTLE = 0.02  # Å
 
 
 def import_checkpoint(
@@ -49,8 +46,7 @@ def import_checkpoint(
         raise InputError(f"dtype must be torch.float32 or torch.float64, not {dtype!r}")
     request = PlainCheckpoint(family, {"head": head}, frames=frames_of(frames))
     checkpoint = _checked(request, Path(path), trust, elements, python)
-    with default_dtype(dtype or torch.get_default_dtype()):
-        return to_model(checkpoint, elements)
+    return to_model(checkpoint, elements, dtype)
 
 
 def export_checkpoint(
@@ -122,12 +118,11 @@ def _checked(
     if not (frames := request.frames):
         raise InputError("a checkpoint needs at least one frame to be checked on")
     # The forces on a perfect crystal are zero whatever the weights.
-    noise = np.random.default_rng(0).normal(0, _RATTLE, frames[0].positions.shape)
-    rattled = replace(frames[0], positions=frames[0].positions + noise)
+    moves = RATTLE * noise(frames[0].positions.shape).numpy()
+    rattled = replace(frames[0], positions=frames[0].positions + moves)
     checkpoint = run_extractor(replace(request, frames=[*frames, rattled]), path, trust, python)
-    errors = differences(checkpoint, elements)
-    summary = ", ".join(f"{name} {error:.1e}" for name, error in errors.items())
-    (verdict := Verdict(tolerances=dict.fromkeys(errors, FLOAT64))).add("upstream", errors)
+    verdict = against_upstream(checkpoint, elements)
+    summary = ", ".join(f"{name} {error:.1e}" for name, error in verdict.errors.items())
     if not verdict.ok:
         raise InputError(
             f"{path.name}: our {request.family} differs from upstream in float64 by more than "

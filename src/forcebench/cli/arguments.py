@@ -33,6 +33,9 @@ def make_parser() -> argparse.ArgumentParser:
         epilog="example: forcebench launch mace_run_train --config=config.yaml",
     )
     launch.add_argument("--strategy", default="custom_op", metavar="S", help="default custom_op")
+    launch.add_argument(
+        "--strict", action="store_true", help="stop if a check disagrees with the package"
+    )
     launch.add_argument("program", metavar="COMMAND", help="mace_run_train, torchmd-train or dp")
     launch.add_argument(
         "arguments", nargs=argparse.REMAINDER, default=[], metavar="ARGS", help="passed on"

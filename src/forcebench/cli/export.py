@@ -29,7 +29,7 @@ from forcebench.runner.cells import plan
 from forcebench.runner.checkpoints import converted
 from forcebench.runner.overrides import parse_jobs
 from forcebench.systems import build_workload
-from forcebench.verify.reference import default_dtype
+from forcebench.verify.precision import default_dtype
 from forcebench.worker.cell import build_model
 
 _KEYS = ("model", "system", "dtype", "seed")

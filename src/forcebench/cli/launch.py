@@ -6,4 +6,4 @@ from forcebench.accelerating.launching import launch
 
 
 def launch_command(options: Namespace) -> int:
-    launch(options.program, options.arguments, options.strategy)
+    launch(options.program, options.arguments, options.strategy, options.strict)

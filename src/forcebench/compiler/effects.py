@@ -10,15 +10,14 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from forcebench._torch.dispatch import tree_leaves
+from forcebench._torch.isolation import isolated
 from forcebench._torch.tracing import version_of
-from forcebench.compiler.inputs import Inputs, random_state_kept
-from forcebench.compiler.proof import small_part
+from forcebench.compiler.check import small_part
+from forcebench.compiler.inputs import Inputs
 from forcebench.core.batch import Batch
 from forcebench.errors import Unsupported
 from forcebench.guard import ModelGuard
-from forcebench.verify.comparison import relative_errors
-from forcebench.verify.tolerances import tolerance
-from forcebench.verify.verdict import doubt_about
+from forcebench.verify.driver import verify
 
 _BY_IDENTITY = (
     "the model acts otherwise on the twin of its modules that is traced. Look for a hook that "
@@ -65,7 +64,7 @@ def _written(inputs: Inputs) -> tuple[list[str], list[str]]:
     @torch.enable_grad()
     def call(model: nn.Module) -> Tensor:
         moved = batch.moved(batch.positions.detach().clone().requires_grad_(), batch.cell.clone())
-        with random_state_kept(inputs.device):
+        with isolated():
             result = inputs.run(model, tensors, moved)
         return result if isinstance(result, Tensor) else result["energy"]
 
@@ -104,15 +103,8 @@ def _written(inputs: Inputs) -> tuple[list[str], list[str]]:
 
 
 def _require_the_same(found: Tensor, original: Callable[[], Tensor]) -> None:
-    expected = {"total": original().cpu().double()}
-    if doubt_about(expected, []):
-        return  # nor will the proof accept this batch
-
-    def error(energy: Tensor) -> float:
-        return relative_errors({"total": energy}, expected, found.dtype)["total"]
-
-    least = tolerance("energy", found.dtype)
-    if error(found) > least and error(found) > tolerance("energy", found.dtype, error(original())):
+    sides = (lambda *_: {"energy": found}), (lambda *_: {"energy": original()})
+    if verify("view", *sides, [None], found.dtype, in_float64=False).reason:
         raise Unsupported(_BY_IDENTITY)
 
 

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from forcebench._torch.batching import one_cotangent_at_a_time
 from forcebench._torch.dispatch import below_autograd
+from forcebench._torch.isolation import without_modes
 from forcebench._torch.loops import one_library
 from forcebench._torch.tracing import clone_preserve_strides, holds
 from forcebench.compiler.inputs import Inputs
@@ -34,7 +35,7 @@ from forcebench.kernels.build import toolchain
 class CompiledGraph:
     def __init__(self, artefact: dict[str, Any], inputs: Inputs, stress: bool) -> None:
         self._names = output_names(stress)
-        # By output, the slots that eager autograd gives a gradient. The proof finds them.
+        # By output, the slots that eager autograd gives a gradient. `check_graph` finds them.
         self.reached: dict[str, set[int]] = {}
         self._axes = {
             name: (slot, axis)
@@ -57,8 +58,9 @@ class CompiledGraph:
                 known[key] = cls(_artefact(key, inputs, stress, sizes), inputs, stress)
             return known[key]
 
-        graph = traced_on(typical_sizes(actual := actual_sizes(inputs)))
-        return graph if graph.fits(inputs) else traced_on(actual)  # it branches on a size
+        with without_modes():  # such as that of a check, which is no part of the model
+            graph = traced_on(typical_sizes(actual := actual_sizes(inputs)))
+            return graph if graph.fits(inputs) else traced_on(actual)  # it branches on a size
 
     def fits(self, inputs: Inputs) -> bool:
         return holds(self._guard, self._sizes(inputs.tensors))

@@ -1,7 +1,6 @@
 """A model's state and a batch as one flat list of tensors, which is what a graph takes."""
 
 from collections.abc import Hashable, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, fields
 from functools import cached_property, partial
 from itertools import chain, count
@@ -159,10 +158,6 @@ class Inputs:
         buffers = dict(twin.named_buffers())
         tensors[: len(self.state)] = map(buffers.get, self.state, tensors)
         return outputs
-
-
-def random_state_kept(device: torch.device) -> AbstractContextManager[None]:
-    return torch.random.fork_rng(devices=[device] if device.type == "cuda" else [])
 
 
 def dense(tensor: Tensor) -> Tensor:

@@ -16,10 +16,9 @@ from forcebench.exporting.graph import ForceGraph
 from forcebench.exporting.inputs import PaddedInputs
 from forcebench.preparing import prepare
 from forcebench.verify.copies import Copies
-from forcebench.verify.reference import against_float64, default_dtype
-from forcebench.verify.verdict import Verdict
-
-_RATTLE = 0.03  # Å
+from forcebench.verify.driver import verify
+from forcebench.verify.precision import DefaultDtype
+from forcebench.verify.probes import Trial
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +57,7 @@ def export(
     static: bool = False,
     neighbours: int | None = None,
 ) -> Export:
-    """Write energy and forces as a `.onnx`, `.pt2` or `.py` file, if it proves right.
+    """Write energy and forces as a `.onnx`, `.pt2` or `.py` file, if it passes the check.
 
     A `static` graph has the sizes of `structures`, with room for `neighbours` per atom (default:
     a little more than they have). Giving `neighbours` makes a graph static.
@@ -79,13 +78,13 @@ def export(
     batch = Batch.from_atoms(structures, padding.cutoff, copies.dtype)
     if static and neighbours is None:
         padding.make_room_for(batch)
-    with default_dtype(copies.dtype), TemporaryDirectory(dir=path.parent) as folder:
+    with TemporaryDirectory(dir=path.parent) as folder:
         graph = ForceGraph.fitting(model, padding(batch), stress, bool(padding.neighbours))
         form.write(graph, partial := Path(folder) / f"graph{form.SUFFIX}")
         run = form.load(partial)
-        errors = _proved(run, graph, padding, copies, batch)
+        errors = _checked(run, graph, padding, copies, batch)
         if graph.static:  # the list may have filled all the room
-            _proved(run, graph, padding, copies, _with_fewer_pairs(batch))
+            _checked(run, graph, padding, copies, _with_fewer_pairs(batch))
         elif not _takes_padding(run, graph, copies, batch):
             padding.fewest_pairs = 0
         partial.replace(path)
@@ -109,30 +108,33 @@ def _takes_padding(run: Runner, graph: ForceGraph, copies: Copies, batch: Batch)
     if not graph.fits(padding(batch)):
         return False
     try:
-        _proved(run, graph, padding, copies, batch)
+        _checked(run, graph, padding, copies, batch)
     except WrongDerivative:
         return False
     return True
 
 
-def _proved(
+def _checked(
     run: Runner, graph: ForceGraph, padding: PaddedInputs, copies: Copies, batch: Batch
 ) -> dict[str, float]:
     """On positions that the export has not seen, and that no symmetry keeps at rest."""
-    noise = torch.randn(batch.positions.shape, generator=torch.Generator().manual_seed(0))
-    batch = batch.on_fixed_list().moved(batch.positions + _RATTLE * noise)
+
+    def exported(probe: Batch, trial: Trial) -> dict[str, Tensor]:
+        return dict(zip(graph.outputs, run(padding(trial.of(probe))), strict=True))
 
     @torch.no_grad()
-    def eager(dtype: torch.dtype) -> dict[str, Tensor]:
-        outputs = prepare(copies.new(dtype).eval(), "eager", stress=graph.stress)(batch.to(dtype))
+    def eager(probe: Batch, trial: Trial) -> dict[str, Tensor]:
+        plain = prepare(copies.new(trial.dtype).eval(), "eager", stress=graph.stress)
+        with DefaultDtype(trial.dtype):
+            outputs = plain(trial.of(probe))
         return {name: outputs[name] for name in graph.outputs}
 
-    found = dict(zip(graph.outputs, run(padding(batch)), strict=True))
-    errors, limits = against_float64(found, eager, copies.dtype)
-    (verdict := Verdict(tolerances=limits)).add("export", errors)
-    if not verdict.ok:
+    verdict = verify("export", exported, eager, [batch], copies.dtype)
+    if verdict.doubt:
+        raise WrongDerivative(f"{verdict.doubt}, so nothing was written")
+    if verdict.reason:
         raise WrongDerivative(
             f"the exported {verdict.reason}, so nothing was written. "
             "Does the model give weight to pairs beyond its cutoff?"
         )
-    return errors
+    return verdict.errors

@@ -9,6 +9,7 @@ from forcebench.core.declared import cutoff_of, offered, offering
 from forcebench.core.derivatives import Outputs
 from forcebench.core.sums import BatchWithoutFloat64
 from forcebench.errors import Unsupported
+from forcebench.verify.precision import DefaultDtype
 
 
 class OnPairs(nn.Module):
@@ -29,6 +30,10 @@ class OnPairs(nn.Module):
                 )
 
     def forward(self, half: Batch) -> Tensor | Outputs:
+        with DefaultDtype(half.positions.dtype):
+            return self.model(self._whole(half))
+
+    def _whole(self, half: Batch) -> Batch:
         first, second = half.edges.unbind()
         is_real = (first != second) | (half.shifts.abs().sum(1) > 0)
         # A molecule may have no cell to shift along.
@@ -55,7 +60,7 @@ class OnPairs(nn.Module):
         pairs |= half._topologies.get(original(self), {})
         for module in self._indexed:
             batch._topologies[module] = module.portable_topology(batch, pairs)
-        return self.model(batch)
+        return batch
 
     def _far_shift(self, cell: Tensor) -> Tensor:
         diagonal = cell.detach().sum(1).square().sum().sqrt()

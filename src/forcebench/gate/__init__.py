@@ -63,8 +63,9 @@ class Gate:
             self.judge(name, self.task.checked(self.fast, case or probe.case(self.fast)), expected)
 
     def judge(self, name: str, found: Quantities, expected: Quantities) -> None:
-        lost = frozenset(key for key in expected if key not in found or not found[key].any())
-        self.verdict.add(name, relative_errors(found, expected, self.probe.dtype), lost)
+        lost = (key for key in expected if key not in found or not found[key].any())
+        faults = dict.fromkeys(lost, "zero or missing where the reference is not")
+        self.verdict.add(name, relative_errors(found, expected, self.probe.dtype), faults)
 
     def _rattle_if_at_rest(self, moved: Probe) -> None:
         here, nearby = (self.reference.expected(p)["forces"].norm() for p in (self.probe, moved))

@@ -22,7 +22,7 @@ from forcebench.verify.comparison import (
     relative_errors,
 )
 from forcebench.verify.differences import Move, Slopes
-from forcebench.verify.reference import default_dtype
+from forcebench.verify.precision import default_dtype
 from forcebench.verify.weights import Weights, assign, copy_of, using
 
 CACHE_FOLDER = "references"

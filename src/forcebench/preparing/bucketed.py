@@ -13,11 +13,9 @@ from forcebench.core.declared import declared_cutoff
 from forcebench.core.derivatives import Outputs
 from forcebench.core.padding import Buckets, Padding
 from forcebench.errors import InputError, Unsupported
-from forcebench.verify.comparison import relative_errors
-from forcebench.verify.tolerances import tolerance
-from forcebench.verify.verdict import Outcome, Verdict, doubt_about
-
-_RATTLE = 0.02  # Å; the forces on a symmetric structure are only rounding
+from forcebench.verify.driver import verify
+from forcebench.verify.probes import Trial
+from forcebench.verify.verdict import Outcome, Verdict
 
 _log = logging.getLogger("forcebench")
 
@@ -64,19 +62,22 @@ class Bucketed:
 def _verdict(batch: Batch, padding: Padding, evaluate: Callable[[Batch], Outputs]) -> Verdict:
     """A model fails it if its structures see each other, as through a batch norm."""
     like = batch.positions
-    noise = torch.randn(like.shape, generator=torch.Generator().manual_seed(0), device="cpu")
-    batch = batch.moved(like + _RATTLE * noise.to(like))
-    expected = {name: x.detach().cpu().double() for name, x in evaluate(batch).items()}
-    if doubt := doubt_about(expected, ["forces"]):
-        return Verdict(doubt=doubt)
-    precision = like.dtype if like.dtype == torch.float64 else torch.float32
-    try:
-        found = padding.cut(evaluate(padding.at(batch)))
-    except (InputError, Unsupported) as error:
-        return Verdict(reason=f"what it accepts: {error}")
-    errors = relative_errors(found, expected, precision)
+
+    def rattled(trial: Trial) -> Batch:
+        return batch.moved(trial.rattled(like).requires_grad_(like.requires_grad))
+
     # TF32 rounds anew wherever cuBLAS sums a padded product in another order.
     rounded = like.is_cuda and torch.backends.cuda.matmul.fp32_precision == "tf32"
-    verdict = Verdict(tolerances={x: tolerance(x, like.dtype, float(rounded)) for x in errors})
-    verdict.add("padded", errors)
-    return verdict
+    try:
+        return verify(
+            "padded",
+            lambda _, trial: padding.cut(evaluate(padding.at(rattled(trial)))),
+            lambda _, trial: evaluate(rattled(trial)),
+            [batch],
+            like.dtype,
+            needed=["forces"],
+            in_float64=False,
+            known_error=float(rounded),
+        )
+    except (InputError, Unsupported) as error:
+        return Verdict(reason=f"what it accepts: {error}")

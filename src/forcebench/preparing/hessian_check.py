@@ -16,7 +16,7 @@ from forcebench.verify import tolerances
 from forcebench.verify.comparison import Quantities
 from forcebench.verify.copies import Copies
 from forcebench.verify.differences import Slopes
-from forcebench.verify.reference import default_dtype
+from forcebench.verify.precision import DefaultDtype
 from forcebench.verify.rounding import is_rougher_than_float64, roughness
 
 _RATTLE = 0.01  # Å
@@ -62,7 +62,7 @@ def checked_product(fast: nn.Module, batch: Batch, direction: Tensor) -> Tensor:
             errors, unresolved = _errors(fast, batch, direction, product, precision)
     elif _failed(errors, unresolved, precision):
         # Float32's long steps straddle kinks, as at a cosine cutoff. Not every model has float64.
-        with suppress(InputError, RuntimeError), default_dtype(torch.float64):
+        with suppress(InputError, RuntimeError), DefaultDtype(torch.float64):
             wide = prepare(Copies(plain_model(fast)).new(), "eager")
             on_host = batch.to("cpu", torch.float64), direction.cpu().double()
             errors, unresolved = _errors(wide, *on_host, product, torch.float64)

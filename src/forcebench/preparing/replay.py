@@ -10,9 +10,10 @@ from collections.abc import Hashable
 import torch
 
 from forcebench._torch.cuda_graphs import GraphPool
+from forcebench._torch.isolation import isolated
 from forcebench.compiler.effects import settled
 from forcebench.compiler.guarded import Guarded
-from forcebench.compiler.inputs import Inputs, random_state_kept
+from forcebench.compiler.inputs import Inputs
 from forcebench.core.batch import Batch
 from forcebench.core.derivatives import Outputs, refuse_autocast
 from forcebench.errors import Unsupported
@@ -56,7 +57,7 @@ class Replayed(Strategy):
             return self._replayed(batch)
 
     def _as_no_step(self, batch: Batch) -> Outputs:
-        with random_state_kept(batch.positions.device), buffers_kept(self.model):
+        with isolated(), buffers_kept(self.model):
             return self._inner(batch)
 
     def _replayed(self, batch: Batch) -> Outputs:

@@ -9,11 +9,11 @@ from typing import Any
 from torch import nn
 
 from forcebench._torch.dispatch import is_transformed
+from forcebench.compiler.check import check_graph, small_part
 from forcebench.compiler.effects import settled
 from forcebench.compiler.graph import CompiledGraph
 from forcebench.compiler.guarded import Guarded
 from forcebench.compiler.inputs import Inputs, dense
-from forcebench.compiler.proof import prove, small_part
 from forcebench.core.batch import Batch
 from forcebench.core.derivatives import Outputs, refuse_autocast
 from forcebench.core.progress import stage
@@ -34,7 +34,7 @@ _log = logging.getLogger("forcebench")
 @dataclass
 class _Candidate:
     graph: CompiledGraph
-    proved: bool = False
+    checked: bool = False
     doubted: bool = False
 
     def fits(self, inputs: Inputs) -> bool:
@@ -65,21 +65,21 @@ class Compile(Eager):
             )
         self._calls += 1
         found = self._candidates.find(batch, self.kernels, _Candidate.fits)
-        if found and found[0].proved:
+        if found and found[0].checked:
             return found[0].graph.for_model(found[1])
         with _ONE_AT_A_TIME:
             if (found := self._candidate(batch)) is None:
                 outputs = super().__call__(batch)
                 if found := self._candidate(batch):  # so that all set-up is in this call
-                    self._prove(*found, batch)
+                    self._check(*found, batch)
                 return outputs
-            self._prove(*found, batch)
-        return found[0].graph.for_model(found[1]) if found[0].proved else super().__call__(batch)
+            self._check(*found, batch)
+        return found[0].graph.for_model(found[1]) if found[0].checked else super().__call__(batch)
 
     def on(self, inputs: Inputs) -> Outputs:
         found = self._candidates.find(inputs.batch(inputs.tensors), self.kernels, _Candidate.fits)
-        if not (found and found[0].proved):
-            raise Unsupported("CUDA graphs need a batch on which the compiled graph can be proved")
+        if not (found and found[0].checked):
+            raise Unsupported("CUDA graphs need a batch on which the compiled graph can be checked")
         return found[0].graph(replace(inputs, tensors=list(map(dense, inputs.tensors))))
 
     def _candidate(self, batch: Batch) -> tuple[_Candidate, Inputs] | None:
@@ -94,15 +94,17 @@ class Compile(Eager):
         self._candidates.add(candidate, inputs)
         return candidate, inputs
 
-    def _prove(self, candidate: _Candidate, inputs: Inputs, batch: Batch) -> None:
-        if candidate.proved:
+    def _check(self, candidate: _Candidate, inputs: Inputs, batch: Batch) -> None:
+        if candidate.checked:
             return
         part = small_part(inputs, batch)
-        with stage("proving the graph against eager autograd"):
-            verdict = prove(candidate.graph, part if candidate.fits(part) else inputs, self.stress)
+        with stage("checking the graph against eager autograd"):
+            verdict = check_graph(
+                candidate.graph, part if candidate.fits(part) else inputs, self.stress
+            )
         if not (verdict.ok or candidate.doubted):
-            _log.warning("eager autograd answers until the graph is proved: %s", verdict.doubt)
-        candidate.proved, candidate.doubted = verdict.ok, not verdict.ok
+            _log.warning("eager autograd answers until the graph is checked: %s", verdict.doubt)
+        candidate.checked, candidate.doubted = verdict.ok, not verdict.ok
 
     def _count_a_build(self, inputs: Inputs) -> None:
         if len(self._builds) == MOST_GRAPHS and self._calls - self._builds[0] < _RECENT_CALLS:

@@ -43,9 +43,10 @@ class WithKernels(Strategy):
 
     def _compile_kernels(self, batch: Batch) -> None:
         """For a loss on all outputs and on each alone. What fails here, the real call reports."""
-        from forcebench.compiler.inputs import Inputs, random_state_kept
+        from forcebench._torch.isolation import isolated
+        from forcebench.compiler.inputs import Inputs
 
-        with dry_run(), suppress(Exception), random_state_kept(batch.positions.device):
+        with dry_run(), suppress(Exception), isolated():
             inputs = Inputs.gather(self.model, batch, kernels=True)
             tensors = [x.detach().clone().requires_grad_(x.requires_grad) for x in inputs.tensors]
             leaves = [tensors[slot] for slot in inputs.differentiated]

@@ -1,13 +1,13 @@
 """Right, wrong or cannot tell. Only the first counts as right."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from math import isfinite, isnan
 from typing import Any
 
 from forcebench.verify.comparison import Quantities, by_quantity, magnitudes, worst
-from forcebench.verify.tolerances import BEYOND_DOUBT, NEGLIGIBLE
+from forcebench.verify.tolerances import BEYOND_DOUBT, FLOAT32_TIMES_EAGER, NEGLIGIBLE
 
 
 class Wrong(RuntimeError):
@@ -62,6 +62,8 @@ class Verdict:
     checks: list[str] = field(default_factory=list)
     reason: str | None = None
     doubt: str | None = None
+    entries: dict[str, float] = field(default_factory=dict)  # the errors of the last check
+    reference_errors: dict[str, float] = field(default_factory=dict)  # in the candidate's dtype
 
     @property
     def outcome(self) -> Outcome:
@@ -73,8 +75,19 @@ class Verdict:
     def ok(self) -> bool:
         return self.outcome is Outcome.RIGHT
 
-    def add(self, check: str, errors: dict[str, float], lost: frozenset[str] = frozenset()) -> None:
-        """`errors` are by "quantity" or "quantity/parameter"; those in `lost` were all zeros."""
+    @property
+    def may_be_rounding(self) -> bool:
+        """Whether only the cap on the limits fails, as the reference errs about as much."""
+        return all(
+            error <= max(self.tolerances[x], FLOAT32_TIMES_EAGER * self.reference_errors.get(x, 0))
+            for x, error in self.errors.items()
+        )
+
+    def add(
+        self, check: str, errors: dict[str, float], faults: Mapping[str, str] | None = None
+    ) -> None:
+        """`errors` are by "quantity" or "quantity/parameter". `faults` says more about some."""
+        self.entries = errors
         self.checks.append(check)
         self.errors = {
             quantity: worst([error, self.errors.get(quantity, 0.0)])
@@ -94,8 +107,8 @@ class Verdict:
                 )
                 if isnan(error):
                     fault = "NaN, infinite or of the wrong shape"
-                elif key in lost:
-                    fault = "zero or missing where the reference is not"
+                elif faults and key in faults:
+                    fault = faults[key]
                 else:
                     fault = f"relative error {error:.1e}, above the limit of {limit:.1e}"
                 self.reason = f"{key.replace('/', ' of ', 1)}: {fault} (check: {check})"

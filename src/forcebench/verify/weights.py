@@ -1,12 +1,14 @@
 """Changing a model's parameters for a while, in place, as an optimiser would."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
 
 Weights = dict[str, Tensor]
+
+_STEP = 0.02  # relative
 
 
 def copy_of(model: nn.Module, names: list[str]) -> Weights:
@@ -38,6 +40,14 @@ def random_direction(weights: Weights, seed: int) -> Weights:
         noise = torch.randn(value.shape, generator=generator, dtype=torch.float64)
         direction[name] = size * noise.to(value)
     return direction
+
+
+@torch.no_grad()
+def move(weights: Mapping[str, Tensor]) -> None:
+    """A little, in place: behind a layer of zeros, every gradient would be zero."""
+    floating = {name: x for name, x in weights.items() if x.is_floating_point()}
+    for name, direction in random_direction(floating, 0).items():
+        floating[name] += _STEP * direction
 
 
 def stepped(weights: Weights, direction: Weights, step: float) -> Weights:

@@ -27,7 +27,7 @@ from forcebench.systems.sizes import require_within_limits
 from forcebench.systems.workload import Workload
 from forcebench.targets import Target
 from forcebench.tasks import Loop, Task
-from forcebench.verify.reference import default_dtype
+from forcebench.verify.precision import default_dtype
 from forcebench.verify.verdict import Verdict
 from forcebench.worker import caches, environment
 from forcebench.worker.failures import status_of

@@ -10,7 +10,7 @@ from habits import AFTER, BEFORE, REGIONS, SITES, Potential, cluster
 from forcebench.errors import Unsupported
 from forcebench.integrations.e3nn.replacement import Replacement
 from forcebench.models.equivariant import Convolution
-from forcebench.verify.reference import default_dtype
+from forcebench.verify.precision import default_dtype
 
 ATOMS = 5
 

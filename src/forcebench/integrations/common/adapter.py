@@ -1,7 +1,7 @@
-"""What a package's adapter provides: its architecture, its calls, and probes for the proof."""
+"""What a package's adapter provides: its architecture, its calls, and probes for the checks."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -12,10 +12,6 @@ from forcebench.core.derivatives import Outputs
 from forcebench.errors import Unsupported
 from forcebench.integrations.common.known import require_known_tree
 from forcebench.integrations.common.plain import Arrays, Settings
-
-# Enough for every path of a model, and few enough that the package's own step is short.
-_PROBE_STRUCTURES, _PROBE_ATOMS = 2, 12
-_RATTLE = 0.02  # Å; the forces on a symmetric structure are only rounding
 
 _CONTAINERS = (nn.ModuleList, nn.ParameterList)
 
@@ -36,6 +32,7 @@ class Request(NamedTuple):
 class Adapter(ABC):
     """Raises `Unsupported` or `InputError` for a model or a call that it does not cover."""
 
+    positions = "positions"  # the name of that argument, or of that entry in one
     # The paths of attributes that a call writes before it reads them.
     set_by_each_call: tuple[str, ...] = ()
 
@@ -82,8 +79,9 @@ class Adapter(ABC):
         """The tensors of the package's result, with `energy` and `forces` by those names."""
         return {name: value for name, value in result.items() if value is not None}
 
-    def for_proof(self, copy: nn.Module, dtype: torch.dtype) -> nn.Module:
-        return copy.to(dtype).train()
+    def for_check(self, copy: nn.Module, dtype: torch.dtype) -> nn.Module:
+        """Readies a copy whose tensors are in `dtype`."""
+        return copy
 
     def reference(self, copy: nn.Module, call: Arguments) -> Any:
         """Not `copy(...)`, which `launch` would accelerate."""
@@ -118,25 +116,3 @@ def batch_of(
     cell = torch.eye(3, dtype=positions.dtype, device=positions.device).repeat(count, 1, 1)
     pbc = torch.ones(count, 3, dtype=torch.bool, device=positions.device)
     return Batch(numbers, structure, positions, cell, pbc, edges, offsets)
-
-
-def few_atoms(positions: Tensor, structure: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """A knot of atoms from each of the largest structures: atoms, structures, new `structure`."""
-    structures = structure.bincount().argsort(descending=True, stable=True)[:_PROBE_STRUCTURES]
-    knots = []
-    for index in structures:
-        own = (structure == index).nonzero()[:, 0]
-        distances = (positions[own] - positions[own].median(0).values).norm(dim=1)
-        knots.append(own[distances.argsort(stable=True)[:_PROBE_ATOMS]])
-    renumbered = [torch.full_like(knot, place) for place, knot in enumerate(knots)]
-    return torch.cat(knots), structures, torch.cat(renumbered)
-
-
-def noise(shape: Sequence[int]) -> Tensor:
-    """The same on every device, and not drawn from the trainer's generator."""
-    generator = torch.Generator().manual_seed(0)
-    return torch.randn(shape, generator=generator, dtype=torch.float64, device="cpu")
-
-
-def rattled(positions: Tensor) -> Tensor:
-    return positions.detach() + _RATTLE * noise(positions.shape).to(positions)

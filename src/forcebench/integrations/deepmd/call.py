@@ -18,8 +18,6 @@ from forcebench.integrations.common.adapter import (
     Arguments,
     Request,
     batch_of,
-    few_atoms,
-    rattled,
     refuse,
 )
 from forcebench.integrations.common.options import require
@@ -29,11 +27,15 @@ from forcebench.integrations.deepmd.architecture import describe
 from forcebench.integrations.deepmd.slots import excess, has_tie
 from forcebench.models.dpa3.ends import require_charge_and_spin
 from forcebench.models.layers.potential import sum_per_structure
+from forcebench.verify.probes import few_atoms
 
+_MOST_ATOMS_OF_A_PROBE = 256
 _MARGIN, _FINEST = 1e-4, 1e-10  # Å: more than the rounding of a distance, in float32 and float64
 
 
 class DeePMDAdapter(Adapter):
+    positions = "coord"
+
     def architecture(self, model: Any) -> Settings:
         require("class", type(model).__name__, "EnergyModel")
         if not (script := model.get_model_def_script()):
@@ -88,21 +90,20 @@ class DeePMDAdapter(Adapter):
         return Request(batch, partial(_answer, call), True, True, model.training, by_frame)
 
     def probes(self, model: Any, call: Arguments) -> list[Arguments]:
-        """Of `se_e2_a` a whole frame, as its cost is in its slots, whether filled or not."""
-        if _is_dpa3(model):
+        """Of `se_e2_a` a small frame whole, as its cost is in its slots, whether filled or not."""
+        if _is_dpa3(model) or call["atype"].shape[1] > _MOST_ATOMS_OF_A_PROBE:
             return [_knots(call)]
-        first = {name: x[:1] if isinstance(x, Tensor) else x for name, x in call.items()}
-        return [first | {"coord": rattled(first["coord"])}]
+        return [{name: x[:1] if isinstance(x, Tensor) else x for name, x in call.items()}]
 
     def quantities(self, result: Any) -> Outputs:
         return {"forces" if name == "force" else name: value for name, value in result.items()}
 
-    def for_proof(self, copy: nn.Module, dtype: torch.dtype) -> nn.Module:
+    def for_check(self, copy: nn.Module, dtype: torch.dtype) -> nn.Module:
         if dtype == torch.float64:
-            for module in copy.double().modules():
+            for module in copy.modules():
                 if hasattr(module, "prec"):  # what each layer casts its input to
                     vars(module)["prec"] = dtype
-        return copy.train()
+        return copy
 
 
 def _is_dpa3(model: Any) -> bool:
@@ -145,7 +146,7 @@ def _knots(call: Arguments) -> Arguments:
     atoms, frames, _ = few_atoms(positions, frame)
     cut = {name: x[frames] if isinstance(x, Tensor) else x for name, x in call.items()}
     return cut | {
-        "coord": rattled(positions[atoms]).view(len(frames), -1, 3),
+        "coord": positions[atoms].view(len(frames), -1, 3),
         "atype": types.flatten()[atoms].view(len(frames), -1),
         "aparam": None,
     }

@@ -12,6 +12,7 @@ from torch.jit import ScriptModule
 
 from forcebench._torch.calls import plain_call
 from forcebench._torch.deferring import tree_map_only, unintercepted
+from forcebench._torch.isolation import isolated
 from forcebench._torch.modules import optimized_execution
 from forcebench._torch.twins import rerouted
 from forcebench.errors import InputError, Unsupported
@@ -57,7 +58,7 @@ class Replacement:
             raise Unsupported("it holds no convolution on e3nn's own tensor product")
         self._widths, self.stand_ins = Widths(), dict[str, StandIn]()
         self._tabulated, self._kept = tabulated, ""
-        with torch.random.fork_rng(devices=[]), torch.device("cpu"):
+        with isolated(), torch.device("cpu"):
             for path, module in model.named_modules():
                 try:
                     self._add(path, module)

@@ -14,8 +14,6 @@ from forcebench.integrations.common.adapter import (
     Arguments,
     Request,
     batch_of,
-    few_atoms,
-    rattled,
     refuse,
     require_all,
 )
@@ -24,6 +22,7 @@ from forcebench.integrations.common.symmetric_edges import is_symmetric
 from forcebench.integrations.mace.architecture import describe, wigner_blocks
 from forcebench.models.layers.potential import sum_per_structure, sum_rows
 from forcebench.models.mace.couplings import FLOAT32_NOISE, components
+from forcebench.verify.probes import few_atoms
 
 _SERVED = ("data", "training", "compute_force", "compute_virials", "compute_stress")
 _NEVER_COMPUTED = ("edge_forces", "atomic_virials", "atomic_stresses", "hessian")
@@ -116,7 +115,7 @@ class MaceAdapter(Adapter):
         places[atoms] = torch.arange(len(atoms), device=atoms.device)
         edges = (places[data["edge_index"]] >= 0).all(0)
         cut = {
-            "positions": rattled(data["positions"][atoms]),
+            "positions": data["positions"][atoms],
             "node_attrs": data["node_attrs"][atoms],
             "batch": structure,
             "ptr": torch.cat([structure.new_zeros(1), structure.bincount().cumsum(0)]),

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from forcebench.core.batch import Batch, Topology
 from forcebench.core.derivatives import Outputs
 from forcebench.integrations.common.benchmark import element_indices
-from forcebench.verify.reference import default_dtype
+from forcebench.verify.precision import default_dtype
 
 
 class UpstreamNequIP(nn.Module):

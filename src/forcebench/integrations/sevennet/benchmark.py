@@ -11,8 +11,7 @@ from sevenn.util import load_checkpoint
 from torch import Tensor, nn
 
 from forcebench.core.batch import Batch
-from forcebench.verify.copies import Widened
-from forcebench.verify.reference import default_dtype
+from forcebench.verify.precision import Widened, default_dtype
 
 
 class UpstreamSevenNet(nn.Module):

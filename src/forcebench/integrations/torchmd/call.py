@@ -13,18 +13,18 @@ from forcebench.integrations.common.adapter import (
     Arguments,
     Request,
     batch_of,
-    few_atoms,
-    rattled,
 )
 from forcebench.integrations.common.plain import Settings
 from forcebench.integrations.torchmd import weights as torchmd
 from forcebench.integrations.torchmd.architecture import describe
 from forcebench.integrations.torchmd.plain_path import plain_path
+from forcebench.verify.probes import few_atoms
 
 _ACTIVATIONS = (nn.SiLU, nn.Tanh, nn.Sigmoid)
 
 
 class TorchMDAdapter(Adapter):
+    positions = "pos"
     set_by_each_call = ("output_model.dim_size",)
 
     torch_layers = (nn.Sequential, nn.Linear, nn.Embedding, nn.LayerNorm, *_ACTIVATIONS)
@@ -61,19 +61,19 @@ class TorchMDAdapter(Adapter):
     def probes(self, model: Any, call: Arguments) -> list[Arguments]:
         atoms, structures, structure = few_atoms(call["pos"], _structure(call))
         box = call["box"]
-        cut = {"z": call["z"][atoms], "pos": rattled(call["pos"][atoms]), "batch": structure}
+        cut = {"z": call["z"][atoms], "pos": call["pos"][atoms], "batch": structure}
         cut["box"] = box[structures] if box is not None and box.ndim == 3 else box
         return [dict.fromkeys(call) | cut]
 
     def quantities(self, result: Any) -> Outputs:
         return dict(zip(("energy", "forces"), result, strict=True))
 
-    def for_proof(self, copy: Any, dtype: torch.dtype) -> nn.Module:
+    def for_check(self, copy: Any, dtype: torch.dtype) -> nn.Module:
         copy.derivative = True
         for module in copy.modules():
             if hasattr(module, "opt"):
                 module.opt = False
-        return super().for_proof(copy, dtype)
+        return copy
 
     def reference(self, copy: nn.Module, call: Arguments) -> Any:
         """On its PyTorch path: its Warp kernels hold float32 constants, in float64 too."""

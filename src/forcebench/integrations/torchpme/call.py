@@ -16,26 +16,30 @@ from forcebench._torch.calls import divert_calls, has_hooks, plain_call
 from forcebench._torch.dispatch import is_traced, is_transformed
 from forcebench.core.batch import Batch
 from forcebench.core.derivatives import Outputs
-from forcebench.errors import Unsupported
+from forcebench.errors import Unsupported, WrongDerivative
 from forcebench.integrations import Package, package_of, say
-from forcebench.integrations.common.adapter import Arguments, noise
+from forcebench.integrations.common.adapter import Arguments
 from forcebench.integrations.torchpme.kept_filter import KeptFilter, are_followed
 from forcebench.strategies.eager import Eager
-from forcebench.verify.comparison import Quantities, by_quantity, relative_errors, worst
-from forcebench.verify.tolerances import tolerance
-from forcebench.verify.verdict import Verdict, doubt_about
+from forcebench.verify.comparison import Quantities, worst
+from forcebench.verify.driver import verify
+from forcebench.verify.probes import Trial, noise, with_gradients
+from forcebench.verify.verdict import Verdict
 
 
 class CachedCall:
     """Each call of an accelerated calculator. Every strategy gives the same cache."""
 
-    def __init__(self, calculator: nn.Module, package: Package, strategy: str) -> None:
-        self._calculator, self._package = calculator, package
+    def __init__(
+        self, calculator: nn.Module, package: Package, strategy: str, strict: bool
+    ) -> None:
+        self._calculator, self._package, self._strict = calculator, package, strict
         self._name = type(calculator).__name__
         self._signature = inspect.signature(calculator.forward)
         self._kept: KeptFilter | None = None
-        self._proved_for, self._said = set[object](), set[str]()
+        self._checked_for, self._said = set[object](), set[str]()
         self.refusal: str | None = None
+        self._disagrees = False
 
     def __call__(self, calculator: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         run, kept, fault = partial(plain_call(calculator), *args, **kwargs), None, None
@@ -49,6 +53,8 @@ class CachedCall:
         if kept:
             with kept.in_use():
                 return run()
+        if self._strict and self._disagrees:
+            raise WrongDerivative(f"{self._name}: {self.refusal}")
         result = run()  # bad arguments get the package's own error, and are no cause to refuse
         if fault:
             self._refuse(f"it is not as forcebench expects ({fault})")
@@ -62,17 +68,17 @@ class CachedCall:
         kept = self._kept
         if not kept or kept.filter is not kspace_filter or (tensors := kept.tensors()) is None:
             kept = self._kept = KeptFilter(kspace_filter)
-            tensors, self._proved_for = kept.tensors() or [], set()
+            tensors, self._checked_for = kept.tensors() or [], set()
         if are_followed(tensors):
             raise Unsupported("the potential needs a gradient, which a kept filter would lose")
         frozen = not any(x.requires_grad for x in tensors)
-        if (conditions := (cell.dtype, cell.device, frozen)) not in self._proved_for:
+        if (conditions := (cell.dtype, cell.device, frozen)) not in self._checked_for:
             # With a potential that trains, the cache serves only while grad mode is off.
             with torch.set_grad_enabled(frozen):
-                verdict, unchanged = _prove(self._calculator, kept, call)
+                verdict, unchanged = _check(self._calculator, kept, call)
             if not self._accepts(verdict, unchanged):
                 return None
-            self._proved_for.add(conditions)
+            self._checked_for.add(conditions)
         return kept
 
     def _require_usual_context(self, cell: Tensor) -> None:
@@ -90,11 +96,12 @@ class CachedCall:
     def _accepts(self, verdict: Verdict, unchanged: bool) -> bool:
         name, package = self._name, f"{self._package.name} {self._package.version()}"
         if verdict.reason:
+            self._disagrees = True
             self._refuse(f"our results differ from those of {package} in {verdict.reason}")
         elif not unchanged:
             self._refuse("a call changes what its filter is computed from")
         elif not verdict.ok:
-            self._say_once(f"{name} runs as before until a batch can prove it: {verdict.doubt}")
+            self._say_once(f"{name} runs as before until a batch can check it: {verdict.doubt}")
         else:
             say(
                 f"{name} keeps its k-space filter while the cell and the potential stay the same; "
@@ -112,37 +119,33 @@ class CachedCall:
             say(line)
 
 
-def _prove(calculator: nn.Module, kept: KeptFilter, call: Arguments) -> tuple[Verdict, bool]:
+def _check(calculator: nn.Module, kept: KeptFilter, call: Arguments) -> tuple[Verdict, bool]:
     """The package's result, against one from the cache after the filter has served another cell.
 
     Also whether that other cell left the filter's settings as they were.
     """
-    cell, results = call["cell"].detach(), partial(_results, calculator, call)
-    with torch.random.fork_rng(devices=[cell.device] if cell.is_cuda else []):
-        expected = results(cell)
-        with kept.in_use():
-            results(cell)
-        results(0.9 * cell)
-        unchanged = kept.tensors() is not None
-        with kept.in_use():
-            found = results(cell)
-    verdict = Verdict(doubt=doubt_about(expected, ["potentials"]))
-    errors = relative_errors(found, expected, cell.dtype)
-    verdict.tolerances = {name: tolerance(name, cell.dtype) for name in by_quantity(errors)}
-    verdict.add("first call", errors)
-    return verdict, unchanged
+    cell, unchanged = call["cell"].detach(), []
 
+    def plain(given: Tensor, _: Trial) -> Quantities:
+        """On random charges, since a model's own may start as zeros."""
+        charges = noise(call["charges"].shape).to(call["charges"]).requires_grad_()
+        variables = {"charges": charges, "positions": call["positions"].detach().requires_grad_()}
+        potentials = calculator.forward(**call | variables | {"cell": given})
+        return with_gradients({"potentials": potentials}, variables)
 
-def _results(calculator: nn.Module, call: Arguments, cell: Tensor) -> Quantities:
-    """On random charges, since a model's own may start as zeros."""
-    charges = noise(call["charges"].shape).to(call["charges"]).requires_grad_()
-    variables = {"charges": charges, "positions": call["positions"].detach().requires_grad_()}
-    results = {"potentials": calculator.forward(**call | variables | {"cell": cell})}
-    if torch.is_grad_enabled():
-        loss = results["potentials"].square().sum()
-        gradients = torch.autograd.grad(loss, list(variables.values()))
-        results |= {f"gradients/{name}": x for name, x in zip(variables, gradients, strict=True)}
-    return {name: x.detach().cpu().double() for name, x in results.items()}
+    def cached(given: Tensor, trial: Trial) -> Quantities:
+        plain(0.9 * given, trial)  # first too, or a random kernel would draw as the reference did
+        with kept.in_use():
+            plain(given, trial)
+        plain(0.9 * given, trial)
+        unchanged.append(kept.tensors() is not None)
+        with kept.in_use():
+            return plain(given, trial)
+
+    verdict = verify(
+        "first call", cached, plain, [cell], cell.dtype, needed=["potentials"], in_float64=False
+    )
+    return verdict, all(unchanged)
 
 
 class CachedFilter(Eager):
@@ -153,7 +156,7 @@ class CachedFilter(Eager):
         self._calls = []
         for module in model.modules():
             if (package := package_of(module)) and package.name == "torch-pme":
-                self._calls.append(call := CachedCall(module, package, "eager"))
+                self._calls.append(call := CachedCall(module, package, "eager", strict=False))
                 divert_calls(module, MethodType(call, module))
         if not self._calls:
             raise Unsupported(f"{type(model).__name__} holds no mesh calculator of torch-pme")

@@ -14,7 +14,7 @@ from tiny_structures import crystal, molecule
 from torch import nn
 
 from forcebench import Batch, Calculator, check, prepare
-from forcebench.compiler import proof
+from forcebench.compiler import check as graph_check
 from forcebench.errors import Unsupported, WrongDerivative
 
 
@@ -49,7 +49,7 @@ def through_numpy(x):
 def test_an_untraceable_line_is_named(shape, cure):
     model = Spring(shape)
     (_, line), start = inspect.getsourcelines(shape)
-    with pytest.raises(Unsupported, match=f"test_proof.py:{start + 1}") as raised:
+    with pytest.raises(Unsupported, match=f"test_check.py:{start + 1}") as raised:
         prepare(model, "compile")(batch_for(model, molecule()))
     assert line.strip() in str(raised.value)
     assert cure in str(raised.value)
@@ -75,8 +75,8 @@ def test_neither_dropout_nor_a_layer_of_zeros_hides_a_wrong_derivative():
         prepare(model, "compile")(batch_for(model, molecule()))
 
 
-def test_a_large_batch_is_proved_on_a_part(monkeypatch):
-    monkeypatch.setattr(proof, "MOST_EDGES", 100)
+def test_a_large_batch_is_checked_on_a_part(monkeypatch):
+    monkeypatch.setattr(graph_check, "MOST_EDGES", 100)
     seen, vectors = [], Batch.vectors
 
     def watched(batch):
