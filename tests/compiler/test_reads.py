@@ -5,7 +5,6 @@ import weakref
 from array import array
 from collections import ChainMap, OrderedDict, UserDict
 from contextvars import ContextVar
-from copy import copy
 from dataclasses import astuple, dataclass
 from functools import partial
 from operator import attrgetter
@@ -14,6 +13,7 @@ from types import MappingProxyType, SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from e3nn_network import Network
 from model_outputs import batch_for
 from pair_network import PairNetwork, assert_as_eager, results
 from tiny_structures import crystal
@@ -231,14 +231,13 @@ def test_a_number_is_followed_however_it_is_kept(way, monkeypatch, tmp_path):
     assert guard.tensors() is None
 
 
-@pytest.mark.parametrize("name", ["describe", "topology", "_program", "__repr__", "__copy__"])
+@pytest.mark.parametrize("name", ["describe", "topology", "_program", "__repr__"])
 def test_no_method_is_exempt(name):
     read = {
         "describe": lambda x: x.describe(),
         "topology": lambda x: x.topology(),
         "_program": lambda x: x._program(),
-        "__repr__": lambda x: float(repr(x)),
-        "__copy__": lambda x: copy(x),
+        "__repr__": lambda x: x.__repr__(),
     }[name]
     held = type("Held", (), {name: lambda self: f"{self.stretch}"})()
     held.stretch = 1.0
@@ -246,6 +245,10 @@ def test_no_method_is_exempt(name):
     assert guard.tensors()
     held.stretch = 2.0
     assert float(read(held)) == 2 and guard.tensors() is None
+
+
+def test_the_walk_over_e3nn_s_modules_stays_within_them():
+    assert len(ModelGuard(Network()).values) < 2500
 
 
 def test_an_installed_model_s_global_is_followed(monkeypatch):

@@ -25,17 +25,12 @@ from forcebench.guard.bytecode import mentions
 
 _ENTRIES = {"forward", "training", "__wrapped__"}
 _CONSTRUCTORS = {"__new__", "__init__", "__post_init__"}
-# A special method can run without being named, as `__mul__` and `__bool__` do. These need code
-# that asks for them, as `repr(x)` and `copy(x)` do.
-_ON_REQUEST = {
-    **dict.fromkeys(("__repr__", "__str__"), ("repr", "str", "format")),
-    **dict.fromkeys(
-        ("__copy__", "__deepcopy__", "__getstate__", "__setstate__", "__reduce__", "__reduce_ex__"),
-        ("copy", "deepcopy", "dumps"),
-    ),
-    **{f"__{name}__": (name,) for name in ("dir", "setattr", "delattr")},
-    **dict.fromkeys(("__del__", "__init_subclass__", "__prepare_scriptable__"), ()),
-}
+# Every other special method can run without being named, as `__mul__` and `__bool__` do. These
+# print, copy or set up an object, often by all its attributes, and count only if they are named.
+_HOUSEKEEPING = {
+    f"__{name}__"
+    for name in ("repr", "str", "dir", "del", "copy", "deepcopy", "getstate", "setstate", "reduce")
+} | {"__reduce_ex__", "__init_subclass__", "__setattr__", "__delattr__", "__prepare_scriptable__"}
 _FRAMEWORKS = {"forcebench", "torch", "numpy"}
 PLAIN = (bool, int, float, complex, str, bytes, type(None), np.generic, torch.dtype, torch.device)
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
@@ -180,8 +175,7 @@ class Walk:
         names = [
             name
             for name, member in members.items()
-            if name not in _CONSTRUCTORS
-            and (wanted(name) or self._runs_unnamed(name, member, ours))
+            if name not in _CONSTRUCTORS and (wanted(name) or _runs_unnamed(name, member))
         ]
         if issubclass(kind, torch.autograd.Function):
             names += [name for name in ("setup_context", "backward") if name in members]
@@ -190,11 +184,6 @@ class Walk:
         else:
             self.sized.append(members)
             yield from self._watched(kind.__name__, members, names)
-
-    def _runs_unnamed(self, name: str, member: Any, in_a_framework: bool) -> bool:
-        if name in _ON_REQUEST:
-            return not (in_a_framework or self.names.isdisjoint(_ON_REQUEST[name]))
-        return name.startswith("__") and isinstance(member, types.FunctionType)
 
     def _within_function(self, function: types.FunctionType) -> Iterator[tuple[str, Any]]:
         code, path = mentions(function.__code__), function.__name__
@@ -243,6 +232,11 @@ class _Reference:
         with suppress(LookupError):  # not set
             return self._get()
         return ...
+
+
+def _runs_unnamed(name: str, member: Any) -> bool:
+    is_special = name.startswith("__") and isinstance(member, types.FunctionType)
+    return is_special and name not in _HOUSEKEEPING
 
 
 def _package(kind: type) -> str:
