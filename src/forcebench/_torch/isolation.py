@@ -5,7 +5,7 @@ dispatch mode belongs to its thread, and sees the ops of TorchScript and of comp
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from forcebench._torch import private_names
+from forcebench._torch.patching import patched
 from forcebench.errors import Unsupported
 
 with private_names():
@@ -44,6 +45,18 @@ def isolated(seed: int = 0) -> Iterator[None]:
             yield
     finally:
         _pop_mode()
+
+
+@contextmanager
+def never_rewound() -> Iterator[None]:
+    """torch's compilers put the generators back when they end, though they have drawn nothing:
+
+    `preserve_rng_state` in github.com/pytorch/pytorch/blob/v2.13.0/torch/_dynamo/utils.py
+    """
+    with ExitStack() as patches:
+        for owner in (torch, torch.random, torch.cuda):
+            patches.enter_context(patched(owner, "set_rng_state", lambda *_, **__: None))
+        yield
 
 
 def is_only_isolated() -> bool:

@@ -13,7 +13,7 @@ _LOCK = threading.Lock()
 
 
 class _Patch:
-    def __init__(self, owner: type, name: str) -> None:
+    def __init__(self, owner: object, name: str) -> None:
         self._owner, self._name, self._users = owner, name, 0
         self._local = threading.local()
 
@@ -48,7 +48,7 @@ _patch_of = cache(_Patch)
 
 
 def patched(
-    owner: type, name: str, replacement: Callable[..., Any]
+    owner: object, name: str, replacement: Callable[..., Any]
 ) -> AbstractContextManager[None]:
     """A context in which `replacement` gets the original method, and then its arguments."""
     with _LOCK:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from forcebench._torch.batching import one_cotangent_at_a_time
 from forcebench._torch.dispatch import below_autograd
-from forcebench._torch.isolation import without_modes
+from forcebench._torch.isolation import never_rewound, without_modes
 from forcebench._torch.loops import one_library
 from forcebench._torch.tracing import clone_preserve_strides, holds
 from forcebench.compiler.inputs import Inputs
@@ -58,7 +58,8 @@ class CompiledGraph:
                 known[key] = cls(_artefact(key, inputs, stress, sizes), inputs, stress)
             return known[key]
 
-        with without_modes():  # such as that of a check, which is no part of the model
+        # The mode of a check around this call is no part of the model.
+        with without_modes(), never_rewound():
             graph = traced_on(typical_sizes(actual := actual_sizes(inputs)))
             return graph if graph.fits(inputs) else traced_on(actual)  # it branches on a size
 

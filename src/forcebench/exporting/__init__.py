@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 import torch
 from torch import Tensor, nn
 
+from forcebench._torch.isolation import never_rewound
 from forcebench.core.batch import Batch
 from forcebench.core.frames import Structures
 from forcebench.errors import InputError, WrongDerivative
@@ -78,7 +79,7 @@ def export(
     batch = Batch.from_atoms(structures, padding.cutoff, copies.dtype)
     if static and neighbours is None:
         padding.make_room_for(batch)
-    with TemporaryDirectory(dir=path.parent) as folder:
+    with never_rewound(), TemporaryDirectory(dir=path.parent) as folder:
         graph = ForceGraph.fitting(model, padding(batch), stress, bool(padding.neighbours))
         form.write(graph, partial := Path(folder) / f"graph{form.SUFFIX}")
         run = form.load(partial)
