@@ -101,7 +101,7 @@ def test_each_stage_of_the_set_up_is_logged(tmp_path, monkeypatch, caplog):
     with caplog.at_level("INFO", "forcebench"), torch.no_grad():
         prepare(model := PairNetwork(), "compile")(batch_for(model, crystal()))
     begun = [message.split()[0] for message in caplog.messages if message.endswith("...")]
-    assert begun == ["looking", "tracing", "compiling", "proving", "building"]
+    assert begun == ["looking", "tracing", "compiling", "checking", "building"]
 
 
 def test_a_changed_constant_does_not_get_the_cached_graph():
