@@ -1,6 +1,6 @@
 """`make gpu-counts`: what each family's training step would ask of a GPU. It needs none.
 
-Writes one record for each family and strategy and one for each data set, and keeps those that are there.
+Writes a record for each family and strategy, and for each data set. It keeps those that are there.
 """
 
 import argparse
