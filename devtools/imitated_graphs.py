@@ -50,6 +50,8 @@ class _NoTransfers(TorchFunctionMode):
 
 
 class Graph(TorchDispatchMode):
+    replays = 0
+
     def __init__(self) -> None:
         super().__init__()
         self.ops: list[tuple[Any, Any, Any, Any]] = []
@@ -62,6 +64,7 @@ class Graph(TorchDispatchMode):
 
     @torch.no_grad()
     def replay(self) -> None:
+        Graph.replays += 1
         for func, args, kwargs, result in self.ops:
             results = zip(tree_leaves(result), tree_leaves(func(*args, **kwargs)), strict=True)
             for old, new in results:

@@ -143,6 +143,17 @@ def test_the_imitation_refuses_what_a_capture_does(refused):
         refused(x)
 
 
+def test_a_model_that_waits_is_refused_with_the_cause(monkeypatch):
+    class Waiting(SchNet):
+        def forward(self, batch):
+            return super().forward(batch) * batch.numbers.max().item()
+
+    imitated_graphs.imitate(monkeypatch)
+    model = Waiting([1, 6, 8], 3.0, 4, 1, 3).double()
+    with pytest.raises(Unsupported, match="cannot hold a wait"):
+        both(model, "eager")[0](batch_for(model, molecule()))
+
+
 def test_an_eighth_of_a_bucket_is_padding_at_most_and_few_serve_a_tenfold_spread():
     buckets, sizes = Buckets(), np.random.default_rng(0).integers(1000, 10_000, 1000) * 2
     held = [buckets.holding(Mock(edges=torch.empty(2, n, device="meta"))) for n in sizes]

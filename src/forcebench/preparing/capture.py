@@ -30,6 +30,19 @@ def buffers_kept(model: nn.Module) -> Iterator[dict[Tensor, Tensor]]:
             buffer.data.copy_(before)
 
 
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if "captur" not in str(error):
+            raise
+        raise Unsupported(
+            "a CUDA graph cannot hold a wait for the device or a copy from the host, as item() "
+            "and a list as an index are: move that into the model's topology method"
+        ) from error
+
+
 class Capture:
     def __init__(self, strategy: Strategy, inputs: Inputs, shared: GraphPool) -> None:
         self._weights, self._differentiated = len(inputs.state), inputs.differentiated
@@ -48,7 +61,7 @@ class Capture:
             torch.cuda.set_rng_state(random_state)
             # What cannot be computed again must outlast the replays of other shapes.
             self.pool = shared if self.repeatable else GraphPool()
-            with shared_within_capture():
+            with _explained(), shared_within_capture():
                 with self.pool.capture() as self._forward:
                     outputs = strategy.on(self._on_new_leaves(inputs))
                 if self._differentiated:
