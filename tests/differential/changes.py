@@ -5,6 +5,7 @@ from collections.abc import Callable
 from copy import deepcopy
 from functools import cache, partial
 from typing import NamedTuple
+from unittest import TestCase
 
 import torch
 from torch import nn
@@ -160,13 +161,13 @@ def convert(model, rng):
 
 
 def pickled(model, rng):
-    """A copy, where a change has left a class that has no name to import."""
+    """A copy, where a class has no name to import: deepmd-kit's, or one that a change made."""
     try:
         torch.save(model, file := io.BytesIO())
     except Exception:
-        if all(type(x).__module__ not in (__name__, parametrize.__name__) for x in model.modules()):
-            raise
-        return deepcopy(model)
+        with TestCase().assertRaises(Exception):  # a copy is the plain model
+            torch.save(copy := deepcopy(model), io.BytesIO())
+        return copy
     return torch.load(io.BytesIO(file.getvalue()), weights_only=False)
 
 

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, cast
 
 import torch
@@ -94,8 +93,8 @@ def deferring() -> Iterator[None]:
         yield
     finally:
         _OF_THIS_CALL.reset(token)
-    for watch in watches:
-        tree_map_only(Deferred, resolved, watch.alive())
+    for x in [x for watch in watches for x in watch.alive()]:
+        resolved(x)
 
 
 def may_defer() -> bool:
@@ -166,8 +165,8 @@ def fused(results: Sequence[Tensor], function: Callable[..., Any], *inputs: Tens
 
 
 def skipped_by(*inputs: Any) -> list[Skipped]:
-    pendings = [x._pending for x in inputs if form_of(x) is not None]
-    return [each for pending in pendings for each in (pending.watch, *pending.skipped)]
+    pendings = [x._pending for x in inputs if isinstance(x, Deferred)]
+    return list(dict.fromkeys(each for x in pendings for each in (x.watch, *x.skipped)))
 
 
 def own_copy(x: Tensor) -> Tensor:
@@ -185,8 +184,8 @@ def blocks_of(x: Tensor, shapes: Sequence[Shape] | None = None) -> list[Tensor]:
     """For our code alone. Without `shapes`, whichever cost least."""
     if type(form := form_of(x)) is not Blocks:
         return split_blocks(own_copy(x), shapes or [Shape(1, x.shape[1])])
-    blocks = fused(form.blocks, partial(split_blocks, shapes=form.shapes()), x)
-    return regrouped(blocks, shapes or form.shapes())
+    blocks = fused(form.blocks, lambda x: split_blocks(x, form.shapes()), x)
+    return regrouped(blocks, shapes) if shapes else blocks
 
 
 def _recipe(function: Callable[..., Any], inputs: Sequence[Any]) -> Recipe:

@@ -6,7 +6,7 @@ A rule returns None for a call that it does not cover, which then runs as it was
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeGuard
 
 import torch
@@ -32,7 +32,7 @@ from forcebench.integrations.e3nn.deferred import (
 from forcebench.integrations.e3nn.forms import Blocks, Gathered, Messages, Projected, Zeros
 from forcebench.integrations.e3nn.tape import Tape
 from forcebench.kernels.matmul import matmul
-from forcebench.models.equivariant.layout import join_blocks, merged, split_blocks
+from forcebench.models.equivariant.layout import join_blocks, merged, regrouped, split_blocks
 from forcebench.models.layers.activations import Activation
 
 _TALL = 256  # rows; with fewer, a kernel's call costs more than it saves
@@ -169,16 +169,15 @@ def _scaled(operation: Callable[..., Tensor], x: Any, factor: Any) -> Tensor | N
         return None
     if not is_matrix(factor := own_copy(factor).reshape(factor.numel(), 1), x):
         return None
-    match form_of(x):
-        case Projected(hidden, matrix):
-            return defer(Projected(operation(hidden, factor), matrix), operation, x, factor)
-        case Messages() as form:
-            form = form._replace(harmonics=operation(form.harmonics, factor))
-            return defer(form, operation, x, factor)
-        case Blocks() as features:
-            blocks = blocks_of(x, merged(features.shapes()))
-            return as_blocks([operation(block, factor[:, None]) for block in blocks])
-    return None
+    form: Any = form_of(x)
+    if type(form) is Blocks:
+        blocks = regrouped(form.blocks, merged(form.shapes()))
+        form = Blocks([operation(block, factor[:, None]) for block in blocks])
+    elif type(form) is Projected:
+        form = form._replace(hidden=operation(form.hidden, factor))
+    else:
+        form = form._replace(harmonics=operation(form.harmonics, factor))
+    return defer(form, operation, x, factor)
 
 
 def _multiply(widths: Widths, x: Any, y: Any, /) -> Tensor | None:
@@ -191,12 +190,12 @@ def _divide(widths: Widths, x: Any, y: Any, /) -> Tensor | None:
 
 
 def _add(widths: Widths, x: Any, y: Any, /) -> Tensor | None:
-    if not (type(form := form_of(x)) is Blocks and type(form_of(y)) is Blocks):
+    if type(first := form_of(x)) is not Blocks or type(second := form_of(y)) is not Blocks:
         return None
     if not (x.shape == y.shape and is_matrix(y, x)):
         return None
-    pairs = zip(blocks_of(x), blocks_of(y, form.shapes()), strict=True)
-    return as_blocks([a + b for a, b in pairs])
+    pairs = zip(first.blocks, regrouped(second.blocks, first.shapes()), strict=True)
+    return defer(Blocks([a + b for a, b in pairs]), torch.add, x, y)
 
 
 def _index_add(
@@ -256,7 +255,7 @@ _CALLS: dict[Callable[..., Tensor | None], list[Any]] = {
     **{partial(f, False): [getattr(torch, n), getattr(Tensor, n)] for n, f in _SUMS.items()},
     **{partial(f, True): [getattr(Tensor, f"{n}_")] for n, f in _SUMS.items()},
 }
-_RULES = {call: (rule, inspect.signature(rule)) for rule, calls in _CALLS.items() for call in calls}
+_RULES = {call: rule for rule, calls in _CALLS.items() for call in calls}
 
 
 class Rules(TorchFunctionMode):
@@ -278,20 +277,19 @@ class Rules(TorchFunctionMode):
         return result
 
     def _result(self, func: Any, args: Any, kwargs: Any) -> Any:
-        if func in _RULES and may_defer() and is_plain_context():
-            rule, signature = _RULES[func]
-            if _takes(signature, self._widths, *args, **kwargs):
-                with unintercepted():
-                    result = rule(self._widths, *args, **kwargs)
-                if result is not None:
+        rule = _RULES.get(func)
+        if rule and _takes(rule, len(args), *kwargs) and may_defer() and is_plain_context():
+            with unintercepted():
+                if (result := rule(self._widths, *args, **kwargs)) is not None:
                     return result
         return func(*args, **kwargs)
 
 
-def _takes(signature: inspect.Signature, /, *args: Any, **kwargs: Any) -> bool:
+@cache
+def _takes(rule: Any, count: int, *keywords: str) -> bool:
     """A rule's signature leaves out the options that it does not implement."""
     try:
-        signature.bind(*args, **kwargs)
+        inspect.signature(rule).bind(*range(1 + count), **dict.fromkeys(keywords))
     except TypeError:
         return False
     return True

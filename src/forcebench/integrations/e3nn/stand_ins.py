@@ -31,7 +31,6 @@ from forcebench.integrations.e3nn.tape import Tape
 from forcebench.kernels.fusable import with_kernels
 from forcebench.models.equivariant.convolution import Convolution
 from forcebench.models.equivariant.layout import (
-    Shape,
     join_blocks,
     shapes_of,
     split_blocks,
@@ -201,12 +200,15 @@ class ForGate(StandIn):
             return None
         blocks = blocks_of(features, self._inputs)
         scalars, gates, gated = ([blocks[place] for place in cut] for cut in self._cuts)
-        result = [module.act_scalars(join_blocks(scalars))[:, None]] if scalars else []
+        result = [_activated(module.act_scalars, scalars)] if scalars else []
         if gates:
-            shapes = [Shape(1, block.shape[2]) for block in gated]
-            gates = split_blocks(module.act_gates(join_blocks(gates)), shapes)
-            result += [block * gate for block, gate in zip(gated, gates, strict=True)]
+            factors = _activated(module.act_gates, gates).split([x.shape[2] for x in gated], 2)
+            result += [block * factor for block, factor in zip(gated, factors, strict=True)]
         return as_blocks(result)
+
+
+def _activated(activation: nn.Module, blocks: list[Tensor]) -> Tensor:
+    return activation(torch.cat(blocks, 2).squeeze(1)).unsqueeze(1)
 
 
 class ForRadialNetwork(StandIn):
