@@ -2,6 +2,7 @@
 
 import io
 from copy import deepcopy
+from functools import partial
 
 import pytest
 import torch
@@ -89,6 +90,19 @@ def test_the_forces_are_differentiated_in_a_returned_tensor(site, fast, model):
         return torch.autograd.grad(loss, outputs[site])
 
     torch.testing.assert_close(slope(fast), slope(model), rtol=1e-9, atol=1e-10)
+
+
+@pytest.mark.parametrize("site", ["attributes", "messages"])
+def test_rows_of_a_hessian_at_once(site, fast, model):
+    def hessians(run):
+        positions, *others = cluster(ATOMS, torch.float64)
+        outputs = run(positions, *others, {site: "returned"})
+        rows = torch.eye(3 * ATOMS).double().view(-1, ATOMS, 3)[:2]
+        slope = partial(torch.autograd.grad, outputs["forces"], [positions, outputs[site]])
+        slope = partial(slope, retain_graph=True)
+        return slope(rows, is_grads_batched=True), torch.vmap(slope)(rows)
+
+    torch.testing.assert_close(hessians(fast), hessians(model), rtol=1e-9, atol=1e-10)
 
 
 def test_a_hook_outlives_its_tensor(fast, model):

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from forcebench._torch.batching import one_cotangent_at_a_time
 from forcebench._torch.deferring import alias, pass_has_inputs, tree_leaves, unintercepted
 from forcebench._torch.dispatch import is_awaited
 
@@ -75,18 +76,21 @@ class _Through(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
-        nothing, count = [None] * len(ctx.needs_input_grad), len(given)
         if (cotangents := _all_or_none(given, ctx.shapes)) is None:
-            return tuple(nothing)
+            return (None,) * len(ctx.needs_input_grad)
         with unintercepted():
-            if ctx.skipped is not None and not any(x.needs_gradient() for x in ctx.skipped):
-                return None, None, *cotangents, *nothing[2 + count :]
-            recipe = ctx.saved_tensors[0].recipe
-            with torch.enable_grad():
-                inputs = recipe.arguments()
-            wanted = _awaited(ctx.next_functions[count:])
-            gradients = _vjp(recipe.function, wanted, len(inputs), *inputs, *cotangents)
-        return *nothing[: 2 + count], *map(gradients.get, range(len(inputs)))
+            if ctx.skipped is None or any(x.needs_gradient() for x in ctx.skipped):
+                return None, None, *[None] * len(given), *_by_recipe(ctx, *cotangents)
+        return None, None, *cotangents, *[None] * (len(ctx.next_functions) - len(given))
+
+
+@one_cotangent_at_a_time
+def _by_recipe(ctx: Any, *cotangents: Tensor) -> tuple[Tensor | None, ...]:
+    recipe, wanted = ctx.saved_tensors[0].recipe, _awaited(ctx.next_functions[len(cotangents) :])
+    with torch.enable_grad():
+        inputs = recipe.arguments()
+    gradients = _vjp(recipe.function, wanted, len(inputs), *inputs, *cotangents)
+    return tuple(map(gradients.get, range(len(inputs))))
 
 
 def vanishing(
@@ -108,6 +112,7 @@ class _Vanishing(torch.autograd.Function):
         return tuple(inputs[0].new_zeros(()).expand(shape).detach() for shape in shapes)
 
     @staticmethod
+    @one_cotangent_at_a_time
     def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
         inputs, gradients = ctx.saved_tensors, {}
         with unintercepted():
