@@ -13,7 +13,7 @@ from forcebench.kernels.op import run
 from ..layers.blocks import Blocks, blocks_for_any, sort_into_blocks
 from ..layers.padded import blocks_of_one_shape
 from ..layers.pairs import PairVectors
-from ..layers.potential import Potential, require_at_least, sum_per_structure
+from ..layers.potential import Potential, can_read, require_at_least, sum_per_structure, sum_rows
 from .environment import EnvironmentSum, environment_rows, rows_for_any_elements
 from .network import ElementLinear, ElementNetworks, ResidualActivation
 from .padded import padded_rows
@@ -25,7 +25,10 @@ _ON_A_TABLE = EnvironmentSum(ResidualActivation("identity", copies=0))
 
 
 class DeepPot(Potential):
-    """`slots` is DeePMD's `sel`; `mean` and `std` are its statistics, by centre and neighbour."""
+    """`slots` is DeePMD's `sel`; `mean` and `std` are its statistics, by centre and neighbour.
+
+    Beyond `slots`, DeePMD-kit drops neighbours and this keeps them. `within_slots` refuses that.
+    """
 
     def __init__(
         self,
@@ -37,6 +40,7 @@ class DeepPot(Potential):
         fitting: Sequence[int] = (240, 240, 240),
         *,
         slots: Sequence[int] | None = None,
+        within_slots: bool = False,
         one_side: bool = True,
         embedding_time_steps: bool = False,
         fitting_time_steps: bool = True,
@@ -57,7 +61,7 @@ class DeepPot(Potential):
         if min(slots) < 0 or not sum(slots):
             raise InputError(f"slots must be counts, and not all zero, but are {list(slots)}")
         self.smooth_from, self.axis, self.one_side = smooth_from, axis, one_side
-        self.slots = tuple(slots)
+        self.slots, self.within_slots = tuple(slots), within_slots
         # Typical of a liquid, so that the networks work in their sensitive range.
         self.mean = nn.Buffer(torch.tensor([0.05, 0, 0, 0]).repeat(count, count, 1))
         self.std = nn.Buffer(torch.tensor([0.13, 0.08, 0.08, 0.08]).repeat(count, count, 1))
@@ -141,7 +145,23 @@ class DeepPot(Potential):
             blocks = seen[:, :1].unflatten(0, topology["centre"].shape)
             embedding = self.embedding.unfinished(blocks, topology["network"])
             sums = self.contraction(embedding, environments, centre, neighbour, atoms)
+        if self.within_slots:
+            kinds, near = kind % len(self.slots), distances < self.cutoff
+            rows = torch.cat([end * len(self.slots) + kinds for end in (centre, neighbour)])
+            uses = torch.cat([near * weight, near * mirror.long()])
+            counts = sum_rows(uses, rows, atoms * len(self.slots))
+            sums = sums * self._one_if_they_fit(counts.view(-1, len(self.slots)))
         return sums / sum(self.slots)
+
+    def _one_if_they_fit(self, counts: Tensor) -> Tensor:
+        """A graph cannot raise, so it gives NaN."""
+        fit = torch.stack([(counts[:, n] <= most).all() for n, most in enumerate(self.slots)]).all()
+        if can_read(fit) and not fit:
+            raise InputError(
+                f"an atom has more neighbours than the checkpoint's sel = {list(self.slots)}: "
+                "upstream drops the farthest, which is not implemented"
+            )
+        return torch.where(fit, 1.0, math.nan)
 
 
 def _atom_topology(species: Tensor, atoms: Blocks) -> Topology:

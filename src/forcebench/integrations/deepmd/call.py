@@ -44,7 +44,8 @@ class DeePMDAdapter(Adapter):
         if len({weight.dtype for weight in model.parameters() if weight.numel()}) > 1:
             raise Unsupported("its descriptor and its fitting net differ in precision")
         types = list(range(len(model.get_type_map())))  # which need not be chemical elements
-        return settings | {"numbers": types, "elements": types}
+        # `read` counts the neighbours, and leaves a call with too many to the package.
+        return settings | {"numbers": types, "elements": types, "within_slots": False}
 
     def is_built_in(self, name: str) -> bool:
         return name.endswith(("sea.mean", "sea.stddev", "repflows.mean", "repflows.stddev"))

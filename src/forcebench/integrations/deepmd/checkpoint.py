@@ -19,7 +19,6 @@ from forcebench.integrations.common.options import place_of_head
 from forcebench.integrations.common.plain import Arrays, Settings
 from forcebench.integrations.deepmd.architecture import check, describe, family_of
 from forcebench.integrations.deepmd.benchmark import SavedDeepPot
-from forcebench.integrations.deepmd.slots import require_slots
 
 
 class Checkpoint:
@@ -59,10 +58,6 @@ class Checkpoint:
 
     def evaluate(self, frame: Frame, training: bool) -> dict[str, Tensor]:
         types = np.array([self.settings["numbers"].index(number) for number in frame.numbers])
-        if self.settings["family"] == "deepmd":
-            require_slots(
-                frame, self.model.get_rcut(), self.settings["numbers"], self.model.get_sel()
-            )
         cell = padded_cell(frame, self.model.get_rcut()) if frame.pbc.any() else None
         outputs = self.model.train(training)(
             torch.tensor(frame.positions)[None],

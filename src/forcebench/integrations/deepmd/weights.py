@@ -91,6 +91,7 @@ def build(checkpoint: PlainCheckpoint, wanted: Sequence[int]) -> nn.Module:
         axis=descriptor["axis_neuron"],
         fitting=fitting["neuron"],
         slots=[descriptor["sel"][index] for index in order],
+        within_slots=settings.get("within_slots", True),
         one_side=descriptor["type_one_side"],
         embedding_time_steps=descriptor["resnet_dt"],
         fitting_time_steps=fitting["resnet_dt"],
