@@ -1,6 +1,7 @@
 import json
 import math
 import shutil
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,26 @@ SOUND = blank_record() | {"cell": dict.fromkeys(AXES, "x"), "status": "ok", "sec
 def test_a_record_comes_back_as_written(tmp_path):
     write_json(tmp_path / "records/a.json", SOUND)
     assert read_records(tmp_path) == [SOUND]
+
+
+def test_a_record_from_before_a_move_reads_as_one_from_after(tmp_path):
+    def stored(name, model, strategy):
+        config = {"model": {"_target_": model, "layers": 2}, "strategy": {"_target_": strategy}}
+        write_json(tmp_path / f"records/{name}.json", record := SOUND | {"config": config})
+        return record
+
+    stored("a", "forcebench.models.upstream.pme.UpstreamPME", "mine.models.upstream.pme.Own")
+    moved = "forcebench.integrations.torchpme.benchmark.UpstreamPME"
+    today = stored("b", moved, "mine.models.upstream.pme.Own")
+    assert read_records(tmp_path) == [today, today]
+
+
+def test_every_published_record_names_modules_that_exist():
+    folders = (Path(__file__).parents[1] / "results").glob("*/records")
+    configs = [record["config"] for folder in folders for record in read_records(folder.parent)]
+    targets = {config[axis].get("_target_") for config in configs for axis in AXES[:-1]} - {None}
+    assert any("integrations" in target for target in targets)
+    assert all(find_spec(target.rpartition(".")[0]) for target in targets)
 
 
 def test_a_refused_write_leaves_the_old_file_and_nothing_else(tmp_path):

@@ -168,7 +168,8 @@ def test_tensors_that_were_swapped_for_others_are_followed():
 
 @pytest.mark.parametrize("strategy", ["custom_op", "tabulated"])
 def test_the_energy_has_its_gradients_in_eval_mode(strategy, on_kernels):
-    assert on_kernels(model := accelerate(Toy().float().eval(), strategy), POSITIONS.float())
+    model = accelerate(Toy().float().eval(), strategy)
+    assert on_kernels(model, POSITIONS.float())
     model(NUMBERS, POSITIONS.float())["energy"].backward()
     (plain := Toy().float())(NUMBERS, POSITIONS.float())["energy"].backward()
     torch.testing.assert_close(*([x.grad for x in each.parameters()] for each in (model, plain)))
