@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor, nn
 
+from forcebench._torch.dispatch import is_traced, is_transformed
 from forcebench.core.batch import Batch, Topology
 from forcebench.core.padding import Padding
 from forcebench.errors import InputError
@@ -13,7 +14,7 @@ from forcebench.kernels.op import run
 from ..layers.blocks import Blocks, blocks_for_any, sort_into_blocks
 from ..layers.padded import blocks_of_one_shape
 from ..layers.pairs import PairVectors
-from ..layers.potential import Potential, can_read, require_at_least, sum_per_structure, sum_rows
+from ..layers.potential import Potential, require_at_least, sum_per_structure, sum_rows
 from .environment import EnvironmentSum, environment_rows, rows_for_any_elements
 from .network import ElementLinear, ElementNetworks, ResidualActivation
 from .padded import padded_rows
@@ -154,9 +155,9 @@ class DeepPot(Potential):
         return sums / sum(self.slots)
 
     def _one_if_they_fit(self, counts: Tensor) -> Tensor:
-        """A graph cannot raise, so it gives NaN."""
+        """A graph cannot raise, and a GPU would have to wait, so those give NaN."""
         fit = torch.stack([(counts[:, n] <= most).all() for n, most in enumerate(self.slots)]).all()
-        if can_read(fit) and not fit:
+        if fit.is_cpu and not (is_traced() or is_transformed() or fit):
             raise InputError(
                 f"an atom has more neighbours than the checkpoint's sel = {list(self.slots)}: "
                 "upstream drops the farthest, which is not implemented"

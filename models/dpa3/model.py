@@ -4,13 +4,15 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from forcebench._torch.dispatch import values_are_hidden
 from forcebench.core.batch import Batch, Topology
 from forcebench.core.padding import Padding, extended
 from forcebench.errors import InputError
+from forcebench.kernels import gpu
 
 from ..layers.linear import TallProduct
 from ..layers.pairs import PairVectors, both_directions, lengths, pair_topology
-from ..layers.potential import Potential, can_read, require_at_least, sum_per_structure
+from ..layers.potential import Potential, require_at_least, sum_per_structure
 from .activation import TallActivation
 from .ends import ChargeSpinEmbedding, fitting_network, require_charge_and_spin
 from .geometry import GUARD, SWITCHES, AngleGeometry
@@ -208,7 +210,7 @@ class DPA3(Potential):
             weights = weights * (rank < self.slots[0])[:, None]
             is_arm = is_arm & (rank < min(self.slots))
         room = topology["arm_room"].shape[0], topology["angle_room"].shape[0]
-        angles = select_angles(is_arm, rank, centre, atoms, None if can_read(rank) else room)
+        angles = select_angles(is_arm, rank, centre, atoms, None if _can_count(rank) else room)
 
         std = self.std.index_select(0, topology["species"][centre])
         radial = distances if self.embed_distance else weights / distances / std[:, :1]
@@ -247,6 +249,13 @@ def _edge_topology(pairs: Topology) -> Topology:
 
 def _lengths_and_centres(batch: Batch) -> tuple[Tensor, Tensor]:
     return lengths(batch.vectors().detach()), batch.edges[0]
+
+
+def _can_count(x: Tensor) -> bool:
+    """Not in a trace, and not on a GPU, which would have to wait."""
+    compiled = torch.compiler.is_compiling() or values_are_hidden()
+    scripted = torch.jit.is_tracing()  # type: ignore[attr-defined]
+    return x.is_cpu and not (compiled or scripted or gpu.serves(x))
 
 
 def _require_pair(name: str, pair: Sequence[int]) -> None:

@@ -6,12 +6,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from forcebench._torch.dispatch import values_are_hidden
 from forcebench.core.batch import Batch, Topology
 from forcebench.core.pairs import pair_topology
 from forcebench.core.sums import BatchWithoutFloat64, sum_in_parts
 from forcebench.errors import InputError
-from forcebench.kernels import gpu
 
 
 class Potential(nn.Module):
@@ -62,13 +60,6 @@ def sum_per_structure(values: Tensor, batch: Batch) -> Tensor:
         return values.sum(0, keepdim=True, dtype=torch.float64).to(values.dtype)
     totals = values.new_zeros(batch.cell.shape[0], dtype=torch.float64)
     return totals.index_add(0, batch.structure, values.double()).to(values.dtype)
-
-
-def can_read(x: Tensor) -> bool:
-    """Not in a trace, and not on a GPU, which would have to wait."""
-    compiled = torch.compiler.is_compiling() or values_are_hidden()
-    scripted = torch.jit.is_tracing()  # type: ignore[attr-defined]
-    return x.is_cpu and not (compiled or scripted or gpu.serves(x))
 
 
 def sum_rows(values: Tensor, index: Tensor, rows: int) -> Tensor:

@@ -104,7 +104,8 @@ class AcceleratedCall(CheckedCall[_Built]):
             return adapter.quantities(engine(request, engine.indexed(request)))
 
         def reference(copy: nn.Module, probe: Arguments) -> Outputs:
-            return adapter.quantities(adapter.reference(copy, probe))
+            # Not `copy(...)`, which `launch` would accelerate.
+            return adapter.quantities(copy.forward(**probe))
 
         cuts = adapter.probes(comparison.copy, call)
         probes = [Probe(cut, list(_called(adapter.positions, cut))) for cut in cuts]

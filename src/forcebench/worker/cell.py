@@ -180,7 +180,7 @@ def _build_strategy(config: dict[str, Any], model: nn.Module, stress: bool) -> S
     name = options.pop("name")
     name = options.pop("module", name)
     if offered(model, "package_model"):
-        from forcebench.accelerating.subject import strategy_for
+        from forcebench.accelerating.in_matrix import strategy_for
 
         return strategy_for(name, model, stress, **options)
     return load_strategy(name)(model, stress, **options)

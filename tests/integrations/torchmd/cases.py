@@ -1,9 +1,12 @@
 """TorchMD-Net's own models, accelerated."""
 
+from unittest.mock import patch
+
 import torch
 from ase.build import molecule
 from peer_cases import assert_equal, everything, main, saying
 from torchmdnet.calculators import TMDNETCalculator
+from torchmdnet.models import tensornet
 from torchmdnet.models.model import create_model
 
 import forcebench
@@ -90,6 +93,20 @@ def check_changes_that_no_batch_shows():
 
 def check_a_model_that_we_lack():
     compare("runs as before: the model has cutoff_lower = 0.5", cutoff_lower=0.5)
+
+
+def check_a_check_leaves_the_warp_kernels_to_other_threads():
+    seen, norm = [], torch.nn.functional.layer_norm
+
+    def watched(*given, **named):
+        seen.append((tensornet.OPT, tensornet.compose_tensor))
+        return norm(*given, **named)
+
+    before = tensornet.OPT, tensornet.compose_tensor
+    with patch("torch.nn.functional.layer_norm", watched), saying("replaced"):
+        model = forcebench.accelerate(create_model(SMALL))
+        model(torch.tensor(ETHANOL.numbers), torch.tensor(ETHANOL.positions))
+    assert before[0] and set(seen) == {before}
 
 
 def check_its_calculator():

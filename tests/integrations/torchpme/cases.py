@@ -192,7 +192,17 @@ def check_bad_arguments_get_the_package_s_error():
     pair.proved()
 
 
-def check_the_proof_refuses_a_filter_with_further_results():
+def check_each_of_its_potentials_is_known():
+    grid = torch.linspace(0.1, 5, 20)
+    for potential in (
+        lambda: torchpme.InversePowerLawPotential(exponent=2, smearing=1.0),
+        lambda: torchpme.SplinePotential(grid, (-grid).exp(), smearing=1.0),
+        lambda: torchpme.SplinePotential(grid, 1 / grid, reciprocal=True, smearing=1.0),
+    ):
+        Pair(torchpme.PMECalculator, potential).proved()
+
+
+def check_a_subclass_of_the_filter_keeps_its_own_code():
     class Scaled(kspace_filter.KSpaceFilter):
         def update(self, cell=None, ns_mesh=None):
             super().update(cell, ns_mesh)
@@ -203,17 +213,17 @@ def check_the_proof_refuses_a_filter_with_further_results():
 
     pair, ones = Pair(), torch.ones(3, dtype=torch.long)
     pair.both(lambda x: setattr(x, "kspace_filter", Scaled(pair.cell, ones, x.potential)))
-    with saying("runs as before"):
+    with saying("Scaled is not a class"):
         assert pair.meshes() and pair.meshes() == 1
 
 
-def check_the_proof_refuses_a_random_kernel():
+def check_a_subclass_of_the_potential_keeps_its_own_code():
     class Noisy(torchpme.CoulombPotential):
         def kernel_from_k_sq(self, k_sq):
             return super().kernel_from_k_sq(k_sq) * torch.rand(())
 
     pair, results = Pair(potential=lambda: Noisy(smearing=1.0)), []
-    with saying("our results differ from those of torch-pme"):
+    with saying("Noisy is not a class"):
         for calculator in (pair.fast, pair.plain):
             torch.manual_seed(1)
             results.append(pair.results(calculator))

@@ -83,10 +83,6 @@ class Adapter(ABC):
         """Readies a copy whose tensors are in `dtype`."""
         return copy
 
-    def reference(self, copy: nn.Module, call: Arguments) -> Any:
-        """Not `copy(...)`, which `launch` would accelerate."""
-        return copy.forward(**call)
-
 
 def refuse(**given: object) -> None:
     for name, value in given.items():

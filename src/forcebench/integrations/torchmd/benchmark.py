@@ -19,7 +19,7 @@ from forcebench.core.batch import Batch, Topology
 from forcebench.core.derivatives import Outputs, by_autograd
 from forcebench.errors import Unsupported
 from forcebench.integrations.common.benchmark import randomise_constant_weights
-from forcebench.integrations.torchmd.plain_path import use_plain_path
+from forcebench.integrations.torchmd.plain_path import plain_path
 
 SETTINGS = {
     "activation": "silu",
@@ -154,7 +154,7 @@ class UpstreamTensorNet(TorchMDPotential):
         warp: bool = True,
     ) -> None:
         if not warp:
-            use_plain_path()
+            plain_path().start()
         elif not tensornet.OPT:
             raise Unsupported("torchmd-net's Warp kernels are not in use in this process")
         super().__init__(

@@ -17,7 +17,7 @@ from forcebench.integrations.common.adapter import (
 from forcebench.integrations.common.plain import Settings
 from forcebench.integrations.torchmd import weights as torchmd
 from forcebench.integrations.torchmd.architecture import describe
-from forcebench.integrations.torchmd.plain_path import plain_path
+from forcebench.integrations.torchmd.plain_path import put_on_plain_path
 from forcebench.verify.probes import few_atoms
 
 _ACTIVATIONS = (nn.SiLU, nn.Tanh, nn.Sigmoid)
@@ -26,7 +26,6 @@ _ACTIVATIONS = (nn.SiLU, nn.Tanh, nn.Sigmoid)
 class TorchMDAdapter(Adapter):
     positions = "pos"
     set_by_each_call = ("output_model.dim_size",)
-
     torch_layers = (nn.Sequential, nn.Linear, nn.Embedding, nn.LayerNorm, *_ACTIVATIONS)
 
     def architecture(self, model: Any) -> Settings:
@@ -70,15 +69,8 @@ class TorchMDAdapter(Adapter):
 
     def for_check(self, copy: Any, dtype: torch.dtype) -> nn.Module:
         copy.derivative = True
-        for module in copy.modules():
-            if hasattr(module, "opt"):
-                module.opt = False
+        put_on_plain_path(copy)  # its Warp kernels hold float32 constants, in float64 too
         return copy
-
-    def reference(self, copy: nn.Module, call: Arguments) -> Any:
-        """On its PyTorch path: its Warp kernels hold float32 constants, in float64 too."""
-        with plain_path():
-            return super().reference(copy, call)
 
 
 def _structure(call: Arguments) -> Tensor:

@@ -20,7 +20,7 @@ from forcebench.integrations.common.extractor import assign, padded_cell, read
 from forcebench.integrations.common.plain import Arrays
 from forcebench.integrations.torchmd.architecture import check, describe
 from forcebench.integrations.torchmd.benchmark import TorchMDPotential
-from forcebench.integrations.torchmd.plain_path import use_plain_path
+from forcebench.integrations.torchmd.plain_path import put_on_plain_path
 
 _Pairs = tuple[Tensor, Tensor, Tensor]
 
@@ -53,8 +53,8 @@ class Checkpoint:
         if head is not None:
             raise InputError(f"the model has no head {head!r}: torchmd-net's models have none")
         self._saved = _read(path, family, trust)
-        use_plain_path()
         self.model = _model(self._saved)
+        put_on_plain_path(self.model)
         search = self.model.representation_model.distance
         search.return_vecs = True  # the graph network asks only for distances
         search.use_periodic = False  # a frame's own cell counts, not the `box_vecs` of training

@@ -19,6 +19,7 @@ from forcebench.core.derivatives import Outputs
 from forcebench.errors import Unsupported, WrongDerivative
 from forcebench.integrations import Package, package_of, say
 from forcebench.integrations.common.adapter import Arguments
+from forcebench.integrations.common.known import require_known_tree
 from forcebench.integrations.torchpme.kept_filter import KeptFilter, are_followed
 from forcebench.strategies.eager import Eager
 from forcebench.verify.comparison import Quantities, worst
@@ -67,6 +68,11 @@ class CachedCall:
             raise Unsupported("its filter's update has been replaced")
         kept = self._kept
         if not kept or kept.filter is not kspace_filter or (tensors := kept.tensors()) is None:
+            try:
+                require_known_tree(kspace_filter)  # with its potential
+            except Unsupported as reason:
+                self._refuse(str(reason))
+                return None
             kept = self._kept = KeptFilter(kspace_filter)
             tensors, self._checked_for = kept.tensors() or [], set()
         if are_followed(tensors):

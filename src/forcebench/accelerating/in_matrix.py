@@ -1,7 +1,7 @@
 """A package's model in the benchmark's matrix, under a strategy that needs our kernels.
 
-It is the engine of an accelerated model, on the cell's ready neighbour list as for every subject.
-The gate takes the place of the proof, so a wrong result fails the cell and nothing falls back.
+It is the engine of an accelerated model, on the cell's ready neighbour list as for any model.
+The gate takes the place of its checks, so a wrong result fails the cell and nothing falls back.
 """
 
 from functools import partial
