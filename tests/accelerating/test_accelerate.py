@@ -61,7 +61,7 @@ def test_it_is_the_same_object_and_trains_to_the_same_weights(on_kernels, capsys
     assert "replaced the forward of Toy with our SchNet (custom_op)" in line
 
 
-def test_the_proof_leaves_no_trace():
+def test_the_check_leaves_no_trace():
     model = accelerate(Toy().requires_grad_(False).eval())
     before = torch.get_rng_state()
     assert not model(NUMBERS, POSITIONS)["forces"].requires_grad
@@ -109,7 +109,7 @@ def test_a_model_that_differs_from_ours_runs_as_before(on_kernels, capsys, fault
     assert "Toy runs as before: our results differ" in line and f"in {quantity}" in line
 
 
-def test_a_batch_that_proves_nothing_leaves_the_proof_to_the_next(on_kernels, capsys):
+def test_a_batch_that_shows_nothing_leaves_the_check_to_the_next(on_kernels, capsys):
     model = accelerate(Toy())
     model(NUMBERS, 100 * POSITIONS)
     assert "runs as before until a batch can check it" in capsys.readouterr().err
@@ -143,7 +143,7 @@ def test_a_hook_is_still_called(on_kernels, capsys):
         (lambda model: setattr(model, "activation", "ssp"), "'ssp', which is not implemented"),
     ],
 )
-def test_a_change_after_the_proof_is_followed(change, said, capsys):
+def test_a_change_after_the_check_is_followed(change, said, capsys):
     model = accelerate(Toy())
     model(NUMBERS, POSITIONS)
     change(model)

@@ -64,6 +64,16 @@ def test_a_model_is_met_on_its_first_call_in_a_child_process_too(package):
     assert "TorchMD_Net runs as before" in reason
 
 
+def test_strict_reaches_accelerate(package):
+    spy = (
+        "import forcebench.accelerating.launching as x; x.accelerate = lambda *_, **y: exit(str(y))"
+    )
+    command = [*LAUNCH, "--strict", sys.executable, "-c", f"{spy}; {CALL}"]
+    variables = os.environ | {"PYTHONPATH": str(package)}
+    done = subprocess.run(command, env=variables, capture_output=True, text=True)
+    assert done.stderr.splitlines() == ["{'strict': True}"]
+
+
 def test_a_run_that_calls_no_model_says_so(package):
     assert "nothing was accelerated" in launched("import torchmdnet", folder=package).stderr
 

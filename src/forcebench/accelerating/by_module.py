@@ -70,6 +70,8 @@ class ReplacedCall(CheckedCall[Replacement]):
         if not (fitting := [probe for probe in probes(call) if _size(probe) <= most]):
             raise Unsupported("its batches cannot be cut down to the size of the first")
         comparison = Comparison(self._model, first)
+        if self._tabulated and not first:  # or the probe would refine the tables of the run
+            fast = self._build()
 
         @optimized_execution(False)
         def verdict_on(probe: Probe) -> Verdict:

@@ -20,7 +20,7 @@ from forcebench.verify.verdict import Verdict
 
 # Calls from one check to the next: as many as the run has made, within these bounds. No clock has
 # a say, so a run repeats, and all ranks stop to check in the same step.
-SHORTEST_GAP, LONGEST_GAP = 64, 4096
+SHORTEST_GAP, LONGEST_GAP = 100, 4096
 
 Fast = TypeVar("Fast")
 

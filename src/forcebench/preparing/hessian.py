@@ -38,7 +38,7 @@ def hessian(model: nn.Module, atoms: Atoms, strategy: str = "custom_op") -> Tens
     batch = Batch.from_atoms(atoms, cutoff_of(model), like.dtype, like.device).ready_for(model)
     generator = torch.Generator().manual_seed(0)
     direction = torch.randn(batch.positions.shape, generator=generator, device="cpu").to(like)
-    # A graph is proved against autograd, and one for a single structure would be built in vain.
+    # A graph is checked against autograd, and one for a single structure would be built in vain.
     uncompiled = prepare(model, "custom_op" if load_strategy(strategy).kernels else "eager")
     product = checked_product(uncompiled, batch, direction)
 
