@@ -1,5 +1,7 @@
 """Tensors are compared by value, in a few ops however many there are."""
 
+from copy import deepcopy
+
 import pytest
 import torch
 from torch import nn
@@ -73,6 +75,12 @@ def test_the_same_bits_in_another_shape_or_order_are_a_change():
         guard = ModelGuard(model).remember()
         model.square = change(model.square)
         assert not guard.holds()
+
+
+def test_the_first_call_of_a_copied_script_is_no_change():
+    guard = ModelGuard(model := nn.Sequential(deepcopy(torch.jit.script(nn.Linear(1, 1)))))
+    model(torch.ones(1))
+    assert guard.tensors()
 
 
 def test_only_the_picked_values_count():

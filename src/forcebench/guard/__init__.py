@@ -1,8 +1,8 @@
 """Has the model changed? Asked by all that was built from it: a graph, a table, a replacement."""
 
 from collections.abc import Callable, Collection
-from itertools import chain, compress
-from operator import attrgetter, getitem, is_
+from itertools import chain, compress, starmap
+from operator import attrgetter, getitem, is_, is_not
 from typing import Any
 
 from torch import Tensor, nn
@@ -41,8 +41,9 @@ class ModelGuard:
             now, tensors = list(map(getitem, *self._others)), list(map(getitem, *self._tensors))
         except (LookupError, AttributeError, ValueError):
             return None
+        pairs = zip(now, self._then, strict=True)  # all but a few are the very same objects
         holds = (
-            (all(map(is_, now, self._then)) or all(map(_same, now, self._then)))
+            all(starmap(_same, compress(pairs, map(is_not, now, self._then))))
             and list(map(len, found.sized)) == self._lengths
             and all(map(is_, chain(*found.ordered), self._keys))
             and list(map(type, found.objects)) == self._types

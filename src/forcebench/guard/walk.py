@@ -140,6 +140,8 @@ class Walk:
             yield from self._watched(path, vars(thing), sorted({"data", "maps"} & {*vars(thing)}))
 
     def _within_object(self, path: str, thing: Any) -> Iterator[tuple[str, Any]]:
+        if isinstance(thing, torch.jit.ScriptModule):
+            hasattr(thing, "forward")  # its first use stores it, which is no change
         if isinstance(attributes := getattr(thing, "__dict__", None), dict):
             self.sized.append(attributes)
             torch_s_own = (*TABLES, FX_LINE_NUMBERS)
