@@ -10,7 +10,7 @@ from torch import nn
 from toy_package import PACKAGE, Toy, ToyAdapter
 
 from forcebench import accelerate
-from forcebench._torch.twins import twin_of
+from forcebench._torch.views import functional_view
 from forcebench.compiler.graph import CompiledGraph
 from forcebench.errors import InputError
 from forcebench.integrations import PACKAGES
@@ -74,7 +74,7 @@ def test_pickles_and_copies_are_the_plain_model(on_kernels):
     model = accelerate(Toy())
     assert on_kernels(model)
     assert b"forcebench" not in pickle.dumps(model)
-    assert not on_kernels(copy.deepcopy(model)) and not on_kernels(twin_of(model, {}))
+    assert not on_kernels(copy.deepcopy(model)) and not on_kernels(functional_view(model, {}))
 
 
 def test_a_model_inside_a_wrapper_is_found(on_kernels):

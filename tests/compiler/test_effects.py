@@ -109,14 +109,14 @@ def test_weights_that_a_hook_derives_train(wrap):
 
 
 @pytest.mark.parametrize("lookup", [dict.__getitem__, lambda gains, key: gains.get(key, 1.0)])
-def test_a_hook_that_would_not_know_the_twin_is_refused(lookup):
+def test_a_hook_that_would_not_know_the_view_is_refused(lookup):
     gains = {(model := PairNetwork()).net: 2.0}
     model.net.register_forward_hook(lambda module, _, output: lookup(gains, module) * output)
     with pytest.raises(Unsupported, match="by identity"):
         prepare(model, "compile")(batch_for(model, crystal()))
 
 
-def test_a_weight_that_escapes_the_twin_is_refused():
+def test_a_weight_that_escapes_the_view_is_refused():
     class Times(torch.autograd.Function):
         @staticmethod
         def forward(ctx, x, factor):

@@ -131,7 +131,7 @@ def test_it_evaluates_in_eval_mode_and_leaves_the_model_alone(middle):
         model.train()
 
 
-def test_new_weights_need_no_new_twin_and_a_copy_has_its_own():
+def test_new_weights_need_no_new_view_and_a_copy_has_its_own():
     model, atoms = tiny_model("schnet"), crystal()
     atoms.calc = Calculator(model, "eager")
     atoms.get_forces()

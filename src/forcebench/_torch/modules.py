@@ -29,10 +29,10 @@ def share_state(module: nn.Module, owner: nn.Module) -> None:
 
 def with_same_parameters(module: nn.Module) -> nn.Module:
     """A tree whose submodules can be replaced without changing the model."""
-    twin: Any = object.__new__(type(module))
-    twin.__dict__ = dict(vars(module))
-    twin._modules = {name: with_same_parameters(child) for name, child in module.named_children()}
-    return twin
+    view: Any = object.__new__(type(module))
+    view.__dict__ = dict(vars(module))
+    view._modules = {name: with_same_parameters(child) for name, child in module.named_children()}
+    return view
 
 
 def unregister_aliases(model: nn.Module) -> None:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from forcebench._torch.isolation import isolated
-from forcebench._torch.twins import twin_of
+from forcebench._torch.views import functional_view
 from forcebench.accelerating.recomputed import with_recomputed_graph
 from forcebench.accelerating.replaying import ReplayedOnGpu
 from forcebench.checkpoints.mapping import weight_map
@@ -80,7 +80,9 @@ class Mapped(nn.Module):
         upstream = dict(zip(self._names, tensors or self.tensors(), strict=True))
         state = self._state(self._settings, upstream, self._settings["elements"])
         empty = self.native.state_dict(keep_vars=True)
-        return twin_of(self.native, {id(empty[name]): tensor for name, tensor in state.items()})
+        return functional_view(
+            self.native, {id(empty[name]): tensor for name, tensor in state.items()}
+        )
 
 
 class _WithAllOutputs(Strategy):

@@ -20,7 +20,7 @@ from forcebench.guard import ModelGuard
 from forcebench.verify.driver import verify
 
 _BY_IDENTITY = (
-    "the model acts otherwise on the twin of its modules that is traced. Look for a hook that "
+    "the model acts otherwise on the view of its modules that is traced. Look for a hook that "
     "tells modules apart by identity, and for random numbers that are not torch's"
 )
 
@@ -58,7 +58,7 @@ class _Arguments(TorchFunctionMode):
 def _written(inputs: Inputs) -> tuple[list[str], list[str]]:
     """The tensors that each call sets before it reads them, and what only a first call sets."""
     tensors = [x.detach().clone().requires_grad_(x.requires_grad) for x in inputs.tensors]
-    twin, batch = inputs.twin(tensors), inputs.batch(tensors)
+    view, batch = inputs.view(tensors), inputs.batch(tensors)
     buffers = {name for name, _ in inputs.model.named_buffers(remove_duplicate=False)}
 
     @torch.enable_grad()
@@ -71,14 +71,14 @@ def _written(inputs: Inputs) -> tuple[list[str], list[str]]:
     def changes(earlier: ModelGuard, later: ModelGuard) -> list[str]:
         return [path for path in earlier.changes(later) if path not in buffers]
 
-    before, versions = ModelGuard(twin), list(map(version_of, tensors))
+    before, versions = ModelGuard(view), list(map(version_of, tensors))
     try:
-        energy = call(twin)
+        energy = call(view)
     except LookupError:
         call(inputs.model)
         raise Unsupported(_BY_IDENTITY) from None
-    _refuse_gradients_past_the_twin(inputs, energy)
-    once = ModelGuard(twin)
+    _refuse_gradients_past_the_view(inputs, energy)
+    once = ModelGuard(view)
     if not before.changes(once) and versions == list(map(version_of, tensors)):
         # Such a call writes nothing, so the model itself may make it.
         _require_the_same(energy.detach(), lambda: call(inputs.model).detach())
@@ -86,8 +86,8 @@ def _written(inputs: Inputs) -> tuple[list[str], list[str]]:
         return [], []
     outside = ModelGuard(inputs.model)
     with _Arguments() as arguments:
-        call(twin)
-    scratch = changes(once, ModelGuard(twin))
+        call(view)
+    scratch = changes(once, ModelGuard(view))
     kept = [
         path
         for path in scratch
@@ -108,7 +108,7 @@ def _require_the_same(found: Tensor, original: Callable[[], Tensor]) -> None:
         raise Unsupported(_BY_IDENTITY)
 
 
-def _refuse_gradients_past_the_twin(inputs: Inputs, energy: Tensor) -> None:
+def _refuse_gradients_past_the_view(inputs: Inputs, energy: Tensor) -> None:
     """The graph of `energy` must end in the stand-ins, and in none of the model's own tensors."""
     own = dict(zip(map(id, inputs.owned), inputs.guard.tensor_paths, strict=True))
     nodes, seen = [energy.grad_fn], set()

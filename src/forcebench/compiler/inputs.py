@@ -8,7 +8,7 @@ from itertools import chain, count
 import torch
 from torch import Tensor, nn
 
-from forcebench._torch.twins import Substitution, twin_of
+from forcebench._torch.views import Substitution, functional_view
 from forcebench.core.batch import TENSOR_FIELDS, Batch
 from forcebench.core.derivatives import Outputs, by_autograd
 from forcebench.errors import InputError, Unsupported
@@ -143,19 +143,19 @@ class Inputs:
             batch._topologies.setdefault(module, {})[name] = next(remaining)
         return batch
 
-    def twin(self, tensors: Sequence[Tensor]) -> nn.Module:
+    def view(self, tensors: Sequence[Tensor]) -> nn.Module:
         """Of the model, with `tensors` standing in for the real ones."""
-        return twin_of(self.model, self.stand_ins(tensors))
+        return functional_view(self.model, self.stand_ins(tensors))
 
-    def run(self, twin: nn.Module, tensors: Sequence[Tensor], batch: Batch) -> Tensor | Outputs:
+    def run(self, view: nn.Module, tensors: Sequence[Tensor], batch: Batch) -> Tensor | Outputs:
         with Substitution(self.stand_ins(tensors)):
-            return (with_kernels(twin) if self.kernels else twin)(batch)
+            return (with_kernels(view) if self.kernels else view)(batch)
 
     def evaluate(self, tensors: list[Tensor], stress: bool) -> Outputs:
         """A buffer that the model assigns anew takes its place in `tensors`."""
-        twin, batch = self.twin(tensors), self.batch(tensors)
-        outputs = by_autograd(partial(self.run, twin, tensors), batch, stress)
-        buffers = dict(twin.named_buffers())
+        view, batch = self.view(tensors), self.batch(tensors)
+        outputs = by_autograd(partial(self.run, view, tensors), batch, stress)
+        buffers = dict(view.named_buffers())
         tensors[: len(self.state)] = map(buffers.get, self.state, tensors)
         return outputs
 

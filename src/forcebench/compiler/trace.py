@@ -109,7 +109,7 @@ def fingerprint(inputs: Inputs, stress: bool, sizes: Sizes) -> str:
         batch = inputs.batch(tensors)
         batch = batch.moved(batch.positions.requires_grad_())
         with torch.enable_grad(), explained(), PlainLayers():
-            inputs.run(inputs.twin(tensors), tensors, batch)
+            inputs.run(inputs.view(tensors), tensors, batch)
 
     def constant(tensor: Tensor) -> None:
         if tensor.requires_grad or any(tensor is own for own in inputs.owned):

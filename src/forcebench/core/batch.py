@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from forcebench._torch.dispatch import is_recorded, outside_transforms
-from forcebench._torch.twins import original
+from forcebench._torch.views import original
 from forcebench.core.charges import Info, charge_and_spin, stated_by
 from forcebench.core.declared import declared_cutoff, offering, plain_model
 from forcebench.core.device_neighbours import lists_on

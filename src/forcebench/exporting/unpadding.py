@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from forcebench._torch.twins import original
+from forcebench._torch.views import original
 from forcebench.core.batch import Batch, Topology
 from forcebench.core.declared import cutoff_of, offered, offering
 from forcebench.core.derivatives import Outputs

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import nn
 
-from forcebench._torch.twins import original, view_of
+from forcebench._torch.views import original, view_of
 from forcebench.kernels.program import Formula, Program
 
 

@@ -8,7 +8,7 @@ import torch
 from ase import Atoms
 from torch import Tensor, nn
 
-from forcebench._torch.twins import separate_twin
+from forcebench._torch.views import separate_view
 from forcebench.core.batch import Batch
 from forcebench.core.declared import cutoff_of, first_tensor, plain_model
 from forcebench.core.progress import counted
@@ -33,7 +33,7 @@ def hessian(model: nn.Module, atoms: Atoms, strategy: str = "custom_op") -> Tens
         raise InputError(f"atoms must be one ase.Atoms, not {type(atoms).__name__}")
     fast = prepare(model := plain_model(model), strategy)
     if any(module.training for module in model.modules()):  # spares its running statistics
-        fast = prepare(model := separate_twin(model, model.buffers()), strategy)
+        fast = prepare(model := separate_view(model, model.buffers()), strategy)
     like = first_tensor(model)
     batch = Batch.from_atoms(atoms, cutoff_of(model), like.dtype, like.device).ready_for(model)
     generator = torch.Generator().manual_seed(0)

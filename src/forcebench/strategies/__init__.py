@@ -42,7 +42,7 @@ class Strategy(ABC):
     def on(self, inputs: "Inputs") -> "Outputs":
         """The same, with `inputs.tensors` standing in for the model's and the batch's."""
         other = copy(self)
-        other.model = inputs.twin(inputs.tensors)
+        other.model = inputs.view(inputs.tensors)
         return other(inputs.batch(inputs.tensors))
 
 

@@ -41,7 +41,7 @@ class CompileNaive(Strategy):
         self._compiled = self.compile(self.model)
 
     def on(self, inputs: Inputs) -> Outputs:
-        """Dynamo's code is bound to the model itself, so a twin would not do."""
+        """Dynamo's code is bound to the model itself, so a view would not do."""
         registered = dict(chain(self.model.named_parameters(), self.model.named_buffers()))
         stand_ins = inputs.stand_ins(inputs.tensors)
         state = {name: stand_ins[id(tensor)] for name, tensor in registered.items()}

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from forcebench._torch.twins import twin_of
+from forcebench._torch.views import functional_view
 from forcebench.core.batch import Batch
 from forcebench.core.derivatives import Outputs, by_autograd
 from forcebench.errors import Unsupported
@@ -32,7 +32,7 @@ class Compressed(Strategy):
         weights = list(self._embedding.parameters())
         if not (self._weights and all(map(torch.equal, weights, self._weights))):
             self._weights = [weight.clone() for weight in weights]
-            view: Any = twin_of(self.model, {})
+            view: Any = functional_view(self.model, {})
             _compress(view.network.get_descriptor())
             self._compressed: nn.Module = view
         return by_autograd(self._compressed, batch, self.stress)

@@ -14,7 +14,7 @@ from forcebench._torch.calls import plain_call
 from forcebench._torch.deferring import tree_map_only, unintercepted
 from forcebench._torch.isolation import isolated
 from forcebench._torch.modules import optimized_execution
-from forcebench._torch.twins import rerouted
+from forcebench._torch.views import rerouted
 from forcebench.errors import InputError, Unsupported
 from forcebench.integrations.common.known import require_known
 from forcebench.integrations.e3nn import stand_ins

@@ -23,65 +23,67 @@ with private_names():
 
 
 def original(module: Any) -> Any:
-    return vars(module).get("_twin_of", module)
+    return vars(module).get("_stands_for", module)
 
 
-def separate_twin(model: nn.Module, copied: Iterable[Tensor]) -> nn.Module:
+def separate_view(model: nn.Module, copied: Iterable[Tensor]) -> nn.Module:
     """A model of its own, on the same tensors but for those that are `copied`."""
-    return twin_of(model, {id(x): _copy_of(x) for x in copied}, separate=True)
+    return functional_view(model, {id(x): _copy_of(x) for x in copied}, separate=True)
 
 
 def _copy_of(x: Tensor) -> Tensor:
     return copy.deepcopy(x) if x.is_leaf else x.detach().clone()
 
 
-def twin_of(model: nn.Module, stand_ins: Mapping[int, Tensor], separate: bool = False) -> nn.Module:
+def functional_view(
+    model: nn.Module, stand_ins: Mapping[int, Tensor], separate: bool = False
+) -> nn.Module:
     """A tree with attributes of its own, where tensors are replaced by their `id`.
 
     A `separate` one is its own original, and the functions that it holds lead to its own modules.
     """
-    twins: dict[int, Any] = dict(stand_ins)
+    views: dict[int, Any] = dict(stand_ins)
 
-    def twin(value: Any) -> Any:
+    def view(value: Any) -> Any:
         made: Any
-        if id(value) in twins:
-            return twins[id(value)]
+        if id(value) in views:
+            return views[id(value)]
         if isinstance(value, ScriptModule):
-            twins[id(value)] = _scripted_twin(value, stand_ins, separate)
+            views[id(value)] = _scripted_view(value, stand_ins, separate)
         elif isinstance(value, nn.Module):
             flag = getattr(type(value), "_view_flag", None)
-            twins[id(value)] = made = object.__new__(value.__class__ if flag else type(value))
-            vars(made).update({key: twin(x) for key, x in vars(value).copy().items()})
+            views[id(value)] = made = object.__new__(value.__class__ if flag else type(value))
+            vars(made).update({key: view(x) for key, x in vars(value).copy().items()})
             if flag:  # a view keeps these two outside its attributes
-                children = {name: twin(x) for name, x in value._modules.items()}
+                children = {name: view(x) for name, x in value._modules.items()}
                 vars(made).update({"_modules": children, flag: True})
-            vars(made)["_twin_of"] = original(value)
+            vars(made)["_stands_for"] = original(value)
             if separate:
-                del vars(made)["_twin_of"]
+                del vars(made)["_stands_for"]
         elif type(value) in (dict, OrderedDict):
-            twins[id(value)] = made = type(value)()
-            made.update({twin(key): twin(x) for key, x in value.items()})
+            views[id(value)] = made = type(value)()
+            made.update({view(key): view(x) for key, x in value.items()})
         elif type(value) is list:
-            twins[id(value)] = made = []
-            made.extend(map(twin, value))
+            views[id(value)] = made = []
+            made.extend(map(view, value))
         elif type(value) is tuple:
-            return tuple(map(twin, value))
+            return tuple(map(view, value))
         elif isinstance(value, MethodType) and isinstance(value.__self__, nn.Module):
-            return MethodType(value.__func__, twin(value.__self__))
+            return MethodType(value.__func__, view(value.__self__))
         elif separate and type(value) is partial:
-            twins[id(value)] = partial(twin(value.func), *twin(value.args), **twin(value.keywords))
+            views[id(value)] = partial(view(value.func), *view(value.args), **view(value.keywords))
         elif separate and isinstance(value, FunctionType) and value.__closure__:
-            twins[id(value)] = value  # it may be in its own closure
-            twins[id(value)] = _with_closure(value, tuple(map(twin_cell, value.__closure__)))
-        return twins.get(id(value), value)
+            views[id(value)] = value  # it may be in its own closure
+            views[id(value)] = _with_closure(value, tuple(map(view_cell, value.__closure__)))
+        return views.get(id(value), value)
 
-    def twin_cell(cell: CellType) -> CellType:
+    def view_cell(cell: CellType) -> CellType:
         with suppress(ValueError):  # it is empty
             if isinstance(held := cell.cell_contents, nn.Module | MethodType | FunctionType):
-                return CellType(twin(held))
+                return CellType(view(held))
         return cell
 
-    return twin(model)
+    return view(model)
 
 
 def _with_closure(function: FunctionType, cells: tuple[CellType, ...]) -> FunctionType:
@@ -90,21 +92,21 @@ def _with_closure(function: FunctionType, cells: tuple[CellType, ...]) -> Functi
     return made
 
 
-def _scripted_twin(module: Any, stand_ins: Mapping[int, Tensor], always: bool) -> Any:
+def _scripted_view(module: Any, stand_ins: Mapping[int, Tensor], always: bool) -> Any:
     """Its tensors lie in a C++ object, which only a deep copy parts from the original."""
     if not (always or any(id(x) in stand_ins for x in (*module.parameters(), *module.buffers()))):
         return module
     with _disable_current_modes():
-        twin = copy.deepcopy(module)
-    for theirs, ours in zip(module.modules(), twin.modules(), strict=True):
+        view = copy.deepcopy(module)
+    for theirs, ours in zip(module.modules(), view.modules(), strict=True):
         for table in ("_parameters", "_buffers"):
             for name, tensor in getattr(theirs, table).items():
                 getattr(ours, table)[name] = stand_ins.get(id(tensor), tensor)
-    return twin
+    return view
 
 
 class Substitution(TorchFunctionMode):
-    """Replaces the tensors that a closure or a global variable reaches past the twin."""
+    """Replaces the tensors that a closure or a global variable reaches past the view."""
 
     def __init__(self, stand_ins: Mapping[int, Tensor]) -> None:
         super().__init__()
