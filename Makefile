@@ -6,7 +6,7 @@ INSTALLED := .venv/installed
 # Idle OpenMP threads must sleep, or they take the cores from the other test processes.
 PYTEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: help bench bench-launch bench-convergence bench-hessian bench-releases study gpu-counts gpu-pack compare dashboard test test-slow test-peers peers known-code docs lint
+.PHONY: help bench bench-launch bench-convergence bench-hessian bench-releases study gpu-counts gpu-pack compare dashboard test test-slow test-peers differential peers known-code docs lint
 
 help: ## list these targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-17s %s\n", $$1, $$2}'
@@ -55,6 +55,9 @@ test-slow: $(INSTALLED) ## run the tests that compile many graphs
 
 test-peers: $(INSTALLED) ## compare with the upstream packages, after `make peers`
 	$(BIN)/python -m pytest -m peers $(ARGS)
+
+differential: $(INSTALLED) ## compare accelerated with plain models on the seeds ARGS=0:500; it resumes
+	$(BIN)/python tests/differential/run.py $(or $(ARGS),0:500)
 
 peers: $(INSTALLED) ## build the upstream packages' environments in .peers
 	$(BIN)/python peers/build.py $(ARGS)

@@ -164,8 +164,8 @@ def pickled(model, rng):
     """A copy, where a class has no name to import: deepmd-kit's, or one that a change made."""
     try:
         torch.save(model, file := io.BytesIO())
-    except Exception:
-        with TestCase().assertRaises(Exception):  # a copy is the plain model
+    except Exception as error:
+        with TestCase().assertRaises(type(error)):  # a copy is the plain model
             torch.save(copy := deepcopy(model), io.BytesIO())
         return copy
     return torch.load(io.BytesIO(file.getvalue()), weights_only=False)

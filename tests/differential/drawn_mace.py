@@ -50,6 +50,8 @@ def draw_call(rng, usual):
         variables = {"positions": batch["positions"]}
         variables |= {leaf: batch[leaf].requires_grad_()} if leaf else {}
         outputs = model(batch, **options)
+        if not options["training"] and outputs["forces"] is not None:  # it has freed that graph
+            outputs["displacement"] = outputs["displacement"].detach()
         return outputs, variables | {"displacement": outputs["displacement"]}
 
     served = edges in ("all", "reordered") and not leaf and "compute_edge_forces" not in options

@@ -13,19 +13,21 @@ import io
 import random
 from collections.abc import Callable
 from copy import deepcopy
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 from unittest.mock import patch
 
 import changes
 import torch
+from torch.utils.checkpoint import checkpoint
 
 import forcebench
 from forcebench.kernels import cpu
 from forcebench.verify import tolerances
 from forcebench.verify.comparison import relative_errors
 
-STEPS = 10
+STEPS = 24
+STEPS_ON_AN_UNKNOWN_MODEL = 5  # which should soon all be the package's own
 
 
 class Call(NamedTuple):
@@ -67,9 +69,10 @@ def _run(subject, rng, story):
     plain, fast = (deepcopy(built(subject, architecture, dtype)) for _ in range(2))
     forcebench.accelerate(fast, strategy)
     known, is_new, compared, served = True, True, 0, 0
-    for _ in range(STEPS):
+    steps = STEPS
+    while (steps := steps - 1) >= 0:
         torch.set_default_dtype(dtype)
-        if rng.random() < 0.3:
+        if rng.random() < 0.2:
             name, change = rng.choice(sorted((changes.CHANGES | subject.CHANGES).items()))
             if change.converts and not getattr(subject, "CONVERTS", True):
                 continue
@@ -80,9 +83,12 @@ def _run(subject, rng, story):
             dtype = notes[0] if change.converts else dtype
             story.append(name + (f": {notes[0]}" if isinstance(notes[0], str) else ""))
             known &= change.known or (subject.BY_MODULE and change.local)
-            is_new = True
+            is_new, steps = True, steps if known else min(steps, STEPS_ON_AN_UNKNOWN_MODEL)
             continue
         call, seed = subject.draw_call(rng, is_new), 2 * rng.getrandbits(30) + (not is_new)
+        if rng.random() < 0.1:
+            checkpointed = partial(checkpoint, call.run, use_reentrant=False)
+            call = call._replace(name=f"{call.name}, in a checkpoint", run=checkpointed)
         story.append(call.name)
         if (launches := _compare(plain, fast, call, dtype, seed, story)) is None:
             continue

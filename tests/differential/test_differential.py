@@ -19,7 +19,7 @@ def run_seed(monkeypatch):
     return lambda seed: import_module("sequences").run_seed(import_module("drawn_e3nn"), seed)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_an_e3nn_model(seed, run_seed):
     compared, _ = run_seed(seed)
     assert compared

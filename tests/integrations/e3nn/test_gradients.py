@@ -132,6 +132,9 @@ def test_a_tensor_that_a_table_skips_has_its_gradient_or_says_why_not(model):
     )
     assert len(replacement.table_pieces()) == 2
     torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-4)
+    in_region = {"region": "checkpoint", "forces": False}  # its second run reads a skipped tensor
+    again = [results(run, model, torch.float32, **in_region) for run in (fast, model)]
+    torch.testing.assert_close(*again, rtol=1e-3, atol=1e-4)
     torch.save(found["basis"], saved := io.BytesIO())
     assert b"forcebench" not in saved.getvalue()
     with pytest.raises(Unsupported, match="the forces came from a table"):

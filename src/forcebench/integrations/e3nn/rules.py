@@ -30,7 +30,7 @@ from forcebench.integrations.e3nn.deferred import (
     whole_view,
 )
 from forcebench.integrations.e3nn.forms import Blocks, Gathered, Messages, Projected, Zeros
-from forcebench.integrations.e3nn.tape import Tape
+from forcebench.integrations.e3nn.tape import SkippedByTable, Tape
 from forcebench.kernels.matmul import matmul
 from forcebench.models.equivariant.layout import join_blocks, merged, regrouped, split_blocks
 from forcebench.models.layers.activations import Activation
@@ -51,7 +51,7 @@ class Widths:
 def is_matrix(x: object, like: Tensor | None = None) -> TypeGuard[Tensor]:
     return (
         isinstance(x, Tensor)
-        and type(x) in (Tensor, torch.nn.Parameter, Deferred)
+        and type(x) in (Tensor, torch.nn.Parameter, Deferred, SkippedByTable)
         and x.ndim == 2
         and x.layout == torch.strided
         and x.dtype in (torch.float32, torch.float64)

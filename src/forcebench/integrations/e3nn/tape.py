@@ -128,10 +128,10 @@ class Tape:
         """After the call, when no mode tells of a request for their gradient."""
         for x, (step, _) in list(self._steps.items()):
             if step.is_skipped and type(x) is Tensor and x.requires_grad:
-                x.__class__, vars(x)["_step"] = _SkippedByTable, step
+                x.__class__, vars(x)["_step"] = SkippedByTable, step
 
 
-class _SkippedByTable(Tensor):
+class SkippedByTable(Tensor):
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _GRADIENT_REQUESTS:
