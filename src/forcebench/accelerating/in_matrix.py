@@ -11,6 +11,7 @@ from typing import Any
 from torch import Tensor
 
 from forcebench.accelerating.engine import Mapped, native_for
+from forcebench.accelerating.replaying import ReplayedOnGpu
 from forcebench.core.batch import Batch
 from forcebench.core.derivatives import Outputs, by_autograd
 from forcebench.errors import InputError, Unsupported
@@ -70,13 +71,15 @@ class _Accelerated(Strategy):
         native = native_for(adapter, network, settings, name)
         self._mapped = _WithReferences(adapter, network, settings, native)
         self._strategy = load_strategy(name)(self._mapped, stress)
+        self._replayed = ReplayedOnGpu(self._strategy)
 
     @property
     def compilations(self) -> int:
         return self._strategy.compilations
 
     def metrics(self) -> dict[str, float]:
-        return self._strategy.metrics()
+        replays = {"graph_replays": self._replayed.replays} if self._replayed.replays else {}
+        return self._strategy.metrics() | replays
 
     def __call__(self, batch: Batch) -> Outputs:
-        return self._strategy(batch.indexed(self._mapped))
+        return self._replayed(batch.indexed(self._mapped))

@@ -1,6 +1,7 @@
 """On a GPU, an accelerated model replays CUDA graphs for as long as that works."""
 
 import os
+from typing import TYPE_CHECKING
 
 from torch import Tensor
 
@@ -9,13 +10,20 @@ from forcebench.core.derivatives import Outputs
 from forcebench.integrations import say
 from forcebench.strategies import Strategy
 
+if TYPE_CHECKING:
+    from forcebench.preparing.replay import Replayed
+
 SWITCH = "FORCEBENCH_CUDA_GRAPHS"
 
 
 class ReplayedOnGpu:
     def __init__(self, strategy: Strategy) -> None:
         self._strategy, self._failed = strategy, False
-        self._replayed: Strategy | None = None
+        self._replayed: Replayed | None = None
+
+    @property
+    def replays(self) -> int:
+        return self._replayed.replays if self._replayed else 0
 
     def __call__(self, batch: Batch) -> Outputs:
         if _is_wanted(batch.positions) and not self._failed:
