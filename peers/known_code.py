@@ -21,7 +21,7 @@ from forcebench.integrations import PACKAGES
 from forcebench.integrations.common.known import FILES, code_digest
 
 
-def subclasses(kind: type) -> Iterator[type]:
+def subclasses(kind: type[object]) -> Iterator[type]:
     """Some are made inside a function, and cannot be imported by their names."""
     for subclass in kind.__subclasses__():
         yield subclass

@@ -53,7 +53,7 @@ class Checkpoint:
         # An older release's file lacks some buffers, which keep their defaults as upstream's do.
         self.model.load_state_dict(dict(self.model.named_buffers(remove_duplicate=False)) | state)
         numbers = [symbols.index(name) + 1 for name in given["type_map"]]
-        self.settings = describe(self.model, given) | {"numbers": numbers}
+        self.settings: Settings = describe(self.model, given) | {"numbers": numbers}
         self.constants: Arrays = {}
 
     def evaluate(self, frame: Frame, training: bool) -> dict[str, Tensor]:

@@ -23,7 +23,7 @@ def _given_mesh(cell: Tensor, mesh: Tensor | float) -> Tensor:
     return mesh if isinstance(mesh, Tensor) else torchpme.lib.kvectors.get_ns_mesh(cell, mesh)
 
 
-class UpstreamPME(PME):
+class UpstreamPME(PME):  # type: ignore[misc]
     def __init__(
         self,
         elements: Sequence[int],
