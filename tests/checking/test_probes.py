@@ -1,5 +1,7 @@
 """Faults that need another call or another structure, float32 models, and the other ways in."""
 
+import warnings
+
 import faulty_models
 import pytest
 import subtle_models
@@ -9,8 +11,9 @@ from ase.calculators.emt import EMT
 from faulty_models import Sound
 from subtle_models import Float32Only
 from tiny_models import FAMILIES, tiny_model
+from torch import nn
 
-from forcebench import check
+from forcebench import Batch, check
 from forcebench.errors import InputError
 from forcebench.verify.verdict import Outcome
 
@@ -171,3 +174,56 @@ def test_a_calculator_is_checked_to_its_first_derivatives():
 def test_a_strategy_needs_a_model_that_takes_a_batch(name):
     with pytest.raises(InputError, match="takes a Batch"):
         check(made(name), "compile")
+
+
+class Scaled(Sound):
+    """`scale` is a frozen weight or a buffer. With `keeps`, its square is computed only once."""
+
+    def __init__(self, kind, keeps):
+        super().__init__()
+        value, self.keeps, self.square = torch.tensor([1.0, 0.0, 2.0, 0.5]), keeps, None
+        self.scale = nn.Buffer(value) if kind == "buffers" else nn.Parameter(value, False)
+
+    def activation(self, values):
+        if self.square is None or not self.keeps:
+            self.square = self.scale.square()
+        return values.tanh() * self.square
+
+
+@pytest.mark.parametrize("kind", ["frozen weights", "buffers"])
+@pytest.mark.parametrize("used", [False, True])
+def test_a_value_that_is_cached_from_untrained_tensors_is_found(kind, used):
+    model = Scaled(kind, keeps=True)
+    if used:
+        model(Batch.from_atoms(bulk("C"), model.cutoff))
+    report = check(model)
+    assert "forces" in report.wrong, report
+    assert f"from {kind} is kept" in report.failures[0].cause
+
+
+def test_untrained_tensors_that_are_read_in_each_call_raise_no_alarm():
+    report = check(Scaled("buffers", keeps=False))
+    assert report.ok and "changed buffers" in {one.probe for one in report.findings}, report
+
+
+@pytest.mark.parametrize("name", ["Sound", "Dropout", "PaddedEdge"])
+def test_no_state_of_the_process_changes_even_for_a_while(name):
+    def state():
+        modes = torch.get_default_dtype(), torch.is_anomaly_enabled(), list(warnings.filters)
+        return modes, hash(torch.get_rng_state().numpy().tobytes())
+
+    model, seen = made(name), []
+    check(model)  # the first imports add filters
+    model.register_forward_hook(lambda *_: seen.append(state()))
+    before = state()
+    check(model)
+    assert seen and all(each == before for each in [*seen, state()])
+
+
+def test_tensors_of_the_default_dtype_follow_the_copy():
+    class Default(Sound):
+        def total(self, energies, batch):
+            return torch.zeros(batch.cell.shape[0]).index_add(0, batch.structure, energies)
+
+    report = check(Default())
+    assert report.ok and "own precision" not in str(report.notes), report

@@ -4,7 +4,7 @@
 dispatch mode belongs to its thread, and sees the ops of TorchScript and of compiled graphs too.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import cache
 from typing import Any
@@ -33,16 +33,17 @@ with private_names():
 
 
 @contextmanager
-def isolated(seed: int = 0) -> Iterator[None]:
+def isolated(seed: int = 0) -> Iterator[Callable[[], bool]]:
     """Random numbers come from generators of its own, and a collective raises `Unsupported`.
 
-    A `checkpoint` around it does not count the tensors that are saved inside.
+    A `checkpoint` around it does not count the tensors that are saved inside. It yields a
+    function that tells whether a random number has been drawn.
     """
     own_tensors = torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda x: x)
-    _push_mode(_Isolation(seed))
+    _push_mode(mode := _Isolation(seed))
     try:
         with own_tensors if _saved_tensor_hooks(False) else nullcontext():
-            yield
+            yield lambda: bool(mode._generator.cache_info().currsize)
     finally:
         _pop_mode()
 
@@ -74,6 +75,10 @@ class _Isolation(TorchDispatchMode):
     def __init__(self, seed: int) -> None:
         super().__init__()
         self._generator = cache(lambda device: torch.Generator(device).manual_seed(seed))
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True  # or Dynamo gives up, for good, on each function that it first meets in here
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:

@@ -37,11 +37,6 @@ def dynamo_graphs() -> int:
     return counters["stats"]["unique_graphs"]
 
 
-def version_of(tensor: Tensor) -> int:
-    """Rises with each change in place."""
-    return tensor._version
-
-
 def holds(guard: Any, sizes: dict[str, int]) -> bool:
     return eval(guard, dict(SYMPY_INTERP), {"L": sizes})
 

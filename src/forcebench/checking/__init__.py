@@ -1,28 +1,27 @@
 """`check`: are this model's derivatives right, and if not, why not?"""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import nullcontext
 
 import torch
 from ase.calculators.calculator import BaseCalculator
 from torch import nn
 
+from forcebench._torch.isolation import isolated
 from forcebench.checking.adapters import AtomsModel, CalculatorModel, is_calculator
 from forcebench.checking.continuity import check_continuity
 from forcebench.checking.derivatives import DerivativeCheck
 from forcebench.checking.equivalence import check_equivalence
+from forcebench.checking.first_calls import try_out
+from forcebench.checking.model_under_test import ModelUnderTest
 from forcebench.checking.report import Report
-from forcebench.checking.session import Session
 from forcebench.checking.strategy import check_strategy
+from forcebench.checking.strategy_under_test import StrategyUnderTest
 from forcebench.checking.structures import DEFAULT_ELEMENTS, ProbeStructures
-from forcebench.checking.subject import Subject
 from forcebench.checking.suspects import name_of
-from forcebench.checking.trial import try_out
 from forcebench.core.declared import cutoff_of, declared_elements
 from forcebench.core.frames import Structures, frames_of
 from forcebench.errors import InputError
 from forcebench.strategies import load_strategy
-from forcebench.verify.precision import default_dtype
 from forcebench.verify.tolerances import FLOAT32_DIFFERENCES
 
 __all__ = ["DEFAULT_ELEMENTS", "AtomsModel", "check"]
@@ -61,41 +60,33 @@ def check(
         )
     given = frames_of(structures or [])
     probes = ProbeStructures(cutoff_of(model), declared_elements(model), given, seed)
-    with _undisturbed(seed):
-        subject = Subject(model, probes, report)
-        dtype = dtype or subject.copies.dtype
-        if dtype not in (torch.float32, torch.float64):
-            raise InputError(f"dtype must be torch.float32 or torch.float64, not {dtype}")
-        try_out(subject, dtype)
-        report.dtype = name_of(subject.precision if subject.is_calculator else dtype)
-        _run(subject, dtype)
-    return report
-
-
-@contextmanager
-def _undisturbed(seed: int) -> Iterator[None]:
-    """The caller's modes do not reach the check, nor the check the caller's random numbers."""
+    # The caller's modes do not reach the check, nor the check the caller's random numbers.
     with (
-        torch.random.fork_rng(devices=[]),
         torch.inference_mode(False),
         torch.enable_grad(),
         torch.autocast("cpu", enabled=False),
     ):
-        torch.manual_seed(seed)
-        yield
+        tested = ModelUnderTest(model, probes, report)
+        dtype = dtype or tested.copies.dtype
+        if dtype not in (torch.float32, torch.float64):
+            raise InputError(f"dtype must be torch.float32 or torch.float64, not {dtype}")
+        # Generators of its own would double the time of every op.
+        with isolated(seed) if tested.draws_random_numbers() else nullcontext():
+            try_out(tested, dtype)
+            report.dtype = name_of(tested.precision if tested.is_calculator else dtype)
+            _run(tested, dtype)
+    return report
 
 
-def _run(subject: Subject, dtype: torch.dtype) -> None:
-    with default_dtype(subject.dtype):
-        if not DerivativeCheck(subject).run():
-            return
-        check_equivalence(subject)
-        check_continuity(subject)
-    if subject.precision == torch.float32:
-        subject.report.notes.append(
+def _run(tested: ModelUnderTest, dtype: torch.dtype) -> None:
+    if not DerivativeCheck(tested).run():
+        return
+    check_equivalence(tested)
+    check_continuity(tested)
+    if tested.precision == torch.float32:
+        tested.report.notes.append(
             "The model cannot be had in float64, so it was judged at its own precision. A "
             f"derivative that is off by less than {FLOAT32_DIFFERENCES:.1%} cannot be told from a "
             "right one, nor can rounding that every call shares."
         )
-    with default_dtype(dtype):
-        check_strategy(Session(subject, subject.report.strategy, dtype))
+    check_strategy(StrategyUnderTest(tested, tested.report.strategy, dtype))

@@ -17,7 +17,6 @@ from forcebench.core.batch import Batch
 from forcebench.core.declared import is_long_range
 from forcebench.core.derivatives import Outputs
 from forcebench.errors import InputError, Unsupported
-from forcebench.verify.precision import default_dtype
 
 # Sizes the probes of a calculator that names no cutoff, in Å.
 _USUAL_CUTOFF = 5.0
@@ -60,13 +59,11 @@ class CalculatorModel(AtomsModel):
         self.knows_cutoff = isinstance(cutoff, Real) and float(cutoff) > 0
         self.cutoff = cutoff if self.knows_cutoff else _USUAL_CUTOFF
         self.long_range = is_long_range(calculator)
-        self._held, self._default_dtype = _Held(calculator), torch.get_default_dtype()
-        self._atoms = Atoms()
+        self._held, self._atoms = _Held(calculator), Atoms()
 
     def predict(self, structures: list[Atoms]) -> Mapping[str, Any]:
         try:
-            with default_dtype(self._default_dtype):
-                each = [self._results(atoms) for atoms in structures]
+            each = [self._results(atoms) for atoms in structures]
         except Exception as error:  # a calculator has no other way to decline a structure
             raise Unsupported(f"it raises {described(error).rstrip('.')}") from error
         return {name: np.concatenate([one[name] for one in each], dtype=float) for name in each[0]}

@@ -8,9 +8,9 @@ import torch
 
 from forcebench.checking.evaluation import Raised, losses, noise, outputs_of
 from forcebench.checking.judging import UNRESOLVED, probing, record
+from forcebench.checking.model_under_test import ModelUnderTest
 from forcebench.checking.report import Finding
 from forcebench.checking.structures import rattled
-from forcebench.checking.subject import Subject
 from forcebench.checking.suspects import first_nan
 from forcebench.core.declared import trainable
 from forcebench.core.frames import Frame
@@ -29,28 +29,28 @@ Errors = tuple[dict[str, float], set[str]]  # with the keys of those that cannot
 
 
 class DerivativeCheck:
-    def __init__(self, subject: Subject) -> None:
-        self.subject, self.report = subject, subject.report
-        self.limit = tolerances.slope_limit(subject.precision)
+    def __init__(self, tested: ModelUnderTest) -> None:
+        self.tested, self.report = tested, tested.report
+        self.limit = tolerances.slope_limit(tested.precision)
         self._may_keep_state = False
 
     def run(self) -> bool:
         """Whether the model can serve as a reference for the other probes."""
-        subject = self.subject
-        for probe, frames in subject.probes.for_derivatives(subject.is_local).items():
+        tested = self.tested
+        for probe, frames in tested.probes.for_derivatives(tested.is_local).items():
             with probing(self.report, probe, self._cuts):
                 if not self._probe(probe, frames):
                     return False
-        if "skewed cell" in subject.sound:
+        if "skewed cell" in tested.sound:
             with probing(self.report, "perfect crystal", self._cuts):
-                self._finite("perfect crystal", [subject.probes.perfect()])
-        return bool(subject.sound)
+                self._finite("perfect crystal", [tested.probes.perfect()])
+        return bool(tested.sound)
 
     def _cuts(self) -> str:
-        return "" if self.subject.is_calculator else self.subject.suspects().cuts
+        return "" if self.tested.is_calculator else self.tested.suspects().cuts
 
     def _probe(self, probe: str, frames: list[Frame]) -> bool:
-        subject, is_first = self.subject, not self.subject.first
+        tested, is_first = self.tested, not self.tested.first
         if not (claimed := self._finite(probe, frames)):
             return True
         if probe == GIVEN and self._is_at_rest(frames, claimed):
@@ -60,14 +60,14 @@ class DerivativeCheck:
             )
             if not (claimed := self._finite(probe, frames := rattled(frames))):
                 return True
-        subject.first, subject.sound[probe] = subject.first or claimed, frames
+        tested.first, tested.sound[probe] = tested.first or claimed, frames
         cause = (
             "two calls on one structure give different energies. If that is dropout or noise "
             "for training, call model.eval() first."
         )
         if is_first:
-            again = {"energy": subject.outputs(frames)["energy"]}
-            if not subject.equal(probe, again, claimed, cause):
+            again = {"energy": tested.outputs(frames)["energy"]}
+            if not tested.equal(probe, again, claimed, cause):
                 return False
         self._judge(probe, frames, claimed, is_first)
         if is_first and doubt_about(claimed, ["forces"]):
@@ -78,38 +78,38 @@ class DerivativeCheck:
         return True
 
     def _finite(self, probe: str, frames: list[Frame]) -> Quantities | None:
-        subject, batch = self.subject, self.subject.batch(frames)
+        tested, batch = self.tested, self.tested.batch(frames)
         try:
-            claimed = subject.expected(batch, subject.dtype, full=True)
+            claimed = tested.expected(batch, tested.dtype, full=True)
         except Raised as raised:
             if raised.quantity != "forces" and not self.report.findings:
                 # The first derivatives still get their verdict.
-                self._judge(probe, frames, subject.outputs(frames), False)
+                self._judge(probe, frames, tested.outputs(frames), False)
             raise
         if spoilt := {key: nan for key, x in claimed.items() if not x.isfinite().all()}:
             cause = (
                 "NaN or infinity. Look for a root, norm, angle or division at zero, also in the "
                 "branch that `where` does not take, and in padding."
-            ) + first_nan(lambda: subject.derivatives(subject.new, batch))
+            ) + first_nan(lambda: tested.derivatives(tested.new, batch))
             record(self.report, probe, spoilt, lambda _: 0.0, lambda *_: cause)
             return None
         return claimed
 
     def _is_at_rest(self, frames: list[Frame], claimed: Quantities) -> bool:
-        nearby = self.subject.outputs(rattled(frames))["forces"]
+        nearby = self.tested.outputs(rattled(frames))["forces"]
         return largest(claimed["forces"]) < tolerances.AT_REST * largest(nearby)
 
     def _judge(self, probe: str, frames: list[Frame], claimed: Quantities, apart: bool) -> None:
         """`apart` tries the parameters in groups even if all together pass."""
-        subject = self.subject
+        tested = self.tested
         errors, unresolved = self._errors(frames, claimed, apart)
         if not self._may_keep_state and not self._all_right(errors, unresolved):
             self._may_keep_state = True  # from here on, a new copy makes each call
             errors, unresolved = self._errors(frames, claimed, apart)
         for seed in range(1, _MOST_TRIES):
-            if unresolved and subject.first:
+            if unresolved and tested.first:
                 nearby = rattled(frames, seed)
-                there = subject.expected(subject.batch(nearby), subject.dtype, full=True)
+                there = tested.expected(tested.batch(nearby), tested.dtype, full=True)
                 again, still = self._errors(nearby, there, apart)
                 decided = unresolved & again.keys() - still
                 errors, unresolved = errors | {k: again[k] for k in decided}, unresolved - decided
@@ -120,7 +120,7 @@ class DerivativeCheck:
             lambda _: self.limit,
             partial(self._cause, "forces" in unresolved or errors.get("forces", 0) <= self.limit),
             dict.fromkeys(
-                unresolved, UNRESOLVED + subject.suspects().roundings if unresolved else ""
+                unresolved, UNRESOLVED + tested.suspects().roundings if unresolved else ""
             ),
         )
 
@@ -129,23 +129,23 @@ class DerivativeCheck:
 
     def _errors(self, frames: list[Frame], claimed: Quantities, apart: bool) -> Errors:
         """A quantity that is already known to be wrong costs no more calls."""
-        subject, batch, wrong = self.subject, self.subject.batch(frames), self.report.wrong
+        tested, batch, wrong = self.tested, self.tested.batch(frames), self.report.wrong
 
         @torch.no_grad()
         def evaluate(move: Move, weights: Weights) -> Quantities:
-            fast = subject.new() if self._may_keep_state else subject.used
+            fast = tested.new() if self._may_keep_state else tested.used
             with using(fast, weights):
                 return outputs_of(fast, move(batch.indexed(fast)))
 
-        typical = subject.first or claimed
-        slopes = Slopes(evaluate, batch, claimed, typical, subject.probes.seed, subject.precision)
+        typical = tested.first or claimed
+        slopes = Slopes(evaluate, batch, claimed, typical, tested.probes.seed, tested.precision)
         errors = {} if "forces" in wrong else slopes.along_positions(noise(batch.positions))
         if "stress" in claimed and "stress" not in wrong and batch.pbc.any():
             errors |= slopes.along_strain()
         unresolved = set(slopes.unresolved)
-        names = [name for name in trainable(subject.used) if f"{FORCE_LOSS}/{name}" in claimed]
+        names = [name for name in trainable(tested.used) if f"{FORCE_LOSS}/{name}" in claimed]
         if names and not {FORCE_LOSS, WHOLE_LOSS} <= set(wrong):
-            weights = copy_of(subject.used, names)
+            weights = copy_of(tested.used, names)
             # Where the level below is wrong, nearly every tensor is, and naming each tells nothing.
             singly = self._may_keep_state and self._all_right(errors, set())
             along = partial(slopes.along_weights, weights, losses)
@@ -193,9 +193,9 @@ class DerivativeCheck:
             )
         else:
             cause = "a parameter reaches the outputs by a path that autograd does not see."
-            if not self.subject.takes_batches:
+            if not self.tested.takes_batches:
                 cause += " Or the forces are taken without create_graph=True."
-        return self.subject.suspects().blame(cause + self._cuts(), error)
+        return self.tested.suspects().blame(cause + self._cuts(), error)
 
 
 def _groups(weights: Weights, claimed: Quantities) -> list[list[str]]:

@@ -1,17 +1,20 @@
 """Every checked quantity of one batch, from two calls that each end in a plain backward pass."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from forcebench.checking.adapters import CalculatorModel
 from forcebench.core.batch import TENSOR_FIELDS, Batch
-from forcebench.core.declared import trainable
+from forcebench.core.declared import plain_model, trainable
 from forcebench.core.derivatives import Outputs
 from forcebench.errors import Unavailable, Unsupported
 from forcebench.verify.comparison import FORCE_LOSS, WHOLE_LOSS, Quantities
+from forcebench.verify.precision import DefaultDtype
 
 
 class Raised(Exception):
@@ -47,9 +50,19 @@ def losses(outputs: Outputs) -> Quantities:
     return {FORCE_LOSS: -terms["forces"], WHOLE_LOSS: others - terms["forces"]}
 
 
+def called(module: nn.Module, batch: Batch) -> Any:
+    """As if the batch's dtype were the default one. A calculator has a dtype of its own."""
+    dtype = batch.positions.dtype
+    as_it_is = dtype == torch.get_default_dtype() or isinstance(
+        plain_model(module), CalculatorModel
+    )
+    with nullcontext() if as_it_is else DefaultDtype(dtype):
+        return module(batch)
+
+
 def outputs_of(fast: nn.Module, batch: Batch) -> Outputs:
     with computing("forces"):
-        outputs = fast(batch)
+        outputs = called(fast, batch)
         return {name: outputs[name] for name in ("energy", "forces", "stress") if name in outputs}
 
 

@@ -19,84 +19,84 @@ from forcebench.checking.judging import (
     warn_of_sum,
 )
 from forcebench.checking.report import Finding
-from forcebench.checking.session import Session
+from forcebench.checking.strategy_under_test import StrategyUnderTest
 from forcebench.core.batch import TENSOR_FIELDS, Batch
 from forcebench.verify.comparison import FORCE_LOSS
 
 
-def check_strategy(session: Session) -> None:
-    subject, report = session.subject, session.report
+def check_strategy(prepared: StrategyUnderTest) -> None:
+    tested, report = prepared.tested, prepared.report
     # The first call is outside any probe: a strategy that cannot serve is no verdict.
     try:
-        outputs_of(session.fast, session.batch())
+        outputs_of(prepared.fast, prepared.batch())
     except Raised as raised:
-        with probing(report, next(iter(subject.sound))):
+        with probing(report, next(iter(tested.sound))):
             raise raised
         return
-    check_history(session)
-    checks = {} if subject.is_calculator else {"batches of other sizes": _batched}
-    if subject.takes_batches:
+    check_history(prepared)
+    checks = {} if tested.is_calculator else {"batches of other sizes": _batched}
+    if tested.takes_batches:
         checks |= {"non-contiguous input": _strided, "graphs kept alive": _leaks}
-    checks |= dict.fromkeys(subject.sound, _same_structures)
-    is_another = report.strategy != "eager" or session.dtype != subject.dtype
+    checks |= dict.fromkeys(tested.sound, _same_structures)
+    is_another = report.strategy != "eager" or prepared.dtype != tested.dtype
     if is_another and any(one.probe == LARGE_CELL and one.ok for one in report.findings):
         checks[LARGE_CELL] = _large
     for probe, check in checks.items():
         with probing(report, probe):
-            check(session, probe)
+            check(prepared, probe)
 
 
-def _same_structures(session: Session, probe: str) -> None:
-    subject, frames = session.subject, session.subject.sound[probe]
-    found = session.training(probe, session.batch(frames), session.differs)
-    if probe == GIVEN and session.dtype == torch.float32 != subject.precision:
-        batch = session.batch(frames)
-        expected = subject.expected(batch, torch.float64, full=False)
-        record_sum(session.report, probe, found, expected, batch)
+def _same_structures(prepared: StrategyUnderTest, probe: str) -> None:
+    tested, frames = prepared.tested, prepared.tested.sound[probe]
+    found = prepared.training(probe, prepared.batch(frames), prepared.differs)
+    if probe == GIVEN and prepared.dtype == torch.float32 != tested.precision:
+        batch = prepared.batch(frames)
+        expected = tested.expected(batch, torch.float64, full=False)
+        record_sum(prepared.report, probe, found, expected, batch)
 
 
-def _large(session: Session, probe: str) -> None:
-    subject, batch = session.subject, session.batch([session.subject.probes.large()])
-    found = session.forces(probe, batch, session.differs)
-    if session.dtype == torch.float32 != subject.precision:
-        expected = subject.expected(batch, torch.float64, full=False)
-        warn_of_sum(session.report, found, expected, batch)
+def _large(prepared: StrategyUnderTest, probe: str) -> None:
+    tested, batch = prepared.tested, prepared.batch([prepared.tested.probes.large()])
+    found = prepared.forces(probe, batch, prepared.differs)
+    if prepared.dtype == torch.float32 != tested.precision:
+        expected = tested.expected(batch, torch.float64, full=False)
+        warn_of_sum(prepared.report, found, expected, batch)
 
 
-def _strided(session: Session, probe: str) -> None:
-    batch = session.batch()
+def _strided(prepared: StrategyUnderTest, probe: str) -> None:
+    batch = prepared.batch()
     fields = {name: _with_gaps(getattr(batch, name)) for name in TENSOR_FIELDS}
     cause = "the model reads its inputs as if they were contiguous."
     strided = Batch(**fields, cutoff=batch.cutoff)
-    session.training(probe, strided, cause)
-    session.forces(probe, strided, cause)
+    prepared.training(probe, strided, cause)
+    prepared.forces(probe, strided, cause)
 
 
-def _batched(session: Session, probe: str) -> None:
-    subject, graphs = session.subject, 0
-    sizes = BATCH_SIZES[: MOST_GRAPHS_FOR_SIZES + 1] if subject.is_heavy else BATCH_SIZES
-    for frames in batches(subject, sizes):
-        before = _graphs(session)
-        found = subject.derivatives(lambda: session.fast, session.batch(frames))
-        graphs += _graphs(session) - before
-        session.judge(probe, found, session.batch(frames), session.differs, None)
+def _batched(prepared: StrategyUnderTest, probe: str) -> None:
+    tested, graphs = prepared.tested, 0
+    sizes = BATCH_SIZES[: MOST_GRAPHS_FOR_SIZES + 1] if tested.is_heavy else BATCH_SIZES
+    for frames in batches(tested, sizes):
+        before = _graphs(prepared)
+        found = tested.derivatives(lambda: prepared.fast, prepared.batch(frames))
+        graphs += _graphs(prepared) - before
+        prepared.judge(probe, found, prepared.batch(frames), prepared.differs, None)
         if graphs > MOST_GRAPHS_FOR_SIZES:
-            session.report.findings.append(recompiles(probe, graphs))
+            prepared.report.findings.append(recompiles(probe, graphs))
             return
 
 
-def _graphs(session: Session) -> int:
-    return max(session.fast.compilations, dynamo_graphs())
+def _graphs(prepared: StrategyUnderTest) -> int:
+    return max(prepared.fast.compilations, dynamo_graphs())
 
 
-def _leaks(session: Session, probe: str) -> None:
+def _leaks(prepared: StrategyUnderTest, probe: str) -> None:
     """Only a graph can hold on to the leaf behind the positions. The last may be kept."""
-    leaves = [_leaf_of_a_step(session.fast, session.batch()) for _ in range(4)]
+    leaves = [_leaf_of_a_step(prepared.fast, prepared.batch()) for _ in range(4)]
     if sum(not leaf.expired() for leaf in leaves) > 2:
         gc.collect()
     if (alive := sum(not leaf.expired() for leaf in leaves)) > 2:
         why = "every call's graph stays alive. The model stores a tensor without detach()."
-        session.report.findings.append(Finding("memory", probe, alive, 2, why))
+        prepared.report.findings.append(Finding("memory", probe, alive, 2, why))
 
 
 def _leaf_of_a_step(fast: nn.Module, batch: Batch) -> StorageWeakRef:

@@ -2,7 +2,6 @@
 
 import inspect
 import traceback
-import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -81,16 +80,37 @@ class Suspects(TorchFunctionMode):
 
 def first_nan(run: Callable[[], object]) -> str:
     """A sentence that names the operation whose backward pass first gives NaN, if one does."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        try:
-            with torch.autograd.detect_anomaly():
-                run()
-        except Exception as error:
-            message = str(error.__cause__ or error)
-            if "returned nan" in message:
-                return f" The first NaN is from {message.split()[1].strip(chr(39))}."
-    return ""
+    with suppress(Exception), _NanWatcher() as watcher:
+        run()
+    return f" The first NaN is from {watcher.spoilt[0]}." if watcher.spoilt else ""
+
+
+class _NanWatcher(TorchFunctionMode):
+    """Notes the backward nodes that return NaN. torch's anomaly mode is on for every thread."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.spoilt: list[str] = []
+        self._watched: set[Any] = set()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (torch.autograd.grad, torch.autograd.backward, Tensor.backward):
+            nodes = [x.grad_fn for x in tree_leaves(args[0])]
+            while nodes:
+                if (node := nodes.pop()) is not None and node not in self._watched:
+                    self._watch(node)
+                    nodes += [following for following, _ in node.next_functions]
+        return func(*args, **(kwargs or {}))
+
+    def _watch(self, node: Any) -> None:
+        name, spoilt = node.name(), self.spoilt
+
+        def note(gradients: tuple[Tensor | None, ...], _: Any) -> None:
+            if any(x is not None and x.isnan().any() for x in gradients):
+                spoilt.append(name)
+
+        self._watched.add(node)
+        node.register_hook(note)
 
 
 def _note(places: dict[str, str], what: str) -> None:

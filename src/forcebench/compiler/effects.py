@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from forcebench._torch.deferring import version_of
 from forcebench._torch.dispatch import tree_leaves
 from forcebench._torch.isolation import isolated
-from forcebench._torch.tracing import version_of
 from forcebench.compiler.check import small_part
 from forcebench.compiler.inputs import Inputs
 from forcebench.core.batch import Batch

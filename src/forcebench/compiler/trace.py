@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from forcebench._torch.tracing import Trace, assumptions_of, digest_of, graph_of, version_of
+from forcebench._torch.deferring import version_of
+from forcebench._torch.tracing import Trace, assumptions_of, digest_of, graph_of
 from forcebench.compiler.inputs import Inputs
 from forcebench.compiler.plain_layers import PlainLayers
 from forcebench.compiler.untraceable import explained

@@ -1,7 +1,8 @@
-"""Changing a model's parameters for a while, in place, as an optimiser would."""
+"""Changing a model's parameters or buffers for a while, in place, as an optimiser would."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from operator import attrgetter
 
 import torch
 from torch import Tensor, nn
@@ -12,13 +13,13 @@ _STEP = 0.02  # relative
 
 
 def copy_of(model: nn.Module, names: list[str]) -> Weights:
-    return {name: model.get_parameter(name).detach().clone() for name in names}
+    return {name: attrgetter(name)(model).detach().clone() for name in names}
 
 
 @torch.no_grad()
 def assign(model: nn.Module, weights: Weights) -> None:
     for name, value in weights.items():
-        model.get_parameter(name).copy_(value)
+        attrgetter(name)(model).copy_(value)
 
 
 @contextmanager

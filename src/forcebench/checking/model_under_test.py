@@ -7,8 +7,10 @@ from functools import cached_property, partial
 import torch
 from torch import nn
 
+from forcebench._torch.isolation import isolated
 from forcebench.checking.adapters import AtomsModel, CalculatorModel
-from forcebench.checking.evaluation import copied, evaluate, outputs_of
+from forcebench.checking.caches import emptied
+from forcebench.checking.evaluation import called, copied, evaluate, outputs_of
 from forcebench.checking.judging import record
 from forcebench.checking.report import Report
 from forcebench.checking.structures import ProbeStructures
@@ -19,7 +21,6 @@ from forcebench.core.frames import Frame
 from forcebench.preparing import prepare
 from forcebench.verify.comparison import Quantities, magnitudes, relative_errors
 from forcebench.verify.copies import Copies
-from forcebench.verify.precision import default_dtype
 from forcebench.verify.tolerances import tolerance
 from forcebench.verify.weights import Weights, assign
 
@@ -27,7 +28,7 @@ from forcebench.verify.weights import Weights, assign
 _HEAVY = 100_000
 
 
-class Subject:
+class ModelUnderTest:
     def __init__(self, model: nn.Module, probes: ProbeStructures, report: Report) -> None:
         self.copies, self.probes, self.report = Copies(model), probes, report
         self.takes_batches = not isinstance(model, AtomsModel)
@@ -39,6 +40,9 @@ class Subject:
         self.dtype = self.precision = torch.float64
         self.roughness: dict[str, float] = {}
         self.stress = True
+        self.caches: list[
+            str
+        ] = []  # which the user's calls have filled, and each copy starts without
         self.ordinary: list[Frame] = []  # the first probe that the model can run
         self.first: Quantities = {}  # the derivatives that set the scale of each quantity
         self.sound: dict[str, list[Frame]] = {}  # the probes that gave finite numbers
@@ -55,7 +59,15 @@ class Subject:
         dtype = dtype or self.dtype
         is_exact = dtype == self.precision == torch.float64
         keep = dtype == self.copies.dtype and not is_exact
-        return self.copies.as_given() if keep else self.copies.new(dtype)
+        return emptied(self.copies.as_given() if keep else self.copies.new(dtype), self.caches)
+
+    def draws_random_numbers(self) -> bool:
+        with isolated() as has_drawn:
+            for frames in self.probes.for_derivatives(self.is_local).values():
+                with suppress(Exception):  # the probes say what is wrong
+                    called(self.copies.as_given(), self.batch(frames, self.copies.dtype))
+                    break
+            return has_drawn()
 
     def new(self, dtype: torch.dtype | None = None, weights: Weights | None = None) -> nn.Module:
         assign(model := self.model(dtype), weights or {})
@@ -74,7 +86,7 @@ class Subject:
         return copied(self._batches[key]).to(dtype or self.dtype)
 
     def outputs(self, frames: list[Frame], fast: nn.Module | None = None) -> Quantities:
-        with default_dtype(self.dtype), torch.no_grad():
+        with torch.no_grad():
             return outputs_of(fast or self.new(), self.batch(frames))
 
     def expected(
@@ -90,7 +102,7 @@ class Subject:
         # State outside the model is shared by its copies. A call of another size displaces it.
         with suppress(Exception):
             self.outputs(self._displacing, self.used)
-        with default_dtype(dtype), torch.set_grad_enabled(full):
+        with torch.set_grad_enabled(full):
             found = self.derivatives(new, inputs) if full else outputs_of(new(), inputs)
         return self._known.setdefault((key, full), found)
 
@@ -104,8 +116,7 @@ class Subject:
         if dtype not in self._suspects:
             fast, batch = self.new(dtype), self.batch(self.ordinary, dtype)
             claimed = dtype if self.precision == torch.float64 else self.precision
-            with default_dtype(dtype):
-                self._suspects[dtype] = Suspects(lambda: fast(batch), claimed)
+            self._suspects[dtype] = Suspects(lambda: called(fast, batch), claimed)
         return self._suspects[dtype]
 
     def limit(self, quantity: str) -> float:

@@ -7,8 +7,8 @@ import torch
 
 from forcebench.checking.evaluation import Raised, copied, outputs_of
 from forcebench.checking.judging import record
+from forcebench.checking.model_under_test import ModelUnderTest
 from forcebench.checking.report import Finding
-from forcebench.checking.subject import Subject
 from forcebench.core.batch import TENSOR_FIELDS, Batch
 from forcebench.core.frames import Frame
 from forcebench.errors import Unsupported
@@ -21,13 +21,13 @@ from forcebench.verify.weights import Weights
 REPEATED = "repeated calls"
 
 
-class Session:
-    def __init__(self, subject: Subject, strategy: str, dtype: torch.dtype) -> None:
-        self.subject, self.report, self.dtype = subject, subject.report, dtype
-        self.model = subject.model(dtype)
-        self.fast = prepare(self.model, strategy, stress=subject.stress)
+class StrategyUnderTest:
+    def __init__(self, tested: ModelUnderTest, strategy: str, dtype: torch.dtype) -> None:
+        self.tested, self.report, self.dtype = tested, tested.report, dtype
+        self.model = tested.model(dtype)
+        self.fast = prepare(self.model, strategy, stress=tested.stress)
         self.forces_only = prepare(self.model, strategy)
-        self.frames = next(iter(subject.sound.values()))
+        self.frames = next(iter(tested.sound.values()))
         self.differs = (
             f"{strategy} in {self.report.dtype} differs from a new copy of the model. "
             "Look for state that is kept between calls, for Python code that a trace freezes, "
@@ -35,16 +35,16 @@ class Session:
         )
 
     def batch(self, frames: list[Frame] | None = None) -> Batch:
-        return self.subject.batch(frames or self.frames, self.dtype)
+        return self.tested.batch(frames or self.frames, self.dtype)
 
     def outputs(self, batch: Batch) -> Quantities:
         try:
             with torch.no_grad():
                 return outputs_of(self.forces_only, batch)
         except Unsupported as refusal:
-            if not self.subject.is_calculator:
+            if not self.tested.is_calculator:
                 raise
-            self.subject.expected(batch, self.dtype, full=False)  # a new copy may decline too
+            self.tested.expected(batch, self.dtype, full=False)  # a new copy may decline too
             raise Raised("forces") from refusal.__cause__
 
     def forces(
@@ -65,7 +65,7 @@ class Session:
     ) -> Quantities:
         """A call as training makes it."""
         before = copied(batch)
-        found = self.subject.derivatives(lambda: self.fast, batch, between)
+        found = self.tested.derivatives(lambda: self.fast, batch, between)
         self.judge(probe, found, before, cause, weights)
         changed = [
             name
@@ -80,33 +80,33 @@ class Session:
     def judge(
         self, probe: str, found: Quantities, batch: Batch, cause: str, weights: Weights | None
     ) -> None:
-        subject, full = self.subject, not found.keys() <= {"energy", "forces", "stress"}
+        tested, full = self.tested, not found.keys() <= {"energy", "forces", "stress"}
 
         def eager(dtype: torch.dtype) -> Quantities:
-            known = subject.expected(batch, dtype, full, weights)
+            known = tested.expected(batch, dtype, full, weights)
             return known if full else {name: known[name] for name in {"forces", *found}}
 
-        errors_from = partial(relative_errors, found, typical=subject.typical)
+        errors_from = partial(relative_errors, found, typical=tested.typical)
         if "forces" not in found:  # they give the energy its scale
             found = found | {"forces": eager(self.dtype)["forces"]}
-        if subject.precision == torch.float64:
+        if tested.precision == torch.float64:
             sides = (lambda *_: found), (lambda _, trial: eager(trial.dtype))
-            verdict = verify(probe, *sides, [batch], self.dtype, typical=subject.typical)
+            verdict = verify(probe, *sides, [batch], self.dtype, typical=tested.typical)
             errors, limits = verdict.entries, verdict.tolerances
         else:
             errors = relative_errors(
-                found, eager(self.dtype), torch.float32, typical=subject.typical
+                found, eager(self.dtype), torch.float32, typical=tested.typical
             )
-            limits = {name: subject.limit(name) for name in by_quantity(errors)}
+            limits = {name: tested.limit(name) for name in by_quantity(errors)}
 
         def explained(quantity: str, error: float) -> str:
-            if self.dtype == torch.float32 != subject.precision:
+            if self.dtype == torch.float32 != tested.precision:
                 from_new = by_quantity(errors_from(eager(self.dtype), self.dtype))[quantity]
                 if from_new <= tolerance(quantity, self.dtype):
                     return (
                         "low precision: the first call of a new copy in float32 is as far from "
                         "float64. Look for autocast, and for sums that cancel or grow large."
-                    ) + subject.suspects(self.dtype).roundings
+                    ) + tested.suspects(self.dtype).roundings
             # What is wrong without any provocation is wrong for that reason here too.
             return next((one.cause for one in self.report.failures if one.probe == REPEATED), cause)
 
