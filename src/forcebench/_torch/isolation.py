@@ -36,16 +36,20 @@ with private_names():
 def isolated(seed: int = 0) -> Iterator[Callable[[], bool]]:
     """Random numbers come from generators of its own, and a collective raises `Unsupported`.
 
-    A `checkpoint` around it does not count the tensors that are saved inside. It yields a
-    function that tells whether a random number has been drawn.
+    It yields a function that tells whether a random number has been drawn.
     """
-    own_tensors = torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda x: x)
     _push_mode(mode := _Isolation(seed))
     try:
-        with own_tensors if _saved_tensor_hooks(False) else nullcontext():
+        with outside_checkpoint():
             yield lambda: bool(mode._generator.cache_info().currsize)
     finally:
         _pop_mode()
+
+
+def outside_checkpoint() -> Any:
+    """A `checkpoint` around it does not count the tensors that are saved inside."""
+    own_tensors = torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda x: x)
+    return own_tensors if _saved_tensor_hooks(False) else nullcontext()
 
 
 @contextmanager

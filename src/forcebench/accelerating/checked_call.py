@@ -10,7 +10,7 @@ from torch import nn
 
 from forcebench._torch.calls import has_hooks, plain_call
 from forcebench._torch.dispatch import is_traced, is_transformed
-from forcebench._torch.isolation import is_in_backward
+from forcebench._torch.isolation import is_in_backward, outside_checkpoint
 from forcebench.core.progress import stage
 from forcebench.errors import InputError, Unavailable, Unsupported, WrongDerivative
 from forcebench.guard import ModelGuard
@@ -86,10 +86,11 @@ class CheckedCall(ABC, Generic[Fast]):
                 self._accepted, self._next_check = None, 0
             # A checkpoint that recomputes must take the way that its forward pass took.
             if self._calls >= self._next_check and not (self._refused or is_in_backward()):
-                if self._accepted:
-                    self._check_again(self._accepted[0], call)
-                else:
-                    self._check_first(call)
+                with outside_checkpoint():
+                    if self._accepted:
+                        self._check_again(self._accepted[0], call)
+                    else:
+                        self._check_first(call)
             return self._accepted[0] if self._accepted else None
 
     def _check_first(self, call: Any) -> None:
