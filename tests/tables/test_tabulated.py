@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from functools import partial
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from ase import Atoms
 from tiny_models import CUTOFF, tiny_model
 from tiny_structures import crystal, molecule
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 from toy_potential import job, small_preset, workload
 
 from forcebench import Batch, check, prepare
@@ -178,3 +180,10 @@ def test_it_passes_the_gate(tmp_path, family, strategy, task):
     record = run_job(cell)
     assert record["status"] == "ok", record["reason"]
     assert record["metrics"]["table_pieces"] > 0
+
+
+def test_a_checkpoint_runs_the_same_steps_twice():
+    model, fast = tabulated("schnet")
+    checkpointed = partial(checkpoint, fast, use_reentrant=False)
+    checkpointed._strategy = fast._strategy
+    assert assert_right(model, checkpointed, trimer(1.0))["table_pieces"] == 0

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from forcebench._torch.deferring import saves_through_hooks
 from forcebench.core.batch import Batch, Topology
 from forcebench.core.declared import offered
 from forcebench.errors import Unsupported
@@ -54,6 +55,9 @@ class AdaptiveTable:
 
     def _tables(self, batch: Batch, topology: Topology) -> Topology:
         require_float32(batch.positions.dtype)
+        if saves_through_hooks():  # a checkpoint's second run would find a finer table
+            self.used = dict.fromkeys(self.used, 0)
+            return {}
         owner, pieces, device = self._owner, self._pieces, batch.positions.device
         if pieces is None or (pieces.borders[-1], pieces.device) != (owner.cutoff, device):
             self._pieces = pieces = Pieces.within(owner.cutoff, device)
