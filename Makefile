@@ -16,14 +16,14 @@ bench: $(INSTALLED) ## run SUITE=quick (`forcebench list` has the others) throug
 
 bench-launch: $(INSTALLED) ## time the packages' own trainers with and without `forcebench launch`; it resumes
 	$(BIN)/python peers/build.py mace torchmd deepmd
-	$(BIN)/python -m peers.launches $(ARGS)
+	$(BIN)/forcebench run suite=launch out=results/local/launch $(subst --out ,out=,$(ARGS))
 
 bench-convergence: $(INSTALLED) ## train a MACE under eager and tabulated, three seeds each; it resumes
-	$(BIN)/python -m examples.convergence results/local/convergence
+	$(BIN)/forcebench run suite=convergence out=results/local/convergence $(ARGS)
 
-bench-hessian: $(INSTALLED) ## time a whole Hessian beside mace-torch's own `get_hessian`
+bench-hessian: $(INSTALLED) ## time a whole Hessian beside mace-torch's own `get_hessian`; it resumes
 	$(BIN)/python peers/build.py mace
-	$(BIN)/python -m peers.hessians results/local/hessian
+	$(BIN)/forcebench run suite=hessian out=results/local/hessian $(ARGS)
 
 bench-releases: $(INSTALLED) ## run the pitfalls and each family's training under torch's RELEASES; it resumes
 	$(BIN)/python -m peers.releases results/local/releases $(RELEASES)

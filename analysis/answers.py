@@ -48,7 +48,7 @@ def answers(cells: pd.DataFrame, gains: pd.DataFrame) -> list[Answer]:
         if cell := best.get(choice):
             facts = _facts(cell, over_package.get(choice))
             found.append(Answer(choice, cell, facts, _line(cell), _launch(cell), _caveats(cell)))
-        else:
+        elif row["status"] != "ok":  # a converted record may have passed without being timed
             found.append(Answer(choice, row, {}, "", "", []))
     # A menu opens on its first entry, which should be the machine of the figure beside it.
     shown = leading(gains)["machine"].iloc[0] if len(gains) else None

@@ -21,6 +21,8 @@ _FIXED = ("name", "_target_", "family", "peer", "module")
 
 def command(record: Record) -> str:
     """It names every group, and each key that is not at its default."""
+    if make_target := (record.get("environment") or {}).get("converted_from"):
+        return make_target
     config, words = record.get("config") or {}, ["forcebench", "run"]
     for group in _GROUPS:
         name = record["cell"][group]

@@ -1,7 +1,4 @@
-"""Training under `eager` and under `tabulated`, from `make bench-convergence`."""
-
-import json
-from pathlib import Path
+"""Training to convergence under each strategy: the cells of `task=fit`."""
 
 import pandas as pd
 
@@ -12,11 +9,6 @@ from .units import error, number
 _FORCES = "force_rmse_ev_per_angstrom"
 
 
-def convergence_table(folder: Path) -> pd.DataFrame:
-    runs = (json.loads(path.read_text(encoding="utf-8")) for path in sorted(folder.glob("*.json")))
-    return pd.DataFrame(runs).sort_values(["seed", "strategy"])
-
-
 def listing(runs: pd.DataFrame) -> Listing:
     return listing_of(
         "The trained models",
@@ -25,8 +17,10 @@ def listing(runs: pd.DataFrame) -> Listing:
         {
             "seed": lambda r: str(r["seed"]),
             **verbatim("strategy"),
-            "force RMSE (meV/Å)": lambda r: number(1e3 * r[_FORCES][-1]),
-            "energy RMSE (meV/atom)": lambda r: number(1e3 * r["energy_rmse_ev_per_atom"][-1]),
+            "force RMSE (meV/Å)": lambda r: number(1e3 * r["metrics"][_FORCES]),
+            "energy RMSE (meV/atom)": lambda r: number(
+                1e3 * r["metrics"]["energy_rmse_ev_per_atom"]
+            ),
             "error in forces": lambda r: error(r["errors"]["forces"]),
             "in gradients": lambda r: error(r["errors"]["force_loss_gradients"]),
             "in hvp": lambda r: error(r["errors"]["hvp"]),
@@ -35,14 +29,15 @@ def listing(runs: pd.DataFrame) -> Listing:
 
 
 def chart(runs: pd.DataFrame) -> Chart:
-    final = runs.assign(last=[curve[-1] for curve in runs[_FORCES]]).groupby("strategy")["last"]
+    curves = [one[_FORCES] for one in runs["curves"]]
+    final = runs.assign(last=[curve[-1] for curve in curves]).groupby("strategy")["last"]
     means = " and ".join(
         f"{number(1e3 * x)} meV/Å under {name}" for name, x in final.mean().items()
     )
     title = f"Training ends at {means}"
     figure = titled_figure(title, 2.8)
     axes = figure.subplots()
-    for strategy, curve in zip(runs["strategy"], runs[_FORCES], strict=True):
+    for strategy, curve in zip(runs["strategy"], curves, strict=True):
         style = {"linewidth": 4.0, "alpha": 0.3} if strategy == "eager" else {"linewidth": 1.0}
         epochs, errors = range(1, len(curve) + 1), [1e3 * x for x in curve]
         axes.plot(epochs, errors, color=look(strategy)[0], **style)  # type: ignore[arg-type]

@@ -12,6 +12,8 @@ import pandas as pd
 import yaml
 from markupsafe import Markup, escape
 
+from forcebench.records import read_records
+
 from . import history, launches, listings, pitfalls
 from .answers import answers, place
 from .diagnoses import catalogue
@@ -21,7 +23,7 @@ from .gains import gain_table, leading, prominence
 from .identity import EQUAL_SUBJECT, EQUAL_WORK
 from .names import TARGETS, TASKS, config_name, readable
 from .scaling import one_size_per_sweep, scaling_table, sweeps
-from .tables import winners
+from .tables import cell_table, winners
 from .units import plural
 from .upstream import headlines, ladder_table
 
@@ -130,7 +132,12 @@ def _unmeasured(cells: pd.DataFrame, machine: str) -> str:
 def _packages(cells: pd.DataFrame, gains: pd.DataFrame, launch: Path) -> Content | None:
     if gains.empty:
         return None
-    ladders, trainers = ladder_table(cells), launches.launch_table(launch)
+    # The folder of `make bench-launch` stands beside the suites, and may be of an older format.
+    timed = read_records(launch) if any(launch.rglob("*.json")) else []
+    ladders, trainers = (
+        ladder_table(cells),
+        launches.listings(cell_table(timed) if timed else cells),
+    )
     work = ["machine", "model", "task", "system", "atoms", "dtype", "threads", "allocator"]
     once = gains.sort_values("rank").drop_duplicates(work).sort_index()
     groups = once.groupby(["suite", "machine", "task", "system", "conditions"], sort=False)
@@ -140,7 +147,7 @@ def _packages(cells: pd.DataFrame, gains: pd.DataFrame, launch: Path) -> Content
         panels.setdefault(choice, []).append(ratios.over_packages(rows))
     return {
         "panels": panels,
-        "trainers": [launches.steps(trainers), launches.runs(trainers)],
+        "trainers": [trainers["launch_steps"], trainers["launch_runs"]],
         "tables": [listings.against_upstream(headlines(ladders)), listings.ladder(ladders)],
     }
 

@@ -1,67 +1,80 @@
-"""Each package's trainer with and without `forcebench launch`, from `make bench-launch`."""
+"""Each package's trainer with and without `forcebench launch`: the cells of `task=trainer`."""
 
 import json
-from pathlib import Path
-from statistics import median
+import math
+from operator import itemgetter
 
 import pandas as pd
 
-from .listings import Listing, listing_of, verbatim
+from forcebench.integrations import checkpoint_format
+
+from .identity import EQUAL_SUBJECT
+from .listings import Columns, Listing, Row, listing_of, verbatim
+from .names import FAMILIES
 from .units import error, number, times
 
-
-def launch_table(folder: Path) -> pd.DataFrame:
-    """A row for each trainer. A step is the median one, so the first steps' set-up is left out."""
-    rows = []
-    for path in sorted(folder.glob("*.json")):
-        record = json.loads(path.read_text(encoding="utf-8"))
-        runs = record.pop("runs")
-        steps = {f"{way}_step": median(run["step_seconds"]) for way, run in runs.items()}
-        wholes = {way: run["seconds"] for way, run in runs.items() if "seconds" in run}
-        rows.append(record | steps | wholes)
-    return pd.DataFrame(rows)
+_TITLES = {
+    "launch_steps": "A training step inside each trainer",
+    "launch_runs": "Whole runs, with their start-up",
+    "launch_conditions": "Where the trainers ran",
+}
 
 
-def steps(table: pd.DataFrame) -> Listing:
-    return listing_of(
-        "A training step inside each trainer",
-        "",
-        table,
-        {
-            **verbatim("trainer", "dtype"),
-            "plain (ms)": lambda r: number(1e3 * r["plain_step"]),
-            "launched (ms)": lambda r: number(1e3 * r["launched_step"]),
-            "speed-up": lambda r: times(r["plain_step"] / r["launched_step"]),
-            "our model alone (ms)": lambda r: number(1e3 * r["native_step"]),
-            "share of its gain": lambda r: number(r["native_step"] / r["launched_step"], 2),
-        },
+def listings(cells: pd.DataFrame) -> dict[str, Listing]:
+    """A row for each launched cell that passed. `cells` may hold our own models' steps too."""
+    rows = sorted(cells.query("status == 'ok'").to_dict("records"), key=itemgetter("family"))
+    subject = itemgetter(*EQUAL_SUBJECT)
+    plain = {subject(row): row for row in rows if row["strategy"] == "eager"}
+    alone = {_kind(row): row["seconds"] for row in rows if not row["upstream"]}
+    table = pd.DataFrame(
+        row | {"plain": plain[subject(row)], "alone": alone.get(_kind(row), math.nan)}
+        for row in rows
+        if "cold_run_seconds" in row["metrics"] and subject(row) in plain
     )
-
-
-def runs(table: pd.DataFrame) -> Listing:
-    return listing_of(
-        "Whole runs, with their start-up",
-        "",
-        table,
-        {
-            **verbatim("trainer", "data"),
-            "plain (s)": lambda r: number(r["plain"]),
-            "launched (s)": lambda r: number(r["launched"]),
-            "speed-up": lambda r: times(r["plain"] / r["launched"]),
-            "with an empty cache (s)": lambda r: number(r["cold"]),
-            "final forces differ by": lambda r: error(r["force_difference"]),
+    columns: dict[str, Columns] = {
+        "launch_steps": {
+            "trainer": _trainer,
+            "dtype": itemgetter("dtype"),
+            "plain (ms)": lambda r: number(1e3 * r["plain"]["seconds"]),
+            "launched (ms)": lambda r: number(1e3 * r["seconds"]),
+            "speed-up": lambda r: times(r["speedup"], r["speedup_low"], r["speedup_high"]),
+            "our model alone (ms)": lambda r: number(1e3 * r["alone"]),
+            "share of its gain": lambda r: number(r["alone"] / r["seconds"], 2),
         },
-    )
-
-
-def conditions(table: pd.DataFrame) -> Listing:
-    return listing_of(
-        "Where the trainers ran",
-        "",
-        table,
-        {
-            **verbatim("package", "torch", "machine"),
+        "launch_runs": {
+            "trainer": _trainer,
+            "data": lambda r: json.loads(r["system_config"]).get("description", r["workload"]),
+            "plain (s)": lambda r: number(_whole(r["plain"])),
+            "launched (s)": lambda r: number(_whole(r)),
+            "speed-up": lambda r: times(_whole(r["plain"]) / _whole(r)),
+            "with an empty cache (s)": lambda r: number(r["metrics"]["cold_run_seconds"]),
+            "final forces differ by": lambda r: error(r["error"]),
+        },
+        "launch_conditions": {
+            "package": _package,
+            **verbatim("torch", "machine"),
             "threads": lambda r: str(r["threads"]),
-            "other load": lambda r: "yes" if r["noisy"] else "no",
+            "other load": lambda r: "yes" if r["noisy"] or r["plain"]["noisy"] else "no",
         },
-    )
+    }
+    return {name: listing_of(title, "", table, columns[name]) for name, title in _TITLES.items()}
+
+
+def _kind(row: Row) -> tuple[object, ...]:
+    """What our own model's step must share with a trainer's. Converted records have no `run`."""
+    shared = itemgetter("family", "system", "dtype", "machine", "threads", "allocator")
+    return *shared(row), json.loads(row["strategy_config"])["name"], not row["run"]
+
+
+def _trainer(row: Row) -> str:
+    strategy = f" ({row['strategy']})" * (row["strategy"] != "custom_op")
+    return FAMILIES[row["family"]].trainer.split()[0] + strategy
+
+
+def _whole(row: Row) -> float:
+    return row["metrics"]["run_seconds"]
+
+
+def _package(row: Row) -> str:
+    name = checkpoint_format(row["family"])[0].name
+    return f"{name} {row['packages'].get(name, '')}"

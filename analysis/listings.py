@@ -1,5 +1,6 @@
 """The page's tables as plain text cells, for HTML and Markdown alike."""
 
+import json
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -133,6 +134,21 @@ def ladder(ladders: pd.DataFrame) -> Listing:
             **entries("steps", in_order(strategies)),
         },
     )
+
+
+def hessians(ladders: pd.DataFrame) -> Listing:
+    def way(row: Row) -> str:
+        by_rows = ", by rows" * bool(json.loads(row["strategy_config"]).get("by_rows"))
+        return f"get_hessian{by_rows}" if row["upstream"] else row["strategy"]
+
+    columns = {
+        "heap": itemgetter("allocator"),
+        "computed by": way,
+        "time (s)": lambda r: number(r["seconds"]),
+        "speed-up": lambda r: _ratio(r, "over_best"),
+        "error": lambda r: error(r["errors"].get("hvp", math.nan)),
+    }
+    return listing_of("A whole Hessian", "", ladders, columns)
 
 
 def by_target(cells: pd.DataFrame) -> Listing:

@@ -34,6 +34,8 @@ TASKS = {
     "hessian": "whole Hessian",
     "md": "molecular dynamics",
     "train_loop": "training loop",
+    "fit": "training to convergence",
+    "trainer": "the package's trainer",
     "screen": "forces on changing batches",
 }
 TARGETS = {

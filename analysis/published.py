@@ -11,7 +11,6 @@ from forcebench.records import read_records
 from . import (
     convergence,
     gpu_counts,
-    hessians,
     launches,
     listings,
     noise,
@@ -34,12 +33,13 @@ from .tables import cell_table
 from .upstream import accelerated_table, headlines, is_theirs, ladder_table, with_both_kinds
 
 _SUITES = ("peers", "scaling", "cpu", "targets", "pitfalls", "recipes", "cue", "study")
+_SUITES += ("launch", "hessian", "convergence")
 _ONE_STEP, _PORTED = "task in ('forces', 'train')", "family not in ('sevennet', 'nequip')"
 _WINNERS = ("exact strategy", "their fastest")
 
 
 class Published:
-    """A page names a table by its method, or its key in `study.TABLES` or `pitfalls.SECTIONS`."""
+    """A page names a table by its method, or its key in `study`, `pitfalls` or `launches`."""
 
     def __init__(self, results: Path) -> None:
         self.cells = {suite: cell_table(read_records(results / suite)) for suite in _SUITES}
@@ -48,13 +48,15 @@ class Published:
         peers["workload"] = [workload({**row, "conditions": ""}) for _, row in peers.iterrows()]
         self._study = study.described(self.cells["study"])
         self._noise = noise.noise_table(results / "noise")
-        self._launches = launches.launch_table(results / "launch")
+        self._launches = launches.listings(self.cells["launch"])
         self._results = results
-        self._convergence = convergence.convergence_table(results / "convergence")
+        self._convergence = self.cells["convergence"].sort_values(["seed", "strategy"])
 
     def table(self, name: str) -> Listing:
         if name in pitfalls.SECTIONS:
             return pitfalls.section(self.cells["pitfalls"], name)
+        if name in self._launches:
+            return self._launches[name]
         if name in study.TABLES:
             return study.TABLES[name](self._study)
         make: Callable[[], Listing] = getattr(self, name)
@@ -89,15 +91,6 @@ class Published:
 
     def noise(self) -> Listing:
         return noise.listing(self._noise)
-
-    def launch_steps(self) -> Listing:
-        return launches.steps(self._launches)
-
-    def launch_runs(self) -> Listing:
-        return launches.runs(self._launches)
-
-    def launch_conditions(self) -> Listing:
-        return launches.conditions(self._launches)
 
     def targets(self) -> Listing:
         return listings.by_target(
@@ -147,7 +140,8 @@ class Published:
         return cells.only("model", "strategy", "step (ms)", "spread (ms)", "peak (MB)", "error")
 
     def hessians(self) -> Listing:
-        return hessians.listing(self._results / "hessian")
+        ladders = ladder_table(self.cells["hessian"])
+        return listings.hessians(ladders.sort_values("allocator", ascending=False, kind="stable"))
 
     def recipes(self) -> Listing:
         return recipes.listing(self.cells["recipes"])

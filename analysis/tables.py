@@ -26,6 +26,8 @@ def cell_table(records: Iterable[Record]) -> pd.DataFrame:
     - `command`: measures the cell again.
     - `noisy`: whether other work ran while any of its processes was timed.
     - `error`, `tolerance`, `quantity`: the error nearest to its limit; infinite for a NaN output.
+      `errors` has the largest of each quantity.
+    - `curves`, `packages`: those of the newest process.
     - `seconds`: the median of the processes' medians. `seconds_low` and `seconds_high` are their
       range or, with fewer than three `processes`, the samples' 10th and 90th percentiles.
     - `net_seconds` (`_low`, `_high`): the same, less each process's median `overhead_seconds`.
@@ -46,6 +48,8 @@ def cell_table(records: Iterable[Record]) -> pd.DataFrame:
             **_verdict(processes),
             **_measurements(processes),
             "command": command(processes[-1]),
+            "curves": processes[-1].get("curves") or {},
+            "packages": processes[-1]["environment"].get("packages") or {},
         }
         for identity, processes in cells
     ]
@@ -139,6 +143,7 @@ def _verdict(processes: list[Record]) -> dict[str, Any]:
         "error": error,
         "tolerance": tolerance,
         "quantity": quantity,
+        "errors": {name: value for value, _, name in sorted(errors)},
     }
 
 

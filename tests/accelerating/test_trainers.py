@@ -7,11 +7,10 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+import trainings
 from ase.io import write
 from peer_environments import require
-
-from peers.launches import trainings
-from peers.launches.running import final_model, force_difference, run
+from trainings import final_model, force_difference, run
 
 pytestmark = pytest.mark.peers
 

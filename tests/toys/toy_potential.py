@@ -9,6 +9,8 @@ from torch import nn
 from forcebench.systems import build_workload
 
 TASKS = {
+    "fit": "fit.Fit",
+    "trainer": "trainer.Trainer",
     "forces": "forces.Forces",
     "stress": "stress.Stress",
     "train": "train.Train",

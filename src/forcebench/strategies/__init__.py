@@ -2,6 +2,7 @@
 
 import pkgutil
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from copy import copy
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING
 from forcebench.errors import InputError
 
 if TYPE_CHECKING:
-    from torch import nn
+    from torch import Tensor, nn
 
     from forcebench.compiler.inputs import Inputs
     from forcebench.core.batch import Batch
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 
 class Strategy(ABC):
     kernels = False  # whether the model's hot spots run as native kernels
+    # From the forces and the positions, where a package computes whole Hessians in its own way.
+    own_hessian: "Callable[[Tensor, Tensor], Tensor] | None" = None
 
     def __init__(self, model: "nn.Module", stress: bool) -> None:
         self.model = model

@@ -2,12 +2,12 @@
 
 import hashlib
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,9 @@ from forcebench.core import limits
 from forcebench.core.frames import AtomsLike, Frame
 from forcebench.core.settings import require_count
 from forcebench.errors import InputError
+
+if TYPE_CHECKING:
+    from ase import Atoms
 
 Floats = NDArray[np.float64]
 
@@ -106,6 +109,39 @@ class Workload:
     def with_base(self, base: Sequence[Frame]) -> "Workload":
         """Other structures, which the labels no longer describe."""
         return Workload(tuple(base), self.masses, self.repeat)
+
+    def chosen(self, indices: Iterable[int]) -> "Workload":
+        """These of the base structures, with their energies and forces."""
+        indices = list(indices)
+        some = self.with_base([self.base[index] for index in indices])
+        if self.energies is None or self.forces is None:
+            return some
+        forces = self.by_structure(self.forces)
+        picked = np.concatenate([forces[index] for index in indices])
+        return replace(some, energies=self.energies[indices], forces=picked)
+
+    def require_labels(self, use: str) -> None:
+        if self.energies is None or self.forces is None:
+            raise InputError(
+                f"{use} needs energies and forces, which {self.name} lacks: take a file that has "
+                "them, or system=alloys"
+            )
+
+    def to_atoms(self) -> list["Atoms"]:
+        """At full size, with the labels under the keys that mace-torch reads."""
+        from ase import Atoms
+        from ase.stress import full_3x3_to_voigt_6_stress
+
+        whole = self.expanded()
+        frames = [Atoms(x.numbers, x.positions, cell=x.cell, pbc=x.pbc) for x in whole.base]
+        if whole.energies is not None and whole.forces is not None:
+            labels = zip(frames, whole.energies, whole.by_structure(whole.forces), strict=True)
+            for atoms, energy, forces in labels:
+                atoms.info["REF_energy"], atoms.arrays["REF_forces"] = energy, forces
+        if self.stresses is not None:
+            for atoms, stress in zip(frames, self.stresses, strict=True):
+                atoms.info["REF_stress"] = full_3x3_to_voigt_6_stress(stress)
+        return frames
 
     def expanded(self) -> "Workload":
         """The same structures and labels, with no memory of a smaller base."""

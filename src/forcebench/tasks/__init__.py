@@ -1,7 +1,7 @@
 """Which derivatives are wanted, and the step that is timed."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from torch import nn
 
@@ -14,6 +14,7 @@ class Loop(Task):
     """A task whose steps differ from each other, and build their own neighbour lists."""
 
     steps: int
+    curves: Mapping[str, list[float]] = {}  # numbers along the last run, once it is concluded
 
     @abstractmethod
     def run(self, fast: nn.Module, first: Probe) -> Iterator[None]:

@@ -19,16 +19,9 @@ def drawn_batches(whole: Probe, count: int, size: int) -> list[Probe]:
 
 def _drawn(workload: Workload, size: int, rng: np.random.Generator) -> Workload:
     """With replacement where there are too few structures for batches to differ otherwise."""
-    chosen = rng.choice(len(workload.base), size, replace=len(workload.base) <= size)
-    frames = [workload.base[index] for index in chosen]
-    if workload.energies is None or workload.forces is None:
-        shaken = [rng.normal(frame.positions, _RATTLE) for frame in frames]
-        return workload.with_base(
-            [replace(frame, positions=new) for frame, new in zip(frames, shaken, strict=True)]
-        )
-    forces = workload.by_structure(workload.forces)
-    return replace(
-        workload.with_base(frames),
-        energies=workload.energies[chosen],
-        forces=np.concatenate([forces[index] for index in chosen]),
+    drawn = workload.chosen(rng.choice(len(workload.base), size, len(workload.base) <= size))
+    if drawn.energies is not None:
+        return drawn
+    return drawn.with_base(
+        [replace(frame, positions=rng.normal(frame.positions, _RATTLE)) for frame in drawn.base]
     )

@@ -21,6 +21,8 @@ from forcebench.verify.weights import copy_of, using
 class TrainLoop(Train, Loop):
     """Trains on the system's labels if it has them, and on made-up targets if not."""
 
+    largest_gradient: float | None = None  # its norm
+
     def __init__(self, steps: int = 30, batch_size: int = 4, learning_rate: float = 1e-4) -> None:
         require_count("task.steps", steps, least=2)
         require_count("task.batch_size", batch_size)
@@ -40,7 +42,7 @@ class TrainLoop(Train, Loop):
             try:
                 yield
                 for probe in self._batches:
-                    self._update(fast, optimiser, _labelled(probe, probe.case(fast)))
+                    self._update(fast, optimiser, labelled_case(probe, fast))
                     yield
             finally:
                 optimiser.zero_grad()
@@ -67,12 +69,15 @@ class TrainLoop(Train, Loop):
         if not loss.isfinite():
             raise Wrong(f"the loss is NaN or infinite at step {len(self._losses)} of the run")
         loss.backward()
+        if self.largest_gradient:
+            nn.utils.clip_grad_norm_(optimiser.param_groups[0]["params"], self.largest_gradient)
         optimiser.step()
         self._losses.append(loss.item())
         self._edges.append(len(case.batch.shifts))
 
 
-def _labelled(probe: Probe, case: Case) -> Case:
+def labelled_case(probe: Probe, fast: nn.Module) -> Case:
+    case = probe.case(fast)
     if probe.workload.energies is None:
         return case
     whole = probe.workload.expanded()

@@ -76,9 +76,14 @@ class _Cell:
         config, fields = self.config, self.fields
         self.target: Target = instantiate(config["target"])
         self.bursts = Bursts(self.target, self.job)
-        self.task: Task = instantiate(config["task"])
+        self.task = instantiate(config["task"])
         workload = Workload.load(self.job["workload"])
         fields.update(atoms=workload.atoms, structures=len(workload.base))
+        if not isinstance(self.task, Task):
+            from forcebench.worker.trainer import measure_trainer
+
+            fields |= measure_trainer(self.task, self.job, self.target, workload, self.verdict)
+            return
         whole = Probe(workload, torch.get_default_dtype(), self.target.device, config["seed"])
         probe = self.task.first_probe(whole.on(workload))
 
@@ -145,6 +150,7 @@ class _Cell:
         self.fields["matmul_flops"] = usage.matmul_flops and usage.matmul_flops // task.steps
         self.fields["seconds"] = seconds = self.bursts.loops(run, task.steps, self.yardstick)
         self.fields["metrics"] = metrics = task.conclude(gate, fmean(seconds))
+        self.fields["curves"] = dict(task.curves)
         if usage.retained_bytes is not None and one_step.retained_bytes is not None:
             metrics["memory_growth_bytes"] = max(usage.retained_bytes - one_step.retained_bytes, 0)
 

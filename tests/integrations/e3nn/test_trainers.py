@@ -8,9 +8,7 @@ import torch
 from ase.calculators.singlepoint import SinglePointCalculator
 from ase.io import write
 from peer_environments import require
-
-from peers.launches.running import run
-from peers.launches.trainings import alloys
+from trainings import alloys, run
 
 pytestmark = pytest.mark.peers
 

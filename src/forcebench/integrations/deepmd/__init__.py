@@ -10,6 +10,7 @@ PACKAGE = Package(
     classes=("BaseModel",),
     commands=("dp",),
     adapter=f"{__name__}.call:DeePMDAdapter",
+    trainer=f"{__name__}.trainer",
     checkpoints=CheckpointFormat(
         reader=f"{__name__}.checkpoint",
         families={"deepmd": f"{__name__}.weights", "dpa3": f"{__name__}.dpa3_weights"},

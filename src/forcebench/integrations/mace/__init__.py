@@ -10,6 +10,7 @@ PACKAGE = Package(
     classes=("MACE", "AtomicDipolesMACE", "AtomicDielectricMACE", "EnergyDipolesMACE"),
     commands=("mace_run_train", "mace_eval_configs"),
     adapter=f"{__name__}.call:MaceAdapter",
+    trainer=f"{__name__}.trainer",
     checkpoints=CheckpointFormat(
         reader=f"{__name__}.checkpoint",
         families={"mace": f"{__name__}.weights"},

@@ -10,6 +10,7 @@ PACKAGE = Package(
     classes=("TorchMD_Net",),
     commands=("torchmd-train",),
     adapter=f"{__name__}.call:TorchMDAdapter",
+    trainer=f"{__name__}.trainer",
     checkpoints=CheckpointFormat(
         reader=f"{__name__}.checkpoint",
         families=dict.fromkeys(("tensornet", "schnet"), f"{__name__}.weights"),

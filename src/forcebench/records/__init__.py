@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from forcebench.errors import InputError
+from forcebench.records.migration import migrated
 
 SCHEMA = 1
 AXES = ("model", "strategy", "task", "system", "target", "dtype")
@@ -25,6 +26,7 @@ _KINDS = {
     **{name: {"*": _NUMBER} for name in ("errors", "tolerances", "parameter_errors")},
     **{name: [_NUMBER] for name in ("overhead_seconds", "yardstick_seconds")},
     "bursts": [int],
+    "curves": {"*": [_NUMBER]},
     "config": {
         **dict.fromkeys(AXES[:-1], dict),
         **dict.fromkeys(["threads", "seed"], int),
@@ -86,6 +88,7 @@ def blank_record() -> Record:
         "parameter_errors": {},
         "checks": [],
         "metrics": {},
+        "curves": {},
         "config": {},
         "environment": {},
     }
@@ -146,12 +149,28 @@ def current_target(target: str) -> str:
 
 
 def read_records(directory: str | Path) -> list[Record]:
-    """Every sound record in `directory/records`, in order of file name."""
+    """Every sound record in `directory/records`, in order of file name.
+
+    Before them come those of any file of an older format in the directory itself.
+    """
     folder = Path(directory) / "records"
-    if not folder.is_dir():
+    converted = [one for path in sorted(folder.parent.glob("*.json")) for one in _converted(path)]
+    if not (folder.is_dir() or converted):
         raise InputError(f"{directory} has no records folder; `forcebench run out=DIR` makes one")
     records = (read_record(path) for path in sorted(folder.glob("*.json")))
-    return [record for record in records if record is not None]
+    return converted + [record for record in records if record is not None]
+
+
+def _converted(path: Path) -> list[Record]:
+    try:
+        stored = json.loads(path.read_text(encoding="utf-8-sig"))
+        found = migrated(stored) if isinstance(stored, dict) else []
+        if misfit := _misfit(found, [_KINDS | {"seconds": [_NUMBER]}]):
+            raise ValueError(f"its {misfit} holds the wrong kind of value")
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as damage:
+        _log.warning("skipping the damaged file %s: %r", path, damage)
+        return []
+    return [blank_record() | fields for fields in found]
 
 
 def _refuse(constant: str) -> NoReturn:

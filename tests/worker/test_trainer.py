@@ -1,0 +1,82 @@
+"""`task=trainer`, and the `hessian` suite: a package's own program as a cell of the matrix."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+from peer_environments import require
+from toy_potential import job
+
+from forcebench.analysis import launches
+from forcebench.analysis.tables import cell_table
+from forcebench.cli import main
+from forcebench.integrations.common.trainer import Training
+from forcebench.records import read_records
+from forcebench.tasks.trainer import Trainer
+from forcebench.worker.cell import run_job
+
+TRAINER = """
+import sys, torch
+weight = torch.ones(1, 3, requires_grad=True)
+optimiser = torch.optim.SGD([weight], float(sys.argv[1]))
+for _ in range(6):
+    weight.square().sum().backward()
+    optimiser.step()
+torch.save({"forces": weight.detach()}, "model.pt")
+"""
+
+
+def test_a_trainer_is_timed_step_by_step_and_judged_by_a_plain_run(tmp_path, monkeypatch):
+    rates = ["0.02", "0.01"]
+
+    def written(self, folder, *_):
+        folder.mkdir()
+        (folder / "train.py").write_text(TRAINER)
+        return Training("toy", [str(folder / "train.py"), rates.pop()], "model.pt", 3)
+
+    monkeypatch.setenv("FORCEBENCH_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(Trainer, "package", lambda *_: SimpleNamespace(import_name="torch"))
+    monkeypatch.setattr(Trainer, "written", written)
+    monkeypatch.setattr(
+        "forcebench.worker.trainer.final_forces", lambda _, x, __: torch.load(x / "model.pt")
+    )
+    record = run_job(job(tmp_path, "trainer"))
+    assert (record["status"], record["checks"]) == ("wrong", ["reference"]), record["reason"]
+    # Of six steps, the first holds the start-up and the fourth follows a validation.
+    assert (len(record["seconds"]), record["bursts"]) == (4, [1, 1, 1])
+    assert record["metrics"]["run_seconds"] > sum(record["seconds"]) + record["setup_seconds"]
+
+
+def test_a_model_without_a_trainer_is_unsupported(tmp_path):
+    record = run_job(job(tmp_path, "trainer"))
+    assert (record["status"], "no trainer" in record["reason"]) == ("unsupported", True)
+
+
+SMALLEST = {
+    "mace": "model=upstream_mace model.channels=4 model.max_l=1 model.correlation=2 "
+    "model.cutoff=3.5 model.radial_hidden=[8] system.cells=[[1,1,1]] task.options=[--plot,'false']",
+    "torchmd": "model=upstream_tensornet model.channels=8 model.layers=1 model.radial_functions=6",
+    "deepmd": "model=upstream_deepmd model.cutoff=3.5 model.embedding=[4,8] model.axis=2 "
+    "model.fitting=[6] system.atoms=24",
+}
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize("peer", SMALLEST)
+def test_the_launch_suite_pairs_each_trainer_s_steps(peer, tmp_path):
+    require(peer)
+    small = "system.structures=8 task.epochs=1 task.batch_size=2 min_samples=2 threads=1"
+    assert main(["run", "suite=launch", *f"{SMALLEST[peer]} {small} out={tmp_path}".split()]) == 0
+    plain, launched = records = read_records(tmp_path)
+    assert plain["burst_group"] == launched["burst_group"]
+    for listing in launches.listings(cell_table(records)).values():
+        assert len(listing.rows) == 1
+
+
+@pytest.mark.peers
+def test_the_hessian_suite_checks_both_of_the_package_s_ways(tmp_path):
+    require("mace")
+    small = "model.channels=4 model.max_l=1 model.correlation=2 model.cutoff=3.0 system.atoms=6"
+    cells = f"suite=hessian strategy=makers_hessian {small} threads=1 out={tmp_path}"
+    assert main(["run", *cells.split()]) == 0
+    assert [record["errors"]["hvp"] < 1e-4 for record in read_records(tmp_path)] == [True, True]
