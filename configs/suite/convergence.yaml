@@ -5,7 +5,7 @@ overrides: {system.structures: 128, system.cells: [[2, 1, 1]], min_samples: 60, 
 blocks:
   - axes:
       seed: [0, 1, 2]
-      model: [mace_alloy]
+      model: [alloy_mace]
       strategy: [eager, tabulated]
       task: [fit]
       system: [alloys]

@@ -67,7 +67,7 @@ def _hessian(stored: Stored) -> Iterator[Stored]:
 
 
 def _convergence(stored: Stored) -> Iterator[Stored]:
-    names = ("mace_alloy", stored["strategy"], "fit", "alloys")
+    names = ("alloy_mace", stored["strategy"], "fit", "alloys")
     found = _record(stored, "convergence", names, "mace")
     found["environment"] |= {"dirty": stored["modified"], "torch": stored["torch"]}
     found |= {name: stored[name] for name in ("errors", "tolerances")}

@@ -3,7 +3,7 @@ defaults:
   - mace_small
   - _self_
 
-name: mace_alloy
+name: alloy_mace
 cutoff: 4.0
 radial_hidden: [32, 32]
 neighbours: 18.0
