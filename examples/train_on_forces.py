@@ -10,6 +10,7 @@ import torch
 from ase import Atoms
 from ase.build import bulk
 from ase.calculators.emt import EMT
+from ase.calculators.singlepoint import SinglePointCalculator
 from torch import Tensor, nn
 
 import forcebench
@@ -42,7 +43,7 @@ def alloy(seed: int) -> Atoms:
     atoms = bulk("Cu", a=3.8, cubic=True).repeat((2, 2, 2 + seed % 5))
     atoms.numbers[random.Random(seed).sample(range(len(atoms)), len(atoms) // 3)] = 79
     atoms.rattle(0.1, seed)
-    atoms.arrays["forces"] = EMT().get_forces(atoms)
+    atoms.calc = SinglePointCalculator(atoms, forces=EMT().get_forces(atoms))
     return atoms
 
 
@@ -53,10 +54,10 @@ def train(
     losses, seconds, start = [], [], perf_counter()
     fast = forcebench.prepare(model, strategy)  # shares the model's parameters
     optimiser = torch.optim.Adam(model.parameters(), lr=3e-3)
-    for frames in batches:  # lists of ase.Atoms, of any sizes
+    for frames in batches:  # lists of ase.Atoms of any sizes, as from ase.io.read(path, ":")
         out = fast(forcebench.Batch.from_atoms(frames, model.cutoff))
-        forces = torch.cat([torch.tensor(atoms.arrays["forces"]) for atoms in frames])
-        loss = (out["forces"] - forces).square().mean()
+        forces = [torch.tensor(atoms.get_forces(apply_constraint=False)) for atoms in frames]
+        loss = (out["forces"] - torch.cat(forces)).square().mean()
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()

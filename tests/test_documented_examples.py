@@ -1,17 +1,21 @@
 """The code that the docs show is code that runs."""
 
 import re
+import runpy
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
 
+import ase.io
 import pytest
 import torch
+from ase.constraints import FixAtoms
 from model_outputs import assert_same_outputs, batch_for, everything
 from peer_environments import require
 from tiny_structures import crystal
 
+import forcebench
 from forcebench import check, prepare
 from forcebench.core.installation import peer_python
 
@@ -34,6 +38,20 @@ def test_the_readme_s_training_loop_agrees_with_eager_for_200_steps():
     assert float(last) < float(first) / 5
     assert float(re.search(r"at most (\S+) over 200 steps", printed.stdout)[1]) < 1e-9
     assert re.search(r"Speed-up: \d", printed.stdout)
+
+
+def test_the_readme_s_training_loop_runs_on_frames_from_a_file(tmp_path):
+    example = runpy.run_path(ROOT / "examples/train_on_forces.py")
+    atoms = example["alloy"](0)
+    right = atoms.get_forces()
+    atoms.set_constraint(FixAtoms([0]))
+    ase.io.write(tmp_path / "train.extxyz", [atoms] * 2)
+    batches = [ase.io.read(tmp_path / "train.extxyz", ":")]
+    shown = {"forcebench": forcebench, "torch": torch, "batches": batches}
+    shown["model"] = example["Potential"]()
+    exec(block_with("README.md", "optimiser").replace('"compile"', '"eager"'), shown)
+    torch.testing.assert_close(shown["forces"][1], torch.tensor(right))
+    assert shown["model"].filter.weight.grad.any()
 
 
 def test_a_model_from_our_modules_runs_on_their_kernels():

@@ -93,8 +93,6 @@ def test_damage_that_would_change_a_structure_is_placed(tmp_path):
         read(tmp_path, "a.dump", DUMP.replace("pp pp ff", "pp pp p"), type_map=["O", "H"])
     with pytest.raises(InputError, match="line 2 must start with ATOM"):
         read(tmp_path, "a.pdb", pdb_atom(" N", 0) + " " + pdb_atom(" C", 2))
-    with pytest.raises(InputError, match="the symbol NA must be written Na"):
-        read(tmp_path, "a.gen", "1 C\nNA\n1 1 0 0 0\n")
 
 
 def test_a_gzip_file_that_is_cut_off_is_refused(tmp_path):
@@ -337,3 +335,29 @@ def test_a_public_file_is_read_or_asks_for_what_it_lacks(
     assert run_job(cell)["status"] == "ok"
     assert (len(base), len(base[0].numbers)) == (frames, atoms)
     assert np.linalg.det(base[0].cell) == pytest.approx(volume, rel=1e-4)
+
+
+@pytest.mark.parametrize("case", [str.upper, str.lower])
+@pytest.mark.parametrize("format", ["gen", "cfg", "magres", "runnerdata", "sdf"])
+def test_symbols_in_any_case_in_the_formats_that_go_to_ase(format, case, tmp_path):
+    ase.io.write(tmp_path / "a", SILICA, format=format)
+    text = recased((tmp_path / "a").read_text(), case)
+    assert read(tmp_path, "a", text, format=format).base[0].numbers.tolist() == [14, 27, 8]
+
+
+def test_models_without_endmdl_and_a_residue_whose_first_location_is_b(tmp_path):
+    model = "MODEL        1\n" + pdb_atom(" N", 0, "B") + pdb_atom(" N", 1, "C") + pdb_atom(" C", 2)
+    frames = read(tmp_path, "a.pdb", model * 2 + "END\n").base
+    assert [frame.positions[:, 0].tolist() for frame in frames] == [[0, 2]] * 2
+
+
+def test_an_xdatcar_in_cartesian_coordinates(tmp_path):
+    text = "H\n1\n6 0 0\n0 7 0\n0 0 8\nH\n1\n" + "Cartesian configuration= 1\n1 2 3\n" * 2
+    assert read(tmp_path, "XDATCAR", text).base[1].positions.tolist() == [[1, 2, 3]]
+
+
+def test_a_poscar_with_more_atoms_than_it_counts_is_refused(tmp_path):
+    text = clean_text(tmp_path, "POSCAR")
+    assert read(tmp_path, "POSCAR", text + "\n" + "0.1 0.0 0.0\n" * 3).atoms == 3  # velocities
+    with pytest.raises(InputError, match="add up to 3 atoms, but it lists more"):
+        read(tmp_path, "POSCAR", text + "0.1 0.0 0.0\n")

@@ -1,4 +1,4 @@
-"""A user's structures: frames of a file that ASE reads, or of DeePMD-kit's data."""
+"""A user's structures: frames of a file that ASE reads, or of a training set."""
 
 import logging
 import sys
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import cycle, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from ase import Atoms
@@ -22,11 +22,19 @@ from forcebench.systems.progress import tracked
 from forcebench.systems.readers.elements import atomic_number
 from forcebench.systems.readers.source import IndexedFrame, Source, TypeMap
 from forcebench.systems.selection import Selection, naming, selected
+from forcebench.systems.stated_units import StatedUnits
 from forcebench.systems.workload import Workload, described
 
 _SO_FAR = "choose fewer with system.frames, because the batch up to here"
 
 _log = logging.getLogger(__name__)
+
+
+class _Read(NamedTuple):
+    number: int
+    atoms: Atoms
+    labels: Labels
+    units: StatedUnits
 
 
 def file(
@@ -57,7 +65,7 @@ def file(
     keys = {"energy": energy_key, "forces": forces_key, "stress": stress_key}
     source = Source(Path(path).expanduser(), type_map, cell is not None or pbc is not None)
     chosen = _within_limit(islice(selected(source, format, frames, str(path)), structures), path)
-    found: list[tuple[int, Atoms, Labels]] = []
+    found: list[_Read] = []
     total = 0
     with tracked(chosen, f"Reading {source.path.name}") as each:
         for index, indexed in each:
@@ -65,19 +73,22 @@ def file(
             with naming(f"{path}, frame {index}", line):
                 atoms = indexed.read()
                 limits.require_few_atoms(total := total + len(atoms), _SO_FAR)
+                units = StatedUnits.of(atoms.info)
+                units.convert_lengths(atoms)
                 if cell is not None:
                     atoms.cell, atoms.pbc = cell, True
                 atoms.pbc = atoms.pbc if pbc is None else pbc
                 require_usable(Frame.from_atoms(atoms))
-                found.append((index, atoms, labels_of(atoms, keys)))
+                wanted = keys if energy_key or forces_key else keys | dict(indexed.keys)
+                found.append(_Read(index, atoms, labels_of(atoms, wanted, units), units))
     if not found:
-        raise InputError(f"{path}: there is no structure in it")
+        raise InputError(f"{path}: there is no structure in it, or it is cut off before the first")
     count = structures or len(found)
     limits.require_few_atoms(total * count // len(found), f"the batch from {path}")
-    indices, batch, labels = zip(*islice(cycle(found), count), strict=True)
+    indices, batch, labels, _ = zip(*islice(cycle(found), count), strict=True)
     places = tuple(f"{path}, frame {index}" for index in indices)
     workload = labelled(replace(Workload.from_atoms(batch, repeat), places=places), labels)
-    _tell(path, list(source.notes.values()), workload, labels, indices)
+    _tell(path, [*source.notes.values(), *_conversions(found, path)], workload, labels, indices)
     return workload
 
 
@@ -92,6 +103,20 @@ def _within_limit(
             limits.require_few_atoms(total, f"{path}, frame {index}: {_SO_FAR}")
             kept.append((index, indexed))
     return kept
+
+
+def _conversions(found: list[_Read], path: str | Path) -> list[str]:
+    """A note on the units, which a writer may have stated only once for all its frames."""
+    converted = {pair for one in found for pair in one.units.converted.items()}
+    for kind, unit in sorted(converted):
+        for index, _, labels, units in found:
+            if not (units.units or units.converted) and kind in ("length", *labels.keys):
+                raise InputError(
+                    f"{path}, frame {index}: it states no units, but other frames are in {unit}. "
+                    "State them in every frame"
+                )
+    names = ", ".join(sorted({unit for _, unit in converted}))
+    return [f"converted from {names}"] if names else []
 
 
 def _cell(given: Any) -> Cell | None:

@@ -1,6 +1,7 @@
 """Refuses a structure that no model can be given."""
 
 import numpy as np
+from ase.data import chemical_symbols
 from numpy.typing import NDArray
 
 from forcebench.core.frames import Frame
@@ -14,9 +15,9 @@ _THINNEST = 0.02  # Å; the least singular value of a periodic cell
 
 def require_usable(frame: Frame) -> None:
     if not len(frame.numbers):
-        raise InputError("there are no atoms")
-    if not frame.numbers.all():
-        raise InputError(f"atom {frame.numbers.argmin()} has no chemical element")
+        raise InputError("there are no atoms, or it is cut off before them")
+    if not (known := (frame.numbers > 0) & (frame.numbers < len(chemical_symbols))).all():
+        raise InputError(f"atom {known.argmin()} has no chemical element")
     if not (sound := (np.abs(frame.positions) < FARTHEST).all(1)).all():
         raise InputError(
             f"atom {sound.argmin()} is at {frame.positions[sound.argmin()].tolist()}: NaN, "

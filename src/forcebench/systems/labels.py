@@ -1,6 +1,5 @@
 """Finds a frame's energy, forces and stress, whatever its file calls them."""
 
-import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -12,16 +11,10 @@ from ase.io.extxyz import per_atom_properties
 from ase.stress import voigt_6_to_full_3x3_stress
 
 from forcebench.errors import InputError
+from forcebench.systems.label_names import WORDS, candidates, is_gradient, words_of
+from forcebench.systems.stated_units import StatedUnits
 from forcebench.systems.workload import Floats, Workload
 
-# What may stand beside the word "energy" in the name of a whole, reference energy.
-_USUAL = {"ref", "reference", "dft", "qm", "target", "true", "tot", "total", "pot", "potential"}
-_WORDS = {
-    "energy": {"energy", "energies", "etot", "epot", "toten"},
-    "forces": {"force", "forces", "frc"},
-    "stress": {"stress", "stresses", "virial", "virials"},
-}
-_BETWEEN_WORDS = re.compile(r"(?<=[a-z])(?=[A-Z])|(?=(?i:energy|forces?|stress|virial)(?![a-z]))")
 _SHAPES = {"energy": "one number", "forces": "three numbers an atom", "stress": "6 or 9 numbers"}
 
 Values = dict[str, Floats]
@@ -36,18 +29,22 @@ class Labels:
     remarks: dict[str, str] = field(default_factory=dict)  # on a kind that is not among them
 
 
-def labels_of(atoms: Atoms, given: Mapping[str, str | None]) -> Labels:
+def labels_of(atoms: Atoms, given: Mapping[str, str | None], units: StatedUnits) -> Labels:
     """`given` holds the user's key for each kind. Two keys that could be meant are a question."""
     whole, each = _numbers_in(atoms)
-    fitting = {
+    fitting: dict[str, Values] = {
         "energy": {key: x.reshape(()) for key, x in whole.items() if x.size == 1},
-        "forces": {key: x for key, x in each.items() if x.shape == (len(atoms), 3)},
+        "forces": {
+            key: (-x if is_gradient(key) else x).reshape(-1, 3)
+            for key, x in (whole | each).items()
+            if x.shape[-2:] == (len(atoms), 3) and x.size == 3 * len(atoms)
+        },
         "stress": {key: _stress(key, x, atoms) for key, x in whole.items() if x.size in (6, 9)},
     }
     labels, questions = Labels(), []
     for kind, found in fitting.items():
         key = given.get(kind)
-        keys = [one for one in found if one == key] if key else _candidates(kind, fitting)
+        keys = [one for one in found if one == key] if key else candidates(kind, fitting)
         if any(not np.array_equal(found[one], found[keys[0]], equal_nan=True) for one in keys):
             question = f"the {kind} may be {' or '.join(keys)}: give system.{kind}_key=NAME"
             # No task fits to a stress, so a doubt about it need not stop a run.
@@ -65,13 +62,26 @@ def labels_of(atoms: Atoms, given: Mapping[str, str | None]) -> Labels:
                 f"system.{kind}_key={key} is not among its keys with {_SHAPES[kind]}: "
                 f"{', '.join(found) or 'it has none'}"
             )
-        elif near := [one for one in found if _words(one) & {kind[0], *_WORDS[kind]}]:
+        elif near := [one for one in found if words_of(one) & {kind[0], *WORDS[kind]}]:
             labels.remarks[kind] = f"if {' or '.join(near)} is meant, give system.{kind}_key=NAME"
-        elif near := [one for one in [*atoms.info, *each] if _words(str(one)) & _WORDS[kind]]:
+        elif near := [one for one in [*atoms.info, *each] if words_of(str(one)) & WORDS[kind]]:
             labels.remarks[kind] = f"{near[0]} is not {_SHAPES[kind]}"
     if questions:
         raise InputError("; ".join(questions))
+    _convert(labels, units)
     return labels
+
+
+def _convert(labels: Labels, units: StatedUnits) -> None:
+    for kind, size in units.sizes(labels.keys).items():
+        if size:
+            labels.values[kind] = size * labels.values[kind]
+            continue
+        key = labels.keys.pop(kind)
+        labels.remarks[kind] = f"it states units but none for {key}: add {key}_unit=UNIT"
+        del labels.values[kind]
+        if kind != "stress":
+            raise InputError(labels.remarks[kind])
 
 
 def labelled(workload: Workload, labels: Sequence[Labels]) -> Workload:
@@ -80,7 +90,7 @@ def labelled(workload: Workload, labels: Sequence[Labels]) -> Workload:
     def gathered(kind: str) -> list[Floats]:
         return [one.values[kind] for one in labels if kind in one.values]
 
-    kinds = [kind for kind in _WORDS if len(gathered(kind)) == len(labels)]
+    kinds = [kind for kind in WORDS if len(gathered(kind)) == len(labels)]
     if "energy" not in kinds or "forces" not in kinds:
         return workload
     keys = {
@@ -130,26 +140,6 @@ def _numeric(held: Mapping[Any, Any]) -> Values:
             with suppress(TypeError, ValueError):
                 numbers[str(key)] = np.array(value, dtype=np.float64)
     return numbers
-
-
-def _words(key: str) -> set[str]:
-    return set(re.findall(r"[a-z0-9]+", _BETWEEN_WORDS.sub("_", key).lower()))
-
-
-def _candidates(kind: str, fitting: Mapping[str, Values]) -> list[str]:
-    def qualifiers(kind: str) -> dict[str, set[str]]:
-        named = {key: _words(key) for key in fitting[kind]}
-        return {key: words - _WORDS[kind] for key, words in named.items() if words & _WORDS[kind]}
-
-    found = qualifiers(kind)
-    if kind == "forces":
-        return list(found)
-    if kind == "stress":
-        return [key for key in found if "virial" not in key.lower()] or list(found)
-    # pbe_energy is a label if there are pbe_forces, which fermi_energy never has.
-    of_forces = qualifiers("forces").values()
-    keys = [key for key, words in found.items() if words <= _USUAL or words in of_forces]
-    return keys or [key for key, words in found.items() if words == {"free"}]
 
 
 def _stress(key: str, values: Floats, atoms: Atoms) -> Floats:

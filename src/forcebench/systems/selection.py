@@ -20,7 +20,9 @@ def naming(place: str, detail: str = "") -> Iterator[None]:
         raise InputError(f"{place}: {error}{detail}") from None
     except Exception as error:  # ASE's readers fail with whatever their parsing runs into
         cause = " ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":")[:200]
-        raise InputError(f"{place}: cannot read it ({cause}){detail}") from None
+        is_outside = isinstance(error, PermissionError | ImportError | MemoryError)
+        reason = "" if is_outside else ", so it is cut off, damaged or in another format"
+        raise InputError(f"{place}: cannot read it{reason} ({cause}){detail}") from None
 
 
 def selected(

@@ -55,3 +55,8 @@ def test_the_calls_that_reading_takes_grow_like_the_sites(tmp_path):
 
     calls(2)  # imports
     assert calls(8) < 8 * calls(4)
+
+
+def test_a_cell_in_another_setting_than_its_operations_is_refused(tmp_path):
+    with pytest.raises(InputError, match="lacks the symmetry of its space group"):
+        read(tmp_path, "a.cif", cif(166, [4.75] * 3 + [57.2] * 3, ["Bi .234 .234 .234 1"]))

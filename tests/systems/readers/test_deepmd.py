@@ -57,9 +57,10 @@ def test_a_tree_yields_each_system_once_through_links_and_nesting(tmp_path, caps
 def test_a_system_that_is_damaged_or_out_of_reach_is_not_passed_over(tmp_path, capsys):
     system(tmp_path / "a", 1)
     types = system(tmp_path / "b", 2) / "type.raw"
-    types.write_text("0.5 1\n")
-    with pytest.raises(InputError, match=r"b/type\.raw must hold a whole number"):
-        workload("file", path=tmp_path)
+    for text in ("0.5 1\n", "inf 1\n"):
+        types.write_text(text)
+        with pytest.raises(InputError, match=r"b/type\.raw must hold a whole number"):
+            workload("file", path=tmp_path)
     types.unlink()
     with pytest.raises(InputError, match=r"b/type\.raw is missing"):
         workload("file", path=tmp_path)

@@ -151,6 +151,9 @@ def test_the_columns_of_a_dump(columns, first, second, expected, tmp_path):
     ("column", "atoms", "expected"),
     [
         ("", "NA, CL", "Na Cl"),
+        ("", "NA, cl, Na, nA, O, H", "Na Cl Na Na O H"),
+        ("", "Si, SI, C, H", "Si Si C H"),
+        ("", "Cl, C, H, HG", ASKED),
         ("", "Fe2+, O1, D", "Fe O H"),
         ("", "N, CA, C, O", ASKED),
         ("", "Cl, CA", ASKED),

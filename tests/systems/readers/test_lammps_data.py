@@ -59,3 +59,8 @@ def test_a_style_in_doubt_is_asked_for(title, row, words, tmp_path):
 def test_a_header_that_counts_too_few_atoms_is_refused(tmp_path):
     with pytest.raises(InputError, match="says 1 atoms, but it lists 2"):
         read(tmp_path, "a.data", data("Atoms", ROWS["atomic"]).replace("2 atoms", "1 atoms"))
+
+
+def test_a_box_that_lacks_a_side_is_refused(tmp_path):
+    with pytest.raises(InputError, match="lacks a line of the box"):
+        read(tmp_path, "a.data", data("Atoms", ROWS["atomic"]).replace("0 5 zlo zhi\n", ""))

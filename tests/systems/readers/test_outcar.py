@@ -71,3 +71,8 @@ def test_the_stress_has_ase_s_sign_order_and_unit(tmp_path):
 def test_a_force_too_wide_for_its_field_is_refused(tmp_path):
     with pytest.raises(InputError, match="forces hold NaN"):
         read(tmp_path, "OUTCAR", HEADER + table(7).replace("-7.000000", "*" * 9) + energies(-1))
+
+
+def test_each_of_two_joined_runs_has_its_own_elements(tmp_path):
+    run = HEADER + table(1) + energies(-1)
+    assert symbols(read(tmp_path, "OUTCAR", run + run.replace("Na_pv", "K_sv")), 1) == "K H"

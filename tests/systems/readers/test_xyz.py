@@ -56,6 +56,7 @@ def test_pbc_in_any_spelling(value, pbc, tmp_path):
         (f'{LATTICE} Lattice="9 0 0 0 9 0 0 0 9"', "Lattice twice"),
         ("energy=-1 energy=-2", "energy twice"),
         ("Properties=species:S:1:xyz:R:3", "lack the positions"),
+        ("Properties=species:S:1:pos:R:1:pos:R:2", "pos twice"),
         ("Properties=species:S:pos", "Properties must be like"),
     ],
 )
@@ -81,3 +82,19 @@ def test_a_typeset_minus_is_read_and_a_decimal_comma_is_placed(tmp_path):
     assert read(tmp_path, "a.xyz", "1\n\nH 0 0 \N{MINUS SIGN}1.5\n").base[0].positions[0, 2] == -1.5
     with pytest.raises(InputError, match=r"line 4 should have numbers .* '0 0 1,5'"):
         read(tmp_path, "a.xyz", "2\n\nH 0 0 0\nH 0 0 1,5\n")
+
+
+def test_a_column_before_the_positions_is_not_taken_for_x(tmp_path):
+    rows = "O 8.0 0.1 0.2 0.3\nH 1.0 1.1 0.2 0.3\n"
+    with pytest.raises(InputError, match="say which are the positions"):
+        read(tmp_path, "a.xyz", f"2\n\n{rows}")
+    system = read(tmp_path, "a.xyz", f"2\nProperties=species:S:1:q:R:1:pos:R:3\n{rows}")
+    assert system.base[0].positions[:, 0].tolist() == [0.1, 1.1]
+
+
+def test_a_cell_that_only_the_first_frame_gives_is_not_lost(tmp_path):
+    text = "2\n{}\nO 0 0 0\nH 0 0 1\n" * 2
+    with pytest.raises(InputError, match="frame 1: it has no Lattice"):
+        read(tmp_path, "a.xyz", text.format(LATTICE, "step 2"))
+    frames = read(tmp_path, "a.xyz", text.format(LATTICE, "pbc=F")).base
+    assert [frame.pbc.any() for frame in frames] == [True, False]

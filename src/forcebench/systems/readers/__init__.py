@@ -9,16 +9,18 @@ from ase.io.formats import UnknownFileTypeError, filetype, ioformats
 
 from forcebench.errors import InputError
 from forcebench.systems.readers import (
+    arrays,
     cif,
-    deepmd,
     folders,
     gromacs,
     lammps_data,
     lammps_dump,
+    mtp,
     other_formats,
     outcar,
     pdb,
     poscar,
+    trees,
     xyz,
 )
 from forcebench.systems.readers.source import IndexedFrame, Source
@@ -35,17 +37,27 @@ _READERS: dict[str, Callable[[Source], Iterator[IndexedFrame]]] = {
     "vasp-out": outcar.frames,
     "lammps-data": lammps_data.frames,
     "lammps-dump-text": lammps_dump.frames,
-    "deepmd": deepmd.frames,
+    "mtp": mtp.frames,
+    "npz": arrays.npz_frames,
+    **dict.fromkeys(["deepmd", "hdf5"], trees.frames),
 }
 _SUFFIXES = {
     **dict.fromkeys([".xyz", ".extxyz", ".exyz"], "extxyz"),
     **dict.fromkeys([".pdb", ".ent"], "proteindatabank"),
     **dict.fromkeys([".vasp", ".poscar"], "vasp"),
-    **dict.fromkeys(folders.HDF5_SUFFIXES, "deepmd"),
+    **dict.fromkeys(folders.HDF5_SUFFIXES, "hdf5"),
+    ".npz": "npz",
+    ".db": "db",
     ".cif": "cif",
     ".gro": "gromacs",
     ".g96": "gromos",
     ".lmp": "lammps-data",
+}
+_STARTS = {
+    r"\A\s*ITEM: ": "lammps-dump-text",
+    r"^ *\d+ +atom types": "lammps-data",
+    r"(?i)^ *BEGIN_CFG$": "mtp",
+    r"^<modeling>": "vasp-xml",
 }
 _HEAD = 40  # lines
 
@@ -59,7 +71,9 @@ def frames(source: Source, format: str | None = None) -> Iterator[IndexedFrame]:
     if format in _READERS:
         return _READERS[format](source)
     if format not in ioformats:
-        raise InputError(f"system.format={format} is neither deepmd nor one of ASE's formats")
+        raise InputError(
+            f"system.format={format} is not deepmd, hdf5, npz, mtp or one of ASE's formats"
+        )
     return other_formats.frames(source, format)
 
 
@@ -71,10 +85,9 @@ def _format_of(source: Source) -> str:
     if path.is_file():
         inner = Path(source.inner_name)
         head = "".join(islice(source.lines(), _HEAD))
-        if head.startswith("ITEM: "):
-            return "lammps-dump-text"
-        if re.search(r"^ *\d+ +atom types", head, re.M):
-            return "lammps-data"
+        for pattern, format in _STARTS.items():
+            if re.search(pattern, head, re.M):
+                return format
         if inner.stem.upper().startswith("XDATCAR") and inner.suffix.lower() not in _SUFFIXES:
             return "vasp-xdatcar"
         if inner.suffix.lower() in _SUFFIXES:

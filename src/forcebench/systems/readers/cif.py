@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections import Counter
 from collections.abc import Iterator
 from functools import cache, partial
 from io import BytesIO
@@ -48,7 +49,29 @@ def _frame(source: Source, block: Any) -> Atoms:
     shares = np.array([1 if isinstance(share, str) else share for share in given], dtype=float)
     if (shares < _FULL).any():
         source.notes["occupancy"] = "partly occupied sites are filled with their main element"
-    return _expanded(sites, shares, block) if sites.cell.rank == 3 else sites
+    if sites.cell.rank < 3:
+        return sites
+    atoms = _expanded(sites, shares, block)
+    if re.match("_atom_site_(?!aniso)", list(block)[-1]) and (shares >= _FULL).all():
+        _require_formula(atoms, str(block.get("_chemical_formula_sum", "")))
+    return atoms
+
+
+def _require_formula(atoms: Atoms, formula: str) -> None:
+    """Nothing else shows a cut between two sites. Hydrogens are often not located."""
+    if not re.fullmatch(r"([A-Z][a-z]?\d*( +|$))+", formula):
+        return
+    amounts: Counter[str] = Counter()
+    for symbol, amount in re.findall(r"([A-Z][a-z]?)(\d*)", formula):
+        amounts[symbol] += int(amount or 1)
+    found = Counter(atoms.symbols)
+    heavy = [symbol for symbol in amounts if is_element(symbol) and symbol != "H"]
+    multiples = {found[symbol] / amounts[symbol] for symbol in heavy}
+    if len(multiples) > 1 or min(multiples, default=1) < 1:
+        raise InputError(
+            f"it is cut off, or its _chemical_formula_sum {formula!r} is not that of its sites, "
+            f"{atoms.get_chemical_formula()}"
+        )
 
 
 def _named(block: Any, key: str) -> list[Named]:
@@ -74,6 +97,15 @@ def _named(block: Any, key: str) -> list[Named]:
 def _expanded(sites: Atoms, shares: Any, block: Any) -> Atoms:
     """Every image of every site under the space group, with one atom in each place."""
     rotations, shifts = map(np.array, zip(*block.get_spacegroup(True).get_symop(), strict=True))
+    metric = sites.cell[:] @ sites.cell[:].T
+    if (
+        np.abs(rotations.transpose(0, 2, 1) @ metric @ rotations - metric).max()
+        > 0.05 * metric.max()
+    ):
+        raise InputError(
+            "its cell lacks the symmetry of its space group, in the standard setting: list the "
+            "operations under _space_group_symop_operation_xyz"
+        )
     require_few_atoms(len(sites) * len(shifts), "with every image of its sites, it")
     images = (np.einsum("oij,sj->soi", rotations, sites.get_scaled_positions()) + shifts % 1) % 1
     site = np.repeat(np.arange(len(sites)), len(shifts))

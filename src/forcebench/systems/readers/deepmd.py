@@ -22,11 +22,11 @@ Arrays = dict[str, NDArray[Any]]
 _OF_A_SYSTEM = re.compile(r"(type|coord)\.raw|set\.\d+")
 
 
-def frames(source: Source) -> Iterator[IndexedFrame]:
-    found = folders.walk(source.path, source.notes, set())
-    if not (systems := [one for one in found if any(map(_OF_A_SYSTEM.fullmatch, one[1]))]):
-        kind = "a folder" if source.path.is_dir() else "an HDF5 file"
-        raise InputError(f"{kind} must hold DeePMD's type.raw, or folders that do")
+def is_system(names: set[str]) -> bool:
+    return any(map(_OF_A_SYSTEM.fullmatch, names))
+
+
+def frames(source: Source, systems: list[folders.Folder]) -> Iterator[IndexedFrame]:
     source.notes["systems"] = f"found {len(systems)} system{'s' * (len(systems) > 1)}"
     # One set at a time: each mapped array holds a file open, and a tree can have thousands.
     arrays_of = lru_cache(maxsize=1)(partial(_arrays, source))
@@ -49,7 +49,7 @@ def _whole(values: ArrayLike, place: str) -> NDArray[np.int64]:
     """NumPy writes floats unless it is told otherwise, and DeePMD-kit accepts them."""
     try:
         numbers = np.array(values, dtype=np.float64)
-        if numbers.size and (numbers == np.round(numbers)).all():
+        if numbers.size and np.isfinite(numbers).all() and not (numbers % 1).any():
             return numbers.astype(np.int64)
     except ValueError:
         pass

@@ -37,7 +37,8 @@ def walk(path: Path, notes: dict[str, str], seen: set[Path]) -> Iterator[Folder]
 def _groups(path: Path, group: Any, seen: set[Any]) -> Iterator[Folder]:
     seen.add(group.id)
     yield path, set(group)
-    for name in sorted(group):
+    # mace-torch's config_10 comes after its config_9.
+    for name in sorted(group, key=lambda name: (len(name) * name.startswith("config_"), name)):
         if hasattr(member := group[name], "keys") and member.id not in seen:
             yield from _groups(path / name, member, seen)
 
@@ -58,7 +59,11 @@ def array(path: Path) -> NDArray[Any]:
 def words(path: Path) -> list[str]:
     if path.parent.is_dir():
         return "".join(Source(path).lines()).split()
-    return [x.decode() if isinstance(x, bytes) else str(x) for x in array(path).ravel().tolist()]
+    return as_words(array(path))
+
+
+def as_words(values: Any) -> list[str]:
+    return [x.decode() if isinstance(x, bytes) else str(x) for x in np.ravel(values).tolist()]
 
 
 def in_hdf5(path: Path) -> Any:

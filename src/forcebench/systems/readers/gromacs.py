@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import islice, takewhile
+from itertools import islice
 
 import numpy as np
 from ase import Atoms
@@ -56,7 +56,11 @@ def g96_frames(source: Source) -> Iterator[IndexedFrame]:
     lines = (line.split() for line in source.lines() if line.strip() and line[0] != "#")
     rows: list[list[str]] = []
     for keyword, *_ in lines:
-        block = list(takewhile(lambda words: words != ["END"], lines))
+        block = []
+        while (words := next(lines, None)) and words != ["END"]:
+            block.append(words)
+        if not words and (keyword == "POSITION" or (keyword == "BOX" and not block)):
+            raise InputError(f"it is cut off in its {keyword} block")
         if rows and keyword in ("BOX", "POSITION"):
             box = block[0] if keyword == "BOX" and block else []
             yield IndexedFrame(partial(_g96, source, rows, box), atoms=len(rows))

@@ -1,5 +1,6 @@
-"""LAMMPS data files, in Å. ASE alone knows few atom styles, and takes type 1 for hydrogen."""
+"""LAMMPS data files. ASE alone knows few atom styles, and takes type 1 for hydrogen."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
@@ -10,6 +11,7 @@ from ase import Atoms
 from forcebench.core.limits import require_few_atoms
 from forcebench.errors import InputError
 from forcebench.systems.readers.atom_types import AtomType, numbers_of_types
+from forcebench.systems.readers.lammps_units import daltons, require_style
 from forcebench.systems.readers.source import IndexedFrame, Source, parsed, require_rows
 
 
@@ -39,6 +41,7 @@ _STYLES = {
     "dipole": _Style(1, 3, 9),
 }
 _USUAL = ("atomic", "charge", "molecular", "full", "sphere", "spin")
+_UNITS = re.compile(r"\bunits *= *(\w+)|\bunits:? +(lj|si|cgs|electron|micro|nano)\b", re.I)
 _BOX = ("xhi", "yhi", "zhi", "yz", "avec", "bvec", "cvec", "origin")  # their lines' last words
 
 
@@ -53,18 +56,22 @@ def _frame(source: Source) -> Atoms:
     header = {row.words[-1]: row.words for row in sections[""]}
     if "atoms" not in header:
         raise InputError("its header has no line such as `192 atoms`")
+    if not any(header.keys() >= set(box) for box in (_BOX[:3], _BOX[4:7])):
+        raise InputError("its header lacks a line of the box, such as `0 12.4 zlo zhi`")
     count, rows = int(header["atoms"][0]), sections["Atoms"]
     require_rows(sum(len(row.words) == len(rows[0].words) for row in rows), count)
     if len(rows) > count or not count:
         raise InputError(f"its header says {count} atoms, but it lists {len(rows)}")
-    types = _types(sections)
+    stated = _UNITS.search(f"{next(source.lines())} {titles['Atoms'].remark}")
+    units = require_style(stated[1] or stated[2]) if stated else "metal"
+    types = _types(sections, units)
     style = _style(titles["Atoms"], rows, types)
     rows = sorted(rows, key=lambda row: int(row.words[0]))
     lines = ["title", f"{count} atoms", *(" ".join(header[key]) for key in _BOX if key in header)]
     lines += ["Atoms # atomic", ""]
     for index, (_, words, _) in enumerate(rows, start=1):
         lines.append(" ".join([f"{index} 1", *words[style.x : style.x + 3], *words[style.width :]]))
-    atoms = parsed([f"{line}\n" for line in lines], "lammps-data")
+    atoms = parsed([f"{line}\n" for line in lines], "lammps-data", units=units)
     kinds = [types[row.words[style.kind]] for row in rows]
     atoms.numbers = numbers_of_types(kinds, source.type_map)
     return atoms
@@ -92,7 +99,7 @@ def _sections(source: Source) -> tuple[dict[str, _Row], dict[str, list[_Row]]]:
     return titles, sections
 
 
-def _types(sections: dict[str, list[_Row]]) -> dict[str, AtomType]:
+def _types(sections: dict[str, list[_Row]], units: str) -> dict[str, AtomType]:
     """By their numbers and by their labels."""
     counts = [int(row.words[0]) for row in sections[""] if row.words[1:] == ["atom", "types"]]
     require_few_atoms(count := max(counts, default=0), "its list of types")
@@ -100,7 +107,8 @@ def _types(sections: dict[str, list[_Row]]) -> dict[str, AtomType]:
     labels = {number: label for label, number in numbers.items()}
     numbers |= {str(number): number for number in range(1, count + 1)}
     masses = {
-        numbers.get(row.words[0]): (float(row.words[1]), row.remark) for row in sections["Masses"]
+        numbers.get(row.words[0]): (daltons(row.words[1], units), row.remark)
+        for row in sections["Masses"]
     }
     return {
         word: AtomType(number, labels.get(number, ""), *masses.get(number, ()))

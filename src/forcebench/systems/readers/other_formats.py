@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -12,7 +13,8 @@ from ase import Atoms
 from ase.data import chemical_symbols
 from ase.io.formats import ioformats
 
-from forcebench.errors import InputError
+from forcebench.systems.readers import ase_database
+from forcebench.systems.readers.ase_omissions import checked
 from forcebench.systems.readers.atom_types import AtomType, mapped, numbers_of_types
 from forcebench.systems.readers.elements import by_mass, by_name, is_element
 from forcebench.systems.readers.names import Named, in_residues, numbers_of
@@ -27,22 +29,39 @@ Doubts = dict[str, frozenset[str]]  # by the symbol that ASE has read, what else
 
 
 def frames(source: Source, format: str) -> Iterator[IndexedFrame]:
+    doubts = _espresso_doubts(source) if format.startswith("espresso") else {}
+    for atoms in checked(source, format, _in_any_case(source, format, [], 0)):
+        yield IndexedFrame(partial(_settled, source, format, atoms, doubts), atoms=len(atoms))
+
+
+def _in_any_case(source: Source, format: str, symbols: list[str], done: int) -> Iterator[Atoms]:
+    """Most of ASE's readers stop at NA or cl, and quote it. They go on once it is spelled Na."""
+    try:
+        for atoms in islice(_read(source, format, symbols), done, None):
+            done += 1
+            yield atoms
+    except (KeyError, ValueError) as error:
+        symbol = "".join(re.findall(r"'(\w\w?)'", str(error))[:1])
+        if not is_element(symbol) or symbol.istitle() or symbol in symbols:
+            raise
+        yield from _in_any_case(source, format, [*symbols, symbol], done)
+
+
+def _read(source: Source, format: str, symbols: list[str]) -> Iterator[Atoms]:
     with TemporaryDirectory() as folder:
         path, options = source.path, _OPTIONS.get(format, {})
-        if path.is_file() and not ioformats[format].isbinary and not source.is_plain():
+        is_text = path.is_file() and not ioformats[format].isbinary and format != "db"
+        if is_text and (symbols or not source.is_plain()):
+            lines = source.text()
+            for symbol in symbols:
+                lines = map(partial(re.compile(rf"\b{symbol}\b").sub, symbol.title()), lines)
             path = Path(folder) / source.inner_name
             with path.open("w", encoding="utf-8") as clean:
-                clean.writelines(source.text())
-        doubts = _espresso_doubts(source) if format.startswith("espresso") else {}
-        found = ase.io.iread(str(path), ":", format, do_not_split_by_at_sign=True, **options)
-        try:
-            for atoms in found:
-                settled = partial(_settled, source, format, atoms, doubts)
-                yield IndexedFrame(settled, atoms=len(atoms))
-        except KeyError as error:
-            if is_element(symbol := str(error).strip("'")) and not symbol.istitle():
-                raise InputError(f"the symbol {symbol} must be written {symbol.title()}") from None
-            raise
+                clean.writelines(lines)
+        if format in ("db", "json"):
+            yield from ase_database.rows(path, format)
+        else:
+            yield from ase.io.iread(str(path), ":", format, do_not_split_by_at_sign=True, **options)
 
 
 def _settled(source: Source, format: str, atoms: Atoms, doubts: Doubts) -> Atoms:

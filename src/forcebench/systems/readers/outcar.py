@@ -57,6 +57,7 @@ def frames(source: Source) -> Iterator[IndexedFrame]:
 def _steps(source: Source) -> Iterator[tuple[list[int], _Step]]:
     lines = enumerate(source.lines(), start=1)
     potentials: list[str] = []
+    listed: list[str] = []
     numbers: list[int] = []
     step = _Step()
 
@@ -65,8 +66,9 @@ def _steps(source: Source) -> Iterator[tuple[list[int], _Step]]:
 
     for number, line in lines:
         if "POTCAR:" in line and (potential := _POTENTIAL.search(line)):
-            potentials.append(potential[1])
+            listed.append(potential[1])
         elif "ions per type" in line:
+            potentials, listed = listed or potentials, []  # joined runs each list their own
             numbers = _numbers(source, potentials, list(map(int, line.partition("=")[2].split())))
         elif "direct lattice vectors" in line:
             step.cell = following(3)

@@ -1,6 +1,7 @@
 """PDB. ASE alone would read an alpha carbon as calcium, and keep the cell for one model only."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache, partial
 
@@ -20,7 +21,7 @@ _NO_CELL = ["1.000"] * 3  # the format's placeholder
 def frames(source: Source) -> Iterator[IndexedFrame]:
     cell: list[str] = []
     rows: dict[int, str] = {}
-    in_model = False
+    needs_end = False  # in a MODEL, or once the writer has ended a frame
     for number, line in enumerate(source.lines(), start=1):
         if line.startswith("CRYST1"):
             cell = [] if line[6:33].split() == _NO_CELL else [line]
@@ -28,12 +29,12 @@ def frames(source: Source) -> Iterator[IndexedFrame]:
             rows[number] = line
         elif shifted := _SHIFTED.match(line):
             raise InputError(f"line {number} must start with {shifted[1]}, in column 1")
-        elif line.startswith("END") and rows:
+        elif line.startswith(("END", "MODEL")) and rows:
             yield IndexedFrame(partial(_frame, source, cell, rows, False), min(rows), len(rows))
             rows = {}
-        in_model = line.startswith("MODEL") or (in_model and not line.startswith("END"))
+        needs_end = needs_end or line.startswith(("MODEL", "END"))
     if rows:
-        yield IndexedFrame(partial(_frame, source, cell, rows, in_model), min(rows), len(rows))
+        yield IndexedFrame(partial(_frame, source, cell, rows, needs_end), min(rows), len(rows))
 
 
 def _frame(source: Source, cell: list[str], rows: dict[int, str], is_open: bool) -> Atoms:
@@ -41,9 +42,16 @@ def _frame(source: Source, cell: list[str], rows: dict[int, str], is_open: bool)
         if len(row.rstrip()) < _END_OF_COORDINATES:
             raise InputError(f"line {number} is cut off before the end of its coordinates")
     if is_open:
-        raise InputError("it is cut off: its MODEL has no ENDMDL")
-    # The first of an atom's alternative locations.
-    kept = {number: row.rstrip() for number, row in rows.items() if row[16] in " A1"}
+        raise InputError("it is cut off: its atoms are not followed by END or ENDMDL")
+    locations: dict[str, set[str]] = defaultdict(set)
+    for row in rows.values():
+        locations[row[21:27]].update(row[16].strip())
+    # The first of each residue's alternative locations.
+    kept = {
+        number: row.rstrip()
+        for number, row in rows.items()
+        if row[16] in (" ", min(locations[row[21:27]], default=" "))
+    }
     numbers = numbers_of(
         _named(list(kept.values())),
         source.type_map,

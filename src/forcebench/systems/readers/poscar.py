@@ -15,6 +15,7 @@ from forcebench.systems.readers.elements import is_element
 from forcebench.systems.readers.source import IndexedFrame, Source, parsed, require_rows
 
 _SYMBOLS = 5  # the place of that line
+_POSITION = re.compile(r"( *[-+]?\.?\d\S*(?!\S)){3}")  # velocities come after a line of their own
 
 
 def frames(source: Source) -> Iterator[IndexedFrame]:
@@ -28,11 +29,12 @@ def trajectory_frames(source: Source) -> Iterator[IndexedFrame]:
     for start, line in lines:
         if not header or not (line.isspace() or "configuration" in line.lower()):
             header = [line, *(text for _, text in islice(lines, _SYMBOLS + 1))]
-            next(lines, None)
+            line = next(lines, (0, "Direct"))[1]
+        mode = "Cartesian\n" if line.lstrip().lower().startswith("cart") else "Direct\n"
         count = _count(header[-1])
         rows = [text for _, text in islice(lines, count)]
         if not line.isspace() or any(row.strip() for row in rows):
-            yield IndexedFrame(partial(_frame, source, [*header, "Direct\n", *rows]), start, count)
+            yield IndexedFrame(partial(_frame, source, [*header, mode, *rows]), start, count)
 
 
 def _count(line: str) -> int:
@@ -50,6 +52,8 @@ def _frame(source: Source, lines: list[str]) -> Atoms:
     require_few_atoms(count := _count(lines[_SYMBOLS + 1]), "it")
     start = _SYMBOLS + 3 + lines[_SYMBOLS + 2].strip().lower().startswith("s")
     require_rows(sum(len(row.split()) >= 3 for row in lines[start : start + count]), count)
+    if _POSITION.match("".join(lines[start + count :][:1])):
+        raise InputError(f"its counts add up to {count} atoms, but it lists more")
     return parsed(lines[: start + count], "vasp")
 
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from forcebench.errors import InputError
 from forcebench.systems.readers.atom_types import mapped
 from forcebench.systems.readers.elements import by_mass, by_name, is_element, letters_of
-from forcebench.systems.readers.names import Named, numbers_of
+from forcebench.systems.readers.names import Named, is_organic_name, numbers_of
 from forcebench.systems.readers.source import IndexedFrame, Source, atom_count, require_rows
 from forcebench.systems.readers.xyz_comment import keys_in
 
@@ -34,6 +34,7 @@ def frames(source: Source) -> Iterator[IndexedFrame]:
     lines = enumerate(source.lines(), start=1)
     last: IndexedFrame | None = None
     body: list[str] = []
+    periodic: set[int] = set()  # the sizes of the frames so far that have a cell
     for start, line in lines:
         if last and line.lstrip().startswith("VEC"):  # a cell, as AMS writes it
             body.append(line)
@@ -42,12 +43,14 @@ def frames(source: Source) -> Iterator[IndexedFrame]:
                 yield last
             count = atom_count(line, start)
             body = [text for _, text in islice(lines, count + 1)]
-            last = IndexedFrame(partial(_frame, source, count, body, start), start, count)
+            read = partial(_frame, source, count, body, start, count in periodic and count > 1)
+            last = IndexedFrame(read, start, count)
+            periodic |= {count} if body and "lattice" in body[0].lower() else set()
     if last:
         yield last
 
 
-def _frame(source: Source, count: int, body: list[str], start: int) -> Atoms:
+def _frame(source: Source, count: int, body: list[str], start: int, had_cell: bool) -> Atoms:
     body, vectors = body[: count + 1], body[count + 1 :]
     comment, *rows = body or ["\n"]
     require_rows(sum(bool(row.strip()) for row in rows), count)
@@ -61,10 +64,27 @@ def _frame(source: Source, count: int, body: list[str], start: int) -> Atoms:
             f"its comment {comment.strip()[:60]!r} may hold a cell, in no standard form: give "
             "system.cell=[a,b,c], or system.pbc=false for a molecule"
         )
-    atoms = _atoms(source, keys.pop("properties", _PLAIN), [row.split() for row in rows], start + 2)
+    if cell is None and pbc is None and had_cell and not source.cell_is_given:
+        raise InputError(
+            'it has no Lattice, unlike an earlier frame of its size: add that, or pbc="F F F", '
+            "or give system.cell=[a,b,c] for all"
+        )
+    table = [row.split() for row in rows]
+    if "properties" not in keys and table and all(map(_is_shifted, table)):
+        raise InputError(
+            "its second column holds whole numbers, and three more follow: say which are the "
+            "positions, as in Properties=species:S:1:id:I:1:pos:R:3"
+        )
+    atoms = _atoms(source, keys.pop("properties", _PLAIN), table, start + 2)
     atoms.cell, atoms.pbc = cell, cell is not None if pbc is None else pbc
     atoms.info.update(keys)
     return atoms
+
+
+def _is_shifted(row: list[str]) -> bool:
+    """As in `O 8.0 0.1 0.2 0.3`, where a charge or an index stands before the positions."""
+    is_whole = len(row) == 5 and re.fullmatch(r"[1-9]\d*(\.0?)?", row[1])
+    return bool(is_whole) and "." in row[4]
 
 
 def _atoms(source: Source, properties: str, rows: list[list[str]], start: int) -> Atoms:
@@ -83,6 +103,8 @@ def _atoms(source: Source, properties: str, rows: list[list[str]], start: int) -
             )
         if name in ("species", "Z", "mass", "type"):
             telling[name] = [row[first] for row in rows]
+        elif name in arrays:
+            raise InputError(f"its Properties give {name} twice")
         elif kind.upper() in "RI":
             values = [_floats(row[first:width], n) for n, row in enumerate(rows, start)]
             arrays[name] = np.reshape(values, (len(rows), int(count)))
@@ -102,6 +124,14 @@ def _floats(words: list[str], line: int) -> list[float]:
         ) from None
 
 
+def _has_atom_names(names: set[str]) -> bool:
+    """Beside a symbol such as Cl, CA is an alpha carbon, and HG may be a hydrogen in a chain."""
+    capitals = {name for name in names if len(name) > 1 and name.isupper()}
+    in_a_chain = names >= {"C", "H"} and any(map(is_organic_name, capitals))
+    is_mixed = any(len(name) > 1 and name.istitle() for name in names)
+    return names >= _BACKBONE or (is_mixed and ("CA" in capitals or in_a_chain))
+
+
 def _numbers(source: Source, columns: dict[str, list[str]]) -> list[int]:
     names = columns.get("species", columns.get("type", []))
     if all(map(str.isdecimal, names)) and "Z" in columns:
@@ -111,9 +141,7 @@ def _numbers(source: Source, columns: dict[str, list[str]]) -> list[int]:
     if names and all(map(str.isdecimal, names)):  # atomic numbers, or a simulation's types
         return mapped(list(map(int, names)), source.type_map).tolist()
     distinct = set(names)
-    # Symbols in any one case, and not a protein's atom names or a mixture of both.
-    cases = {name.isupper() for name in distinct if len(name) > 1}
-    are_symbols = all(map(is_element, distinct)) and len(cases) < 2 and not distinct >= _BACKBONE
+    are_symbols = all(map(is_element, distinct)) and not _has_atom_names(distinct)
 
     @cache
     def named(name: str, number: str, mass: str) -> Named:

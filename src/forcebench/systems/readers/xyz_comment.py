@@ -6,14 +6,17 @@ from typing import Any
 import numpy as np
 
 from forcebench.errors import InputError
+from forcebench.systems.readers.xyz_units import units_in_prose, with_units_apart
+from forcebench.systems.stated_units import StatedUnits
 
 # A quote opens only a value, and closes only at the end of a word: Bob's run has neither.
 _QUOTED = r""""(?:\\.|[^"\\])*"|'[^']*'|\{[^{}]*\}|\[(?:[^][]|\[[^][]*\])*\]"""
-_KEY = r'(?<![\w.:/-])([A-Za-z_][\w.:/()-]*)"?\s*=(?:\s+(?![\w.-]+\s*=))?'
+_KEY = r'(?<![\w.:/-])([A-Za-z_][\w.:/()-]*(?:\[[\w./^]+\])?)"?\s*=(?:\s+(?![\w.-]+\s*=))?'
 _PAIR = re.compile(rf"{_KEY}((?:{_QUOTED})(?=[\s,;]|$)|\S*)")
 _TYPED_QUOTES = str.maketrans(dict.fromkeys("\u201c\u201d", '"'))
 _BARE_PBC = re.compile(r"\b(pbc\s*=\s*)((?:[ ,]*(?:true|false|[tf01])\b){3})", re.I)
 _OF_THE_FORMAT = ("lattice", "pbc", "properties")
+_REMARKS = ("comment", "title", "note", "description")
 _TRUTHS = {"t": True, "true": True, "1": True, "f": False, "false": False, "0": False}
 
 
@@ -21,15 +24,19 @@ def keys_in(comment: str) -> dict[str, Any]:
     """Numbers as arrays and the rest as text. The format's own keys are in lower case."""
     keys: dict[str, Any] = {}
     comment = _BARE_PBC.sub(r'\1"\2"', comment.translate(_TYPED_QUOTES))
+    comment = with_units_apart(comment)
     for name, value in _PAIR.findall(comment):
         text = re.sub(r"""[][{}"',;]""", " ", value).strip()
         if name.lower() in _OF_THE_FORMAT:
             if keys.setdefault(name.lower(), text) != text:
                 raise InputError(f"its comment gives {name} twice")
-        elif name in keys and "energy" in name.lower():
+        elif name in keys and re.search("energy|unit", name.lower()):
             raise InputError(f"its comment gives {name} twice")
         else:
             keys[name] = _numbers_or(text)
+    if "length" not in StatedUnits.of(keys).units:
+        remarks = [str(value) for name, value in keys.items() if name.lower() in _REMARKS]
+        keys = units_in_prose(" ".join([_PAIR.sub("", comment), *remarks])) | keys
     if "lattice" in keys:
         keys["lattice"] = _lattice(keys["lattice"])
     if "pbc" in keys:
