@@ -14,9 +14,10 @@ from torch.utils.checkpoint import checkpoint
 from toy_package import PACKAGE, Toy, ToyAdapter
 
 from forcebench import accelerate
-from forcebench.accelerating import checked_call, comparison
+from forcebench.accelerating import comparison
 from forcebench.errors import WrongDerivative
 from forcebench.integrations import PACKAGES
+from forcebench.integrations.common import checked_call
 from forcebench.integrations.e3nn import stand_ins
 
 IN_DOUBT = (

@@ -12,8 +12,8 @@ from torch.nn.parallel import DistributedDataParallel
 from toy_package import PACKAGE, Toy, ToyAdapter
 
 from forcebench import accelerate
-from forcebench.accelerating import checked_call
 from forcebench.integrations import PACKAGES
+from forcebench.integrations.common import checked_call
 
 SHORTEST_GAP = 2  # so that calls 1, 3, 6 and 12 are checked
 

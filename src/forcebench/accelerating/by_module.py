@@ -11,10 +11,10 @@ from torch import nn
 from forcebench._torch.calls import plain_call
 from forcebench._torch.modules import optimized_execution
 from forcebench.accelerating.any_model import Call, outputs_of, probes, tensors_in
-from forcebench.accelerating.checked_call import CheckedCall, guard_of
 from forcebench.accelerating.comparison import Comparison, Probe
 from forcebench.errors import Unsupported
 from forcebench.integrations import Package, say
+from forcebench.integrations.common.checked_call import CheckedCall, guard_of
 from forcebench.integrations.e3nn.replacement import Replacement, holds_convolution
 from forcebench.strategies import load_strategy
 from forcebench.strategies.tabulated import Tabulated

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 
 from forcebench.accelerating.by_module import ReplacedCall
-from forcebench.accelerating.checked_call import CheckedCall, cause_of, guard_of
 from forcebench.accelerating.comparison import Comparison, Probe
 from forcebench.accelerating.engine import Engine, Mapped, native_for
 from forcebench.core.declared import first_tensor
@@ -18,6 +17,7 @@ from forcebench.core.derivatives import Outputs
 from forcebench.errors import Unsupported
 from forcebench.integrations import Package, say
 from forcebench.integrations.common.adapter import Adapter, Arguments
+from forcebench.integrations.common.checked_call import CheckedCall, cause_of, guard_of
 from forcebench.integrations.common.plain import Settings
 from forcebench.integrations.e3nn.replacement import holds_convolution
 from forcebench.strategies import load_strategy

@@ -13,8 +13,10 @@ from torch import nn
 from torchpme.lib import kspace_filter
 
 from forcebench import accelerate
+from forcebench.integrations.common import checked_call
+from forcebench.integrations.torchpme import kept_filter
 
-KEEPS = "keeps its k-space filter"
+KEEPS = "replaced the k-space filter"
 KINDS = torchpme.PMECalculator, torchpme.P3MCalculator
 
 
@@ -115,6 +117,15 @@ def check_any_other_change_is_proved_again():
     pair.proved()
 
 
+def check_a_cache_that_goes_wrong_later_is_caught():
+    with patch.object(checked_call, "SHORTEST_GAP", 3):
+        pair = Pair().proved()
+        with patch.object(kept_filter, "_equal", lambda *_: True), saying("are in doubt"):
+            pair.cell = 1.01 * pair.cell
+            pair.results(pair.fast)
+            assert pair.meshes() > 0
+
+
 def check_a_cell_that_needs_a_gradient_gets_it():
     for kind in KINDS:
         pair = Pair(kind).proved()
@@ -182,7 +193,7 @@ def check_a_model_that_holds_one_is_served():
 def check_bad_arguments_get_the_package_s_error():
     pair = Pair()
     charges, cell, *others = pair.arguments()
-    with saying():
+    with saying("until a batch can check it"):
         try:
             pair.fast(charges, cell[:2], *others)
         except ValueError as error:

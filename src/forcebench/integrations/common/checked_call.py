@@ -1,4 +1,4 @@
-"""What both depths of `accelerate` share: when to check, when to give up, and what to say."""
+"""What all accelerated calls share: when to check, when to give up, and what to say."""
 
 import threading
 from abc import ABC, abstractmethod
