@@ -154,6 +154,22 @@ def test_a_model_that_waits_is_refused_with_the_cause(monkeypatch):
         both(model, "eager")[0](batch_for(model, molecule()))
 
 
+def test_a_padded_batch_follows_a_write_through_data(monkeypatch):
+    class Charged(torch.nn.Module):
+        cutoff = 3.0
+
+        def forward(self, batch):
+            energies = batch.numbers * batch.positions.square().sum(1)
+            return energies.new_zeros(len(batch.cell)).index_add(0, batch.structure, energies)
+
+    imitated_graphs.imitate(monkeypatch)
+    replayed, eager = both(model := Charged(), "eager")
+    replayed(batch_for(model, molecule()))
+    replayed(batch := batch_for(model, molecule()[:4]))
+    batch.numbers.data.add_(1)
+    torch.testing.assert_close(replayed(batch), eager(batch))
+
+
 def test_an_eighth_of_a_bucket_is_padding_at_most_and_few_serve_a_tenfold_spread():
     buckets, sizes = Buckets(), np.random.default_rng(0).integers(1000, 10_000, 1000) * 2
     held = [buckets.holding(Mock(edges=torch.empty(2, n, device="meta"))) for n in sizes]

@@ -1,6 +1,6 @@
 """What a schedule needs to know of an index, worked out on its device with no wait for the host.
 
-The results are kept for as long as the index lives and is not changed, so all kernels of a step
+The results are kept until the next step, or until the index is changed, so all kernels of a step
 share them. Both are ops, because compiled code reuses its tensors and shows no such change.
 """
 
@@ -33,6 +33,11 @@ def groups(index: Tensor, rows: int) -> list[Tensor]:
     The sort is stable, so every sum has one order. The starts end with the number of entries.
     """
     return _shared(_GROUPS, index, rows)
+
+
+def forget_groups() -> None:
+    """Between steps, as a write through `.data` changes an index and not its version."""
+    _KEPT.clear()
 
 
 @contextmanager

@@ -5,9 +5,7 @@ from collections.abc import Callable
 from itertools import chain
 
 import torch
-from torch import Tensor
 
-from forcebench._torch.deferring import version_of
 from forcebench.core.batch import TENSOR_FIELDS, Batch
 from forcebench.core.declared import declared_cutoff
 from forcebench.core.derivatives import Outputs
@@ -26,7 +24,6 @@ class Bucketed:
     def __init__(self) -> None:
         self._buckets = Buckets()
         self._first: list[torch.Size] | None = None
-        self._last: tuple[list[Tensor], list[int], Padding] | None = None
         self._harmless: dict[bool, bool] = {}  # by whether the model is training
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
@@ -38,17 +35,12 @@ class Bucketed:
         """`evaluate` shows, once, that the padding changes no output of this model."""
         fixed = [getattr(batch, x) for x in TENSOR_FIELDS if x not in ("positions", "cell")]
         fixed += chain.from_iterable(each.values() for each in batch._topologies.values())
-        shapes, versions = [x.shape for x in fixed], list(map(version_of, fixed))
+        shapes = [x.shape for x in fixed]
         self._first = self._first or shapes
         if shapes == self._first or not self._harmless.get(model.training, True):
             return None
-        last = self._last
-        if last and list(map(id, last[0])) == list(map(id, fixed)) and last[1] == versions:
-            padding = last[2]
-        else:
-            cutoff = declared_cutoff(model) or batch.cutoff or 1.0
-            padding = Padding(batch, self._buckets.holding(batch), cutoff)
-            self._last = fixed, versions, padding
+        cutoff = declared_cutoff(model) or batch.cutoff or 1.0
+        padding = Padding(batch, self._buckets.holding(batch), cutoff)
         if model.training not in self._harmless:
             verdict = _verdict(batch, padding, evaluate)
             if verdict.outcome is Outcome.CANNOT_TELL:

@@ -10,6 +10,7 @@ from forcebench.core.derivatives import Outputs, refuse_autocast
 from forcebench.errors import Unsupported
 from forcebench.kernels.dry_run import dry_run
 from forcebench.kernels.fusable import hot_spots
+from forcebench.kernels.groups import forget_groups
 from forcebench.strategies import Strategy
 from forcebench.strategies.eager import Eager
 
@@ -35,6 +36,7 @@ class WithKernels(Strategy):
             )
         refuse_autocast(batch, "native kernels")
         if (like := batch.positions).is_cuda:
+            forget_groups()
             kind = like.dtype, like.device, like.requires_grad, torch.is_grad_enabled()
             if kind not in self._compiled_for:
                 self._compiled_for.add(kind)
