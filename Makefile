@@ -11,7 +11,7 @@ PYTEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -n auto --maxprocesses
 help: ## list these targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-17s %s\n", $$1, $$2}'
 
-bench: $(INSTALLED) ## run SUITE=quick (`forcebench list` has the others) through asv, and write the report
+bench: $(INSTALLED) ## run SUITE=quick (`forcebench list` has the others) into asv's history, and write the report
 	@$(BIN)/python -m forcebench.cli.bench suite=$(SUITE) out=results/local/$(SUITE) $(ARGS)
 
 bench-launch: $(INSTALLED) ## time the packages' own trainers with and without `forcebench launch`; it resumes

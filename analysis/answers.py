@@ -8,7 +8,7 @@ import pandas as pd
 
 from .gains import leading
 from .identity import APPROXIMATE, EQUAL_SUBJECT, WITH_KERNELS
-from .listings import Row
+from .listings import Row, ratio
 from .names import FAMILIES, TARGETS, config_name, family_of, work_of
 from .tables import winners
 from .units import MEGABYTE, MISSING, count, number, times
@@ -79,12 +79,12 @@ def _advisable(cells: pd.DataFrame) -> pd.DataFrame:
 
 def _facts(cell: Row, gain: Row | None) -> dict[str, str]:
     gains, is_eager = [], cell["strategy"] == "eager"
-    speed = times(cell["speedup"], cell["speedup_low"], cell["speedup_high"])
+    speed = ratio(cell, "speedup")
     if not is_eager and speed != MISSING:
         gains.append(f"{speed} over eager")
     # A package's own model over its own eager would be the same ratio again.
     if gain and gain["upstream_best"] != f"{gain['model']}, eager":
-        speed = times(gain["over_best"], gain["over_best_low"], gain["over_best_high"])
+        speed = ratio(gain, "over_best")
         # It may come from another suite, whose winner and workload are then named.
         speed += f" over {gain['package'] or 'its package'}"
         speed += f", by {gain['strategy']}" * (gain["strategy"] != cell["strategy"])

@@ -10,8 +10,8 @@ from typing import Any
 import yaml
 
 from forcebench.records import Record
+from forcebench.runner.suites import GROUPS
 
-_GROUPS = ("model", "strategy", "task", "system", "target")
 _KEYS = (
     *("dtype", "seed", "threads", "allocator", "python", "repeats", "yardstick"),
     *("min_samples", "min_seconds", "budget_seconds", "time_limit", "memory_limit"),
@@ -24,7 +24,7 @@ def command(record: Record) -> str:
     if make_target := (record.get("environment") or {}).get("converted_from"):
         return make_target
     config, words = record.get("config") or {}, ["forcebench", "run"]
-    for group in _GROUPS:
+    for group in GROUPS:
         name = record["cell"][group]
         words += [
             f"{group}={name}",

@@ -9,7 +9,7 @@ import pandas as pd
 from forcebench.integrations import checkpoint_format
 
 from .identity import EQUAL_SUBJECT
-from .listings import Columns, Listing, Row, listing_of, verbatim
+from .listings import Columns, Listing, Row, listing_of, ratio, verbatim
 from .names import FAMILIES
 from .units import error, number, times
 
@@ -37,7 +37,7 @@ def listings(cells: pd.DataFrame) -> dict[str, Listing]:
             "dtype": itemgetter("dtype"),
             "plain (ms)": lambda r: number(1e3 * r["plain"]["seconds"]),
             "launched (ms)": lambda r: number(1e3 * r["seconds"]),
-            "speed-up": lambda r: times(r["speedup"], r["speedup_low"], r["speedup_high"]),
+            "speed-up": lambda r: ratio(r, "speedup"),
             "our model alone (ms)": lambda r: number(1e3 * r["alone"]),
             "share of its gain": lambda r: number(r["alone"] / r["seconds"], 2),
         },

@@ -48,14 +48,14 @@ def markdown_text(text: str) -> str:
 def answer(best: pd.DataFrame) -> Listing:
     return listing_of(
         "The fastest strategy whose derivatives are right",
-        "Speed-up is over the same model in eager. A tie is a strategy whose times overlap the "
-        "winner's. Break-even is the number of steps that pays for the extra set-up, with a cold "
+        "Speed-up is over the same model in eager. A tie is a strategy that is not surely "
+        "slower. Break-even is the number of steps that pays for the extra set-up, with a cold "
         "and with a warm cache.",
         best,
         {
             **verbatim("model", "task"),
             "fastest": lambda r: r["strategy"],
-            "speed-up": lambda r: _ratio(r, "speedup"),
+            "speed-up": lambda r: ratio(r, "speedup"),
             "tied with": lambda r: ", ".join(r["ties"]),
             "noisy": lambda r: "yes" * r["noisy"],
             **verbatim("workload"),
@@ -77,11 +77,11 @@ def against_upstream(headlines: pd.DataFrame) -> Listing:
         {
             **verbatim("model", "task", "workload"),
             "ours": lambda r: r["strategy"] if r["status"] == "ok" else "none passed",
-            "over their fastest": lambda r: _ratio(r, "over_best"),
+            "over their fastest": lambda r: ratio(r, "over_best"),
             "outcome": lambda r: r["outcome"],
             "their fastest": lambda r: r["upstream_best"] or "none passed",
             "of configurations tried": lambda r: count(r["tried"]),
-            "over their eager": lambda r: _ratio(r, "over_eager"),
+            "over their eager": lambda r: ratio(r, "over_eager"),
             "memory": lambda r: times(r["memory_over_eager"]),
             "ours (ms)": lambda r: number(1e3 * r["seconds"]),
             "their fastest (ms)": lambda r: number(1e3 * r["upstream_best_seconds"]),
@@ -93,7 +93,7 @@ def by_exactness(best: pd.DataFrame) -> Listing:
     """`best` is from `upstream.with_both_kinds`."""
 
     def gain(kind: str, row: Row) -> str:
-        return _ratio(row[kind], "over_eager") if row[kind] else ""
+        return ratio(row[kind], "over_eager") if row[kind] else ""
 
     return listing_of(
         "Our exact strategies and the tabulated approximation, over the packages in eager",
@@ -107,7 +107,7 @@ def by_exactness(best: pd.DataFrame) -> Listing:
             "our fastest (ms)": lambda r: number(1e3 * r["seconds"]),
             "its memory": lambda r: times(r["memory_over_eager"]),
             "their fastest": lambda r: r["upstream_best"].partition(", ")[2],
-            "over their fastest": lambda r: _ratio(r, "over_best"),
+            "over their fastest": lambda r: ratio(r, "over_best"),
         },
     )
 
@@ -145,7 +145,7 @@ def hessians(ladders: pd.DataFrame) -> Listing:
         "heap": itemgetter("allocator"),
         "computed by": way,
         "time (s)": lambda r: number(r["seconds"]),
-        "speed-up": lambda r: _ratio(r, "over_best"),
+        "speed-up": lambda r: ratio(r, "over_best"),
         "error": lambda r: error(r["errors"].get("hvp", math.nan)),
     }
     return listing_of("A whole Hessian", "", ladders, columns)
@@ -229,7 +229,7 @@ def all_cells(table: pd.DataFrame) -> Listing:
             "spread (ms)": lambda r: _span(1e3 * r["seconds_low"], 1e3 * r["seconds_high"], number),
             "processes": lambda r: count(r["processes"]),
             "noisy": lambda r: "yes" * r["noisy"],
-            "speed-up": lambda r: _ratio(r, "speedup"),
+            "speed-up": lambda r: ratio(r, "speedup"),
             "atoms/s": lambda r: number(r["atoms_per_second"]),
             "peak (MB)": lambda r: number(r["peak_bytes"] / MEGABYTE),
             "set-up, cold (s)": lambda r: number(r["setup_cold_seconds"], 2),
@@ -266,7 +266,7 @@ def entries(field: str, keys: Iterable[str], text: Callable[[Any], str] = str) -
     return {key: partial(entry, key) for key in keys}
 
 
-def _ratio(row: Row, name: str) -> str:
+def ratio(row: Row, name: str) -> str:
     return times(row[name], row[f"{name}_low"], row[f"{name}_high"])
 
 

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from .identity import in_order
-from .listings import Listing, Row, all_cells, break_even, entries, listing_of, verbatim
+from .listings import Listing, Row, all_cells, break_even, entries, listing_of, ratio, verbatim
 from .names import model_title
 from .tables import interval, time_ratio
-from .units import MEGABYTE, error, number, times
+from .units import MEGABYTE, error, number
 
 USUAL = "usual"
 _FAMILIES = ["mace", "tensornet", "schnet", "deepmd", "pme"]
@@ -152,9 +152,7 @@ def _by_model(cells: pd.DataFrame, key: str, entry: Callable[[Row], str]) -> Lis
 
 
 def _gain(row: Row, name: str) -> str:
-    if row["status"] != "ok":
-        return row["status"]
-    return times(row[name], row[f"{name}_low"], row[f"{name}_high"])
+    return ratio(row, name) if row["status"] == "ok" else row["status"]
 
 
 TABLES: dict[str, Callable[[pd.DataFrame], Listing]] = {

@@ -1,12 +1,15 @@
 """Each cell is measured once, and shown as two times, a memory and an error."""
 
+import json
 import math
+import os
 from collections.abc import Callable
+from pathlib import Path
 from statistics import quantiles
 from typing import Any, ClassVar
 
 from forcebench.records import Record
-from forcebench.runner.asv_side import cell_records, run_requested_suite
+from forcebench.runner.asv_side import CHANNEL, cell_records
 
 from .catalog import catalog
 from .commits import commit_records, import_runner, is_measuring_a_commit
@@ -35,7 +38,8 @@ class Cells:
     timeout = 14 * 24 * 3600
 
     def setup_cache(self) -> Measured:
-        return run_requested_suite()
+        """What `make bench` has measured, if that is what runs asv."""
+        return json.loads(Path(os.environ[CHANNEL]).read_text()) if CHANNEL in os.environ else {}
 
     def track_time(self, measured: Measured, cell: str) -> Any:
         def seconds(records: list[Record]) -> Any:

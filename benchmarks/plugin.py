@@ -28,7 +28,6 @@ from asv.repo import NoSuchNameError, get_repo
 from asv.util import UserError
 
 from forcebench.records import write_json
-from forcebench.runner.asv_side import CHANNEL
 from forcebench.runner.provenance import machine_label, revision
 from forcebench.runner.suites import Entry
 
@@ -47,9 +46,8 @@ _WATCHED = rf"{_NOT_RAW_TIME}cells\.Watched\."
 
 
 def setup() -> None:
-    if CHANNEL not in os.environ:  # `make bench` shares its records with `forcebench run`
-        folders = [os.environ.get("FORCEBENCH_CONFIGS"), str(OWN_CONFIGS.absolute())]
-        os.environ["FORCEBENCH_CONFIGS"] = os.pathsep.join(filter(None, folders))
+    folders = [os.environ.get("FORCEBENCH_CONFIGS"), str(OWN_CONFIGS.absolute())]
+    os.environ["FORCEBENCH_CONFIGS"] = os.pathsep.join(filter(None, folders))
     _wrap(Continuous, _comparing)
     _wrap(Run, _running)
     _wrap(Find, _finding)

@@ -50,7 +50,7 @@ def test_asv_measures_each_process_once_and_stores_its_samples(worker, project, 
     worker.does("if strategy == 'compile': result.update(status='wrong', reason='zero forces')")
     assert bench.bench([*project, "repeats=2"]) == 1
 
-    order = ["eager", "custom_op", "compile", "eager", "custom_op"]
+    order = ["eager", "custom_op", "compile", "custom_op", "eager"]
     assert [call["strategy"] for call in worker.calls] == order
     time = history("time")
     assert time["samples"]["eager"] == pytest.approx([0.004, 0.0044, 0.0048] * 2)
@@ -76,19 +76,3 @@ def test_plain_asv_measures_only_the_selected_cell_and_only_once(worker, project
     assert len(worker.calls) == 1
     assert history("memory")["result"]["eager"] == 1000
     assert math.isnan(history("memory")["result"]["compile"])
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_killing_the_front_end_stops_the_worker_inside_asv(worker, project):
-    worker.hangs_with_a_child()
-    # As in `project`: this checkout's commit is unknown to the test's repository.
-    script = (
-        "import sys; from forcebench.cli import bench;"
-        "bench.revision = lambda: ('HEAD', False); bench.bench(sys.argv[1:])"
-    )
-    with subprocess.Popen([sys.executable, "-c", script, *project]) as front:
-        try:
-            worker.wait_until_started()
-        finally:
-            front.kill()
-    assert worker.leaves_no_orphan()

@@ -6,7 +6,7 @@ import pytest
 from forcebench.errors import Unavailable
 from forcebench.records import read_records
 from forcebench.runner.cells import plan
-from forcebench.runner.interpreters import find_python, installed_hash, worker_environment
+from forcebench.runner.interpreters import find_python, installed, worker_environment
 
 
 def test_a_bare_interpreter_sees_this_source_and_nothing_else(tmp_path):
@@ -20,7 +20,7 @@ def test_a_bare_interpreter_sees_this_source_and_nothing_else(tmp_path):
     )
     assert subprocess.check_output([python, "-c", script], env=environment, text=True) == "[]\n"
     with pytest.raises(Unavailable, match="has no torch"):
-        installed_hash(python, environment)
+        installed(python, environment)
 
 
 def test_threads_and_the_allocator_reach_the_worker(worker, monkeypatch):

@@ -16,9 +16,12 @@ from forcebench.tasks.trainer import Trainer
 from forcebench.worker.cell import run_job
 
 TRAINER = """
-import sys, torch
+import pathlib, sys, torch
+ran = pathlib.Path(sys.argv[1])
+rate = 0.02 if ran.exists() else 0.01
+ran.touch()
 weight = torch.ones(1, 3, requires_grad=True)
-optimiser = torch.optim.SGD([weight], float(sys.argv[1]))
+optimiser = torch.optim.SGD([weight], rate)
 for _ in range(6):
     weight.square().sum().backward()
     optimiser.step()
@@ -27,12 +30,10 @@ torch.save({"forces": weight.detach()}, "model.pt")
 
 
 def test_a_trainer_is_timed_step_by_step_and_judged_by_a_plain_run(tmp_path, monkeypatch):
-    rates = ["0.02", "0.01"]
-
     def written(self, folder, *_):
         folder.mkdir()
         (folder / "train.py").write_text(TRAINER)
-        return Training("toy", [str(folder / "train.py"), rates.pop()], "model.pt", 3)
+        return Training("toy", [str(folder / "train.py"), str(tmp_path / "ran")], "model.pt", 3)
 
     monkeypatch.setenv("FORCEBENCH_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(Trainer, "package", lambda *_: SimpleNamespace(import_name="torch"))

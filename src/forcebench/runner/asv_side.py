@@ -1,12 +1,6 @@
 """What the benchmarks call inside asv's processes. Those are many, so heavy imports wait."""
 
 import json
-import os
-import pickle
-import select
-import signal
-import threading
-from contextlib import chdir
 from pathlib import Path
 
 import yaml
@@ -14,7 +8,7 @@ import yaml
 from forcebench.records import Record, write_json
 from forcebench.runner.suites import Entry, cell_name, expand_suite
 
-# Names the folder through which `make bench` talks to asv's processes, whose output asv hides.
+# Names the file in which `make bench` hands asv's processes its records, by cell.
 CHANNEL = "ASV_FORCEBENCH_CHANNEL"
 
 
@@ -25,36 +19,6 @@ def suite_cells(folder: Path) -> dict[str, Entry]:
         for entry in expand_suite(yaml.safe_load(path.read_text(encoding="utf-8"))):
             cells.setdefault(cell_name(entry.settings), entry)
     return cells
-
-
-def run_requested_suite() -> dict[str, list[Record]]:
-    """Under `make bench`, the whole suite in one go, since asv cannot interleave the repeats."""
-    if CHANNEL not in os.environ:
-        return {}
-    from forcebench.runner.cells import plan
-    from forcebench.runner.ending import exit_status
-    from forcebench.runner.overrides import parse_jobs
-    from forcebench.runner.progress import make_console
-    from forcebench.runner.schedule import run_cells
-
-    channel = Path(os.environ[CHANNEL])
-    request = json.loads((channel / "request.json").read_text())
-    measured: dict[str, list[Record]] = {}
-    with (channel / "display").open("w", encoding="utf-8") as display, chdir(request["directory"]):
-        threading.Thread(target=_stop_with_reader, args=[display.fileno()], daemon=True).start()
-        console = make_console(display, request["terminal_width"])
-
-        def run() -> int:
-            results = run_cells(plan(parse_jobs(request["arguments"], multirun=True)), console)
-            measured.update({result.cell.name: result.records() for result in results})
-            (channel / "results.pickle").write_bytes(pickle.dumps(results))
-            return 0
-
-        status = exit_status(run, display)
-    write_json(channel / "ending.json", {"status": status})
-    if not measured:
-        raise SystemExit(status)  # or asv would go on to measure the cells one by one
-    return measured
 
 
 def cell_records(name: str, entry: Entry) -> list[Record]:
@@ -73,11 +37,3 @@ def cell_records(name: str, entry: Entry) -> list[Record]:
         cell = build_cell(Entry(entry.settings | {"out": "."}, entry.expect))
         write_json(saved, {"records": run_cells([cell], make_console())[0].records()})
     return json.loads(saved.read_text())["records"]
-
-
-def _stop_with_reader(display: int) -> None:
-    """If `make bench` is interrupted or killed, the pipe loses its reader: stop the run too."""
-    pipe = select.poll()
-    pipe.register(display, select.POLLERR)
-    if pipe.poll()[0][1] & select.POLLERR:
-        os.kill(os.getpid(), signal.SIGTERM)

@@ -4,21 +4,20 @@ import errno
 import signal
 import sys
 from collections.abc import Callable
-from typing import IO
 
 from forcebench.errors import InputError
 
 
-def exit_status(command: Callable[[], int], messages: IO[str] | None = None) -> int:
+def exit_status(command: Callable[[], int]) -> int:
     """The command's status; 2 and one message for bad input, 130 if it is interrupted."""
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         return command()
     except (InputError, OSError) as error:
-        print(f"forcebench: {_message(error)}", file=messages or sys.stderr)
+        print(f"forcebench: {_message(error)}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print("forcebench: interrupted; the same command resumes", file=messages or sys.stderr)
+        print("forcebench: interrupted; the same command resumes", file=sys.stderr)
         return 130
     finally:
         signal.signal(signal.SIGTERM, previous)

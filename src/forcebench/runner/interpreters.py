@@ -65,18 +65,14 @@ def worker_environment(python: str, config: Mapping[str, Any], scratch: Path) ->
     return environment
 
 
-def installed_hash(python: str, environment: Mapping[str, str]) -> str:
-    """A hash of the interpreter's packages and of the variables that steer them."""
+def installed(python: str, environment: Mapping[str, str]) -> tuple[str, dict[str, str]]:
+    """A hash of its packages and of the variables that steer them; `torch` and `torch_build`."""
+    found = _probe(python, environment)
     variables = {name: value for name, value in os.environ.items() if name.startswith(_INFLUENTIAL)}
-    return digest([_probe(python, environment), variables])
-
-
-def installed_torch(python: str, environment: Mapping[str, str]) -> dict[str, str]:
-    """The `torch` and `torch_build` of a record, without importing torch."""
-    source = _probe(python, environment)["torch"]
-    assigned = dict(re.findall(r"^(\w+)\b.*= *['\"](.*)['\"]", source, re.MULTILINE))
+    assigned = dict(re.findall(r"^(\w+)\b.*= *['\"](.*)['\"]", found["torch"], re.MULTILINE))
     fields = {"torch": "__version__", "torch_build": "git_version"}
-    return {field: assigned[name] for field, name in fields.items() if name in assigned}
+    torch = {field: assigned[name] for field, name in fields.items() if name in assigned}
+    return digest([found, variables]), torch
 
 
 def _probe(python: str, environment: Mapping[str, str]) -> dict[str, Any]:

@@ -11,12 +11,7 @@ from forcebench.core.machine import gpu_label
 from forcebench.errors import Unavailable
 from forcebench.runner.cells import Cell
 from forcebench.runner.checkpoints import converted
-from forcebench.runner.interpreters import (
-    find_python,
-    installed_hash,
-    installed_torch,
-    worker_environment,
-)
+from forcebench.runner.interpreters import find_python, installed, worker_environment
 from forcebench.runner.provenance import code_hash, digest, machine_label, revision
 from forcebench.runner.suites import BOOKKEEPING
 from forcebench.systems import Workload, build_workload
@@ -59,29 +54,6 @@ class Job:
         return f"{names}-{digest([config, self.provenance['machine']])[:10]}"
 
 
-class Workloads:
-    """Builds each system once, and holds it to the limits under each model and task."""
-
-    def __init__(self, scratch: Path) -> None:
-        self._scratch = scratch
-        self._built: dict[str, tuple[Workload, SavedWorkload]] = {}
-        self._checked: set[str] = set()
-
-    def of(self, config: dict[str, Any]) -> SavedWorkload:
-        key = digest([config["system"], config["seed"]])
-        if key not in self._built:
-            workload = build_workload(config["system"], config["seed"])
-            path = self._scratch / f"{key}.npz"
-            workload.save(path)
-            saved = SavedWorkload(path, workload.hash, workload.atoms, dict(workload.label_keys))
-            self._built[key] = workload, saved
-        workload, saved = self._built[key]
-        if (use := digest([key, config["model"], config["task"]])) not in self._checked:
-            require_within_limits(workload, config["model"], config["task"])
-            self._checked.add(use)
-        return saved
-
-
 def validate(cells: Sequence[Cell]) -> None:
     """Refuses bad structures, as a run would before its first cell."""
     with TemporaryDirectory(prefix="forcebench-") as scratch:
@@ -96,21 +68,21 @@ class JobFactory:
         commit, dirty = revision()
         self._source = {"commit": commit, "dirty": dirty, "code": code_hash()}
         self._hardware = machine_label()
-        self._workloads = Workloads(scratch)
+        self._workloads: dict[str, tuple[Workload, SavedWorkload]] = {}
+        self._within_limits: set[str] = set()
         self._checkpoints: dict[str, Path] = {}
-        self._interpreters: dict[str, str] = {}
-        self._torches: dict[str, dict[str, str]] = {}
+        self._interpreters: dict[str, tuple[str, dict[str, str]]] = {}
 
     def validate(self, cells: Sequence[Cell]) -> None:
         for cell in cells:
-            self._workloads.of(cell.config)
+            self._workload(cell.config)
 
     def jobs(self, cells: Sequence[Cell]) -> list[Job]:
         return [self._job(cell) for cell in cells]
 
     def _job(self, cell: Cell) -> Job:
         config = cell.config
-        workload = self._workloads.of(config)
+        workload = self._workload(config)
         checkpoint = config["model"].get("checkpoint")
         checkpoint = Path(checkpoint).expanduser() if checkpoint else None
         inputs = {"workload": workload.hash, "checkpoint": checkpoint and file_hash(checkpoint)}
@@ -118,23 +90,36 @@ class JobFactory:
         machine = config["machine"] or hardware
         labels = {"labels": workload.label_keys or None}
         job = Job(cell, workload, {"machine": machine, **self._source, **inputs, **labels})
+        packages = None
         try:
             job.python = find_python(config)
             job.environment = worker_environment(job.python, config, self._scratch)
             if job.python not in self._interpreters:
-                self._interpreters[job.python] = installed_hash(job.python, job.environment)
-                self._torches[job.python] = installed_torch(job.python, job.environment)
-            job.torch = self._torches[job.python]
+                self._interpreters[job.python] = installed(job.python, job.environment)
+            packages, job.torch = self._interpreters[job.python]
             if checkpoint:
                 job.checkpoint = self._converted(checkpoint, config["model"], workload)
         except Unavailable as error:
             job.unavailable = str(error)
         request = {k: v for k, v in config.items() if k not in _FREE_TO_CHANGE}
-        installed = self._interpreters.get(job.python)
         job.provenance["fingerprint"] = digest(
-            [self._source["code"], request, inputs, installed, hardware]
+            [self._source["code"], request, inputs, packages, hardware]
         )
         return job
+
+    def _workload(self, config: dict[str, Any]) -> SavedWorkload:
+        """Held to the limits under this cell's model and task."""
+        key = digest([config["system"], config["seed"]])
+        if key not in self._workloads:
+            workload = build_workload(config["system"], config["seed"])
+            workload.save(path := self._scratch / f"{key}.npz")
+            saved = SavedWorkload(path, workload.hash, workload.atoms, dict(workload.label_keys))
+            self._workloads[key] = workload, saved
+        workload, saved = self._workloads[key]
+        if (use := digest([key, config["model"], config["task"]])) not in self._within_limits:
+            require_within_limits(workload, config["model"], config["task"])
+            self._within_limits.add(use)
+        return saved
 
     def _converted(self, path: Path, model: dict[str, Any], workload: SavedWorkload) -> Path:
         reading = [model["family"], model.get("peer"), model["trust_checkpoint"]]

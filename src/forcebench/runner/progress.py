@@ -1,7 +1,7 @@
 """A line for each finished process and, on a terminal, a bar under them."""
 
 from statistics import median
-from typing import IO, Self
+from typing import Self
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
@@ -10,17 +10,8 @@ from rich.text import Text
 from forcebench.records import Record
 
 
-def make_console(file: IO[str] | None = None, terminal_width: int | None = None) -> Console:
-    """`terminal_width` is for a file that is passed on to a terminal."""
-    console = Console(
-        file=file,
-        force_terminal=True if terminal_width else None,
-        width=terminal_width,
-        highlight=False,
-        markup=False,
-        emoji=False,
-        soft_wrap=True,
-    )
+def make_console() -> Console:
+    console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
     if not console.is_terminal:
         console.width = 200  # a log has no edge to squeeze a table against
     return console

@@ -6,7 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -55,9 +55,7 @@ class Trainer:
         return training._replace(command=training.command + self.options)
 
 
-def steps(
-    training: Training, folder: Path, strategy: str, cache: Path | None = None
-) -> Generator[None, None, None]:
+def steps(training: Training, folder: Path, strategy: str, cache: Path) -> Iterator[None]:
     """Runs the trainer, which stands still at the end of each optimiser step until the next."""
     ours, theirs = socket.socketpair()
     hook = str(Path(__file__).with_name("trainer_hook.py"))
@@ -66,11 +64,7 @@ def steps(
     if strategy != "eager":
         launch = ["launch", "--strategy", strategy]
         command = [sys.executable, "-c", _FORCEBENCH, *launch, *command]
-    if cache:
-        variables |= {
-            "FORCEBENCH_CACHE": str(cache),
-            "TORCHINDUCTOR_CACHE_DIR": f"{cache}/inductor",
-        }
+    variables |= {"FORCEBENCH_CACHE": str(cache), "TORCHINDUCTOR_CACHE_DIR": f"{cache}/inductor"}
     with (log := folder / "output.log").open("wb") as output, theirs:
         trainer = subprocess.Popen(
             command,
