@@ -152,7 +152,7 @@ def _told_apart(rows: Sequence[Row], names: list[str]) -> tuple[list[str], str]:
 
 def _fastest(rivals: pd.DataFrame, label: Callable[[Row], str]) -> str:
     best, *others = rivals.sort_values("seconds").to_dict("records")
-    is_tied = not all(is_faster(best, row) for row in others)
+    is_tied = not all(is_faster(best, row) for row in others if row["seconds"] > 0)
     return f"{label(best)} {'ties for' if is_tied else 'is'} fastest"
 
 
