@@ -148,6 +148,20 @@ def test_the_run_is_that_of_the_plain_model_even_inside_a_checkpoint(probes, cap
     assert len(probes) == 2 and "replaced modules" in line
 
 
+def test_cutting_a_probe_inside_a_checkpoint_saves_nothing_there(probes, monkeypatch):
+    def cut(adapter, model, call):
+        return [{**call, "positions": call["positions"][torch.arange(2)]}]
+
+    monkeypatch.setattr(ToyAdapter, "probes", cut)
+    numbers, positions = torch.tensor([8, 1]), torch.eye(3).double()[:2].requires_grad_()
+    model = accelerate(Toy())
+    for _ in range(3):
+        checkpoint(model, numbers, positions, use_reentrant=False)[
+            "forces"
+        ].square().sum().backward()
+    assert len(probes) == 2
+
+
 def test_one_of_two_ranks_reports_its_fault_and_a_strict_run_stops_both(tmp_path):
     ranks = [
         subprocess.Popen(
