@@ -41,6 +41,21 @@ def check_its_calculator_is_ours():
         np.testing.assert_allclose(found[name], values, rtol=0, atol=1e-10 * abs(values).max())
 
 
+def check_it_follows_the_weights_in_eval_mode():
+    model, simulated = build()
+    model.register_forward_hook(lambda module, _, energy: energy * (2 if module.training else 1))
+    state = torch_sim.io.atoms_to_state(SKEWED, simulated.device, simulated.dtype)
+    for _ in range(2):
+        next(model.parameters()).data.mul_(1.5)
+        found = simulated(state)["forces"]
+        assert model.training
+        batch = forcebench.Batch.from_atoms(SKEWED, model.cutoff, simulated.dtype)
+        torch.testing.assert_close(
+            found, forcebench.prepare(model.eval(), "eager")(batch)["forces"]
+        )
+        model.train()
+
+
 def check_dynamics_move_the_atoms():
     _, simulated = build()
     start = torch_sim.io.atoms_to_state(SKEWED, simulated.device, simulated.dtype)
