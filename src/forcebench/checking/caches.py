@@ -12,7 +12,8 @@ from forcebench._torch.dispatch import tree_leaves
 
 def filled_caches(new: Callable[[], nn.Module], energy: Callable[[nn.Module], Tensor]) -> list[str]:
     """The attributes that a call fills again once they are emptied, for the same energy."""
-    model, found = new(), []
+    model = new()
+    found: list[str] = []
     saved = model.state_dict()
     paths = [
         f"{path}.{name}".lstrip(".")

@@ -65,9 +65,8 @@ def _large(prepared: StrategyUnderTest, probe: str) -> None:
 
 def _strided(prepared: StrategyUnderTest, probe: str) -> None:
     batch = prepared.batch()
-    fields = {name: _with_gaps(getattr(batch, name)) for name in TENSOR_FIELDS}
     cause = "the model reads its inputs as if they were contiguous."
-    strided = Batch(**fields, cutoff=batch.cutoff)
+    strided = Batch.of([_with_gaps(getattr(batch, x)) for x in TENSOR_FIELDS], batch.cutoff)
     prepared.training(probe, strided, cause)
     prepared.forces(probe, strided, cause)
 

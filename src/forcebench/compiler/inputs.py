@@ -138,7 +138,7 @@ class Inputs:
 
     def batch(self, tensors: Sequence[Tensor]) -> Batch:
         remaining = iter(tensors[len(self.state) :])
-        batch = Batch(**{name: next(remaining) for name in TENSOR_FIELDS}, cutoff=self.cutoff)
+        batch = Batch.of([next(remaining) for _ in TENSOR_FIELDS], self.cutoff)
         for module, name in self.topology:
             batch._topologies.setdefault(module, {})[name] = next(remaining)
         return batch

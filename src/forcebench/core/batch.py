@@ -1,9 +1,9 @@
 """The input of every model: structures laid end to end, with their neighbour list."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -88,6 +88,12 @@ class Batch:
             info=tuple(map(stated_by, atoms)),
             _listing=Listing(edges, shifts, geometry, cutoff, cutoff),
         )
+
+    @classmethod
+    def of(cls, tensors: Iterable[Tensor], cutoff: float | None) -> Self:
+        """On a fixed list, from tensors in the order of `TENSOR_FIELDS`."""
+        fields: dict[str, Any] = dict(zip(TENSOR_FIELDS, tensors, strict=True))
+        return cls(**fields, cutoff=cutoff)
 
     def vectors(self) -> Tensor:
         """From each edge's receiver to its sender; differentiable in positions and cell."""

@@ -76,7 +76,7 @@ class Listing:
             is_equal = all(_same(_array(x), _array(then)) for x, then in lists)
         else:
             arrays, is_equal = _in_one_transfer(fields, lists)
-        kinds = zip(arrays, self.geometry, strict=True)
+        kinds: Any = zip(arrays, self.geometry, strict=True)
         return Geometry(*(np.array(x, like.dtype) for x, like in kinds)), is_equal
 
     def covers(self, now: Geometry, cutoff: float) -> bool:

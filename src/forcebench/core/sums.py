@@ -12,8 +12,8 @@ class BatchWithoutFloat64(Batch):
     """What a static graph gives its model: a sign to sum with `sum_in_parts`."""
 
     @classmethod
-    def of(cls, batch: Batch) -> "BatchWithoutFloat64":
-        marked = cls(**{name: getattr(batch, name) for name in TENSOR_FIELDS}, cutoff=batch.cutoff)
+    def like(cls, batch: Batch) -> "BatchWithoutFloat64":
+        marked = cls.of((getattr(batch, name) for name in TENSOR_FIELDS), batch.cutoff)
         marked._topologies.update(batch._topologies)
         return marked
 

@@ -22,7 +22,7 @@ from forcebench.compiler.trace import (
     trace,
     typical_sizes,
 )
-from forcebench.core.batch import TENSOR_FIELDS, Batch
+from forcebench.core.batch import Batch
 from forcebench.core.cache import cached_file
 from forcebench.core.installation import source_of
 from forcebench.core.progress import stage
@@ -122,7 +122,7 @@ class ForceGraph:
     def _inputs(self) -> Inputs:
         given, wrapper = dict(self.example), OnPairs(self.model, self.static)
         fields = [given.pop(name) for name in (*BATCH_INPUTS, "pairs", "shifts")]
-        half = Batch(**dict(zip(TENSOR_FIELDS, fields, strict=True)), cutoff=wrapper.cutoff)
+        half = Batch.of(fields, wrapper.cutoff)
         half._topologies[wrapper] = given
         with torch.no_grad():
             return Inputs.gather(wrapper, half)

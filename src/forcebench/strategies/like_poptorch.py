@@ -25,7 +25,7 @@ aten = torch.ops.aten
 
 class _InputsWithoutFloat64(Inputs):
     def batch(self, tensors: Sequence[Tensor]) -> Batch:
-        return BatchWithoutFloat64.of(super().batch(tensors))
+        return BatchWithoutFloat64.like(super().batch(tensors))
 
 
 class LikePopTorch(Strategy):

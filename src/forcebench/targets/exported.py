@@ -65,11 +65,11 @@ class Exported(nn.Module):
         return len(self._loaded)
 
     def forward(self, batch: Batch) -> Outputs:
-        padding, batch = self._plain_model, batch.ready_for(self)
+        padding = self._plain_model
         if self._static and not padding.neighbours:
             padding.make_room_for(batch)
             batch._topologies[padding] = padding.topology(batch)
-        inputs = padding(batch)
+        inputs = padding(batch.ready_for(self))
         graph = next((graph for graph in self._loaded if graph.fits(inputs)), None)
         if graph is None:
             if self._static and self._loaded:
