@@ -141,7 +141,7 @@ def hessians(ladders: pd.DataFrame) -> Listing:
         by_rows = ", by rows" * bool(json.loads(row["strategy_config"]).get("by_rows"))
         return f"get_hessian{by_rows}" if row["upstream"] else row["strategy"]
 
-    columns = {
+    columns: Columns = {
         "heap": itemgetter("allocator"),
         "computed by": way,
         "time (s)": lambda r: number(r["seconds"]),

@@ -32,8 +32,10 @@ from .scaling import scaling_table
 from .tables import cell_table
 from .upstream import accelerated_table, headlines, is_theirs, ladder_table, with_both_kinds
 
-_SUITES = ("peers", "scaling", "cpu", "targets", "pitfalls", "recipes", "cue", "study")
-_SUITES += ("launch", "hessian", "convergence")
+_SUITES = (
+    *("peers", "scaling", "cpu", "targets", "pitfalls", "recipes", "cue", "study"),
+    *("launch", "hessian", "convergence"),
+)
 _ONE_STEP, _PORTED = "task in ('forces', 'train')", "family not in ('sevennet', 'nequip')"
 _WINNERS = ("exact strategy", "their fastest")
 

@@ -42,7 +42,8 @@ def measured(
 ) -> list[Records]:
     """For each of the commits. `install(commit)` puts it into asv's `environment`."""
     with TemporaryDirectory(prefix="forcebench-") as scratch:
-        sides, is_paced = [], True
+        sides: list[dict[str, Job]] = []
+        is_paced = True
         for commit in commits:
             install(commit)
             folder = Path(scratch, str(len(sides)))

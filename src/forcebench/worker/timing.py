@@ -30,7 +30,8 @@ def timed(target: Target, work: Callable[[], object]) -> float:
 
 def sampled(target: Target, work: Callable[[], object], count: int, seconds: float) -> list[float]:
     """At least `count` samples that add up to `seconds`, for what no ratio is taken of."""
-    samples, spent = [], 0.0
+    samples: list[float] = []
+    spent = 0.0
     while len(samples) < count or spent < seconds:
         samples.append(timed(target, work))
         spent += samples[-1]
