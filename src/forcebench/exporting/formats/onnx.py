@@ -23,7 +23,8 @@ def require() -> None:
 def write(graph: ForceGraph, path: Path) -> None:
     import onnx_ir
 
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists torchvision's missing ops
+    level = (log := logging.getLogger("torch.onnx")).level
+    log.setLevel(logging.ERROR)  # it lists torchvision's missing ops
     try:
         # Not optimised, since a runtime folds constants itself.
         written = torch.onnx.export(
@@ -39,6 +40,8 @@ def write(graph: ForceGraph, path: Path) -> None:
         while cause.__cause__:
             cause = cause.__cause__
         raise Unsupported(f"ONNX cannot express the graph: {str(cause).splitlines()[0]}") from error
+    finally:
+        log.setLevel(level)
     assert written is not None
     for value, shape in zip(written.model.graph.inputs, graph.shapes.values(), strict=True):
         value.shape = onnx_ir.Shape(shape)
