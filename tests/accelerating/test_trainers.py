@@ -1,5 +1,7 @@
 """Each package's own trainer, with and without `launch`: the final models must be equal."""
 
+import os
+import re
 import shutil
 import socket
 import zipfile
@@ -25,7 +27,7 @@ SMALL_TENSORNET = (
 )
 
 
-def both_ways(tmp_path, make, *later, processes=1):
+def both_ways(tmp_path, make, *later, processes=1, replays=0):
     """Trains in `plain` and `launched`. Each of `later` makes the next command from the first."""
     for way in ("plain", "launched"):
         (folder := tmp_path / way).mkdir()
@@ -37,6 +39,8 @@ def both_ways(tmp_path, make, *later, processes=1):
             replaced = printed.count("forcebench: replaced the forward")
             assert (replaced >= processes) == (way == "launched"), printed
             assert printed.count("forcebench: ") == replaced, printed
+            if replays and way == "launched":
+                assert max(map(int, re.findall(r"imitated replays: (\d+)", printed))) >= replays
     with zipfile.ZipFile(final_model(training, folder)) as saved:
         assert not any(b"forcebench" in saved.read(name) for name in saved.namelist())
 
@@ -156,3 +160,35 @@ def test_dpa3_with_virials(tmp_path):
         return training._replace(family="dpa3")
 
     assert both_ways(tmp_path, make)(frames[:2]) < 1e-9
+
+
+def varied_mace(folder):
+    options = f"{SMALL_MACE} --loss stress --pair_repulsion --distance_transform Agnesi"
+    return trainings.mace(folder, trainings.alloys(8, CELLS), f"{options} --max_num_epochs 2")
+
+
+def varied_tensornet(folder):
+    frames = trainings.molecules(8, "CH3CH2OH")
+    return trainings.torchmd(folder, frames, f"{SMALL_TENSORNET} --num-epochs 2")
+
+
+@pytest.mark.parametrize(
+    ("peer", "make", "frames", "limit"),
+    [
+        ("mace", varied_mace, lambda: trainings.alloys(2, CELLS), 1e-9),
+        ("torchmd", varied_tensornet, lambda: trainings.molecules(2, "CH3CH2OH"), 1e-6),
+        (
+            "deepmd",
+            lambda folder: small_deepmd(folder, trainings.waters(4, 24)),
+            lambda: trainings.waters(2, 24),
+            1e-9,
+        ),
+    ],
+    ids=["mace", "torchmd", "deepmd"],
+)
+def test_a_whole_run_on_imitated_cuda_graphs(peer, make, frames, limit, tmp_path, monkeypatch):
+    """A capture that fails would add a line to the output."""
+    require(peer)
+    root = Path(__file__).parents[2]
+    monkeypatch.setenv("PYTHONPATH", f"{root / 'devtools/imitated_launch'}{os.pathsep}{root}")
+    assert both_ways(tmp_path, make, replays=8)(frames()) < limit
