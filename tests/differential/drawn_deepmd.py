@@ -50,6 +50,9 @@ def draw_call(rng, usual):
         variables = {"coord": coord.requires_grad_(seed % 2 == 0)}
         variables["box"] = box.requires_grad_(kind == "box")
         box = None if kind == "no box" else box
-        return model(coord, types, box, do_atomic_virial=kind == "atomic virial"), variables
+        outputs = model(coord, types, box, do_atomic_virial=kind == "atomic virial")
+        if not model.training:  # its graph then lacks the forces, and gives no true gradient
+            outputs["virial"] = outputs["virial"].detach()
+        return outputs, variables
 
     return Call(f"{frames} frames, {kind}", run, kind in ("usual", "unwrapped", "no box"))

@@ -54,5 +54,6 @@ def draw_call(rng, usual):
             outputs["displacement"] = outputs["displacement"].detach()
         return outputs, variables | {"displacement": outputs["displacement"]}
 
-    served = edges in ("all", "reordered") and not leaf and "compute_edge_forces" not in options
+    refused = leaf or options.keys() & {"compute_edge_forces", "compute_displacement"}
+    served = edges in ("all", "reordered") and not refused
     return Call(f"{name}, {edges} edges, {options}, {with_grad=}, {leaf=}", run, served, with_grad)
