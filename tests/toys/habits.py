@@ -5,6 +5,7 @@ import warnings
 import torch
 from e3nn_network import FullyConnectedNet, Gate, o3
 from torch import nn
+from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
 
@@ -50,6 +51,11 @@ def _hooked(x):
     return x
 
 
+def _in_forward_mode(x):
+    with forward_ad.dual_level():
+        return forward_ad.unpack_dual(forward_ad.make_dual(x, x.detach() + 1).sin()).tangent
+
+
 # What happens to a tensor before the next step reads it.
 BEFORE = {
     "scaled": lambda x: 0.5 * x / torch.linspace(1, 2, len(x), dtype=x.dtype)[:, None],
@@ -68,6 +74,8 @@ BEFORE = {
     "returned by a function": lambda x: Doubled.apply(x, "gradient alone"),
     "in a script": lambda x: scripted(x, False),
     "changed by a script": lambda x: scripted(x, True),
+    "in forward mode": _in_forward_mode,
+    "under vmap": torch.vmap(torch.sin),
     "checkpointed": lambda x: checkpoint(lambda y: (0.5 * y).sin(), x, use_reentrant=False),
 }
 # And after it. "returned" and "in the energy" are done by `Habits`.

@@ -25,6 +25,12 @@ def version_of(x: Tensor) -> int:
     return 0 if x.is_inference() else x._version
 
 
+def without_memory(shape: tuple[int, int], like: Tensor) -> Tensor:
+    """TorchScript's fusers pass by its zero strides, and C++ that takes its address raises."""
+    torch._C._set_throw_on_mutable_data_ptr(number := like.new_full((), torch.nan))
+    return number.expand(shape)
+
+
 def alias(x: Tensor) -> Tensor:
     """A new node of the graph on the same memory. Unlike a view's, it stays when `x` changes."""
     return torch.ops.aten._unsafe_view(x, x.shape)
@@ -45,8 +51,14 @@ def hooks_of(x: Tensor) -> Sized:
 @contextmanager
 def values_only() -> Iterator[None]:
     """Outside every mode and transform that the caller may be in."""
-    transforms, autocast = torch._C._DisableFuncTorch, torch._C._DisableAutocast
-    with unintercepted(), undispatched(), transforms(), autocast(), torch.inference_mode(False):
+    with (
+        unintercepted(),
+        undispatched(),
+        torch._C._DisableFuncTorch(),
+        torch._C._DisableAutocast(),
+        torch.inference_mode(False),
+        torch.autograd.forward_ad._set_fwd_grad_enabled(False),
+    ):
         yield
 
 

@@ -42,7 +42,8 @@ def is_awaited(node: Any) -> bool:
 
 def is_transformed() -> bool:
     """By forward mode or `torch.func`, which `autograd.Function.apply` asks in the same way."""
-    return torch.autograd.forward_ad._current_level >= 0 or _in_functorch()
+    is_dual = torch.autograd.forward_ad._current_level >= 0 and torch._C._is_fwd_grad_enabled()
+    return is_dual or _in_functorch()
 
 
 def is_traced() -> bool:

@@ -105,6 +105,23 @@ def test_rows_of_a_hessian_at_once(site, fast, model):
     torch.testing.assert_close(hessians(fast), hessians(model), rtol=1e-9, atol=1e-10)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("site", ["gathered", "messages"])
+def test_a_compiled_function_reads_it(site, fast, model, monkeypatch):
+    monkeypatch.setitem(BEFORE, "compiled", torch.compile(lambda x: (2 * x).sin()))
+    assert_as_plain(fast, model, sites={site: "compiled"}, forces=False)
+
+
+def test_code_that_bypasses_torch_gets_no_address(fast, monkeypatch):
+    def address(x):
+        with torch._C.DisableTorchFunction():
+            return x.data_ptr()
+
+    monkeypatch.setitem(BEFORE, "in an extension", address)
+    with pytest.raises(RuntimeError, match="Cannot access data pointer"):
+        fast(*cluster(ATOMS, torch.float64), {"gathered": "in an extension"})
+
+
 def test_a_hook_outlives_its_tensor(fast, model):
     def gradient(run):
         outputs = run(*cluster(ATOMS, torch.float64), {"messages": "returned"}, forces=False)

@@ -26,6 +26,7 @@ from forcebench._torch.deferring import (
     undispatched,
     unintercepted,
     values_only,
+    without_memory,
 )
 from forcebench.integrations.e3nn.forms import Blocks, Form
 from forcebench.integrations.e3nn.gradients import Recipe, Skipped, Watch, through
@@ -56,8 +57,6 @@ class _Pending:
 
 
 class Deferred(Tensor):
-    """Until then its strides are zero, so no fused TorchScript kernel reads its memory unasked."""
-
     _pending: _Pending
     _plain: Tensor
 
@@ -68,6 +67,8 @@ class Deferred(Tensor):
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch.compiler.is_dynamo_compiling():
+            return torch.compiler.disable(cls.__torch_function__)(func, types, args, kwargs)
         if func in _WITHOUT_VALUES or (func is Tensor.expand_as and type(args[0]) is not cls):
             with unintercepted():
                 return func(*args, **(kwargs or {}))
@@ -109,7 +110,7 @@ def defer(
     if not may_defer():
         return function(*inputs)
     recipe, (shape, like) = _recipe(function, inputs), form.outline()
-    (plain,) = through(recipe, [like.new_full((), torch.nan).expand(shape)])
+    (plain,) = through(recipe, [without_memory(shape, like)])
     if not plain.requires_grad:
         form = tree_map_only(Tensor, Tensor.detach, form)
     pending = _Pending(form, recipe, [*skipped, *skipped_by(*inputs)])
@@ -117,7 +118,7 @@ def defer(
     return _view_of(plain)._stand_for(pending, plain)
 
 
-def whole_view(x: Deferred) -> Tensor:
+def whole_view(x: Any) -> Tensor:
     """`x[:]`."""
     plain = x._plain[:]
     view = _view_of(plain)._stand_for(x._pending, plain)

@@ -127,7 +127,7 @@ def _is_script(module: nn.Module) -> bool:
     return isinstance(module, ScriptModule) and not module.state_dict()
 
 
-def _recorded(script: nn.Module, tape: Tape, /, *args: Any, **kwargs: Any) -> Any:
+def _recorded(script: nn.Module, tape: Any, /, *args: Any, **kwargs: Any) -> Any:
     result = script(*args, **kwargs)
     with unintercepted():
         tape.record(script, args, kwargs, result, whole=True)

@@ -79,7 +79,8 @@ class ForConvolution(StandIn):
         y = own_copy(y)
         if type(features := form_of(x)) is not Gathered:
             features = _each_row(x := own_copy(x))
-        if type(weights := form_of(weight)) is not Projected:
+        weights: Any = form_of(weight)
+        if type(weights) is not Projected:
             weights = weight = own_copy(weight)
         weights, skipped = table or (weights, [])
         messages = Messages(convolution, features, y, weights)
