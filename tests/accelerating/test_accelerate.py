@@ -175,6 +175,13 @@ def test_the_energy_has_its_gradients_in_eval_mode(strategy, on_kernels):
     torch.testing.assert_close(*([x.grad for x in each.parameters()] for each in (model, plain)))
 
 
+def test_a_buffer_that_needs_a_gradient_gets_the_package(on_kernels):
+    model = accelerate(Toy())
+    assert on_kernels(model)
+    model.std.requires_grad_()
+    assert not on_kernels(model)
+
+
 def test_a_model_whose_code_is_unknown_runs_as_before(on_kernels, monkeypatch, capsys):
     monkeypatch.delattr(ToyAdapter, "require_known")
     assert not on_kernels(accelerate(Toy()))

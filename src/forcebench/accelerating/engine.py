@@ -117,6 +117,8 @@ class Engine:
             self._derivatives[stress] = ReplayedOnGpu(whole) if replayed else whole
 
     def indexed(self, request: Request) -> Batch:
+        if any(x.requires_grad for x in self._mapped.buffers(recurse=False)):
+            raise Unsupported("a buffer needs a gradient, and our model holds some as constants")
         batch = request.batch.indexed(self._mapped)
         batch.topology(self._mapped.native).update(request.topology or {})
         return batch

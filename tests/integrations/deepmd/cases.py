@@ -80,7 +80,11 @@ def check_dpa3_with_each_frames_own_state():
         "fparam": torch.tensor([[0.1], [2.0]]),
         "charge_spin": torch.tensor([[-1.0, 2], [2, 1]]),
     }
-    compare(build(settings), "our DPA3", **given)
+    model = compare(build(settings), "our DPA3", **given)
+    model.get_descriptor().default_chg_spin = [1, 2]  # which a call with its own does not show
+    with saying("our DPA3"):
+        model(COORD, TYPES, BOX, **given)
+        assert_equal(*(everything(x, x(COORD, TYPES, BOX)) for x in (model, deepcopy(model))))
     compare(build(settings), "our DPA3", box=None)
 
 

@@ -68,10 +68,10 @@ def resolved(given: Settings, model: Any) -> Settings:
     """With upstream's defaults, from its model, for whatever the input file left out."""
     descriptor, fitting = model.get_descriptor(), model.get_fitting_net()
     repflow = given["descriptor"]["repflow"] | vars(descriptor.repflow_args)
-    own = {"repflow": repflow, "activation_function": descriptor.activation_function}
+    own = {name: getattr(descriptor, name) for name in ("activation_function", "default_chg_spin")}
     names = ("neuron", "resnet_dt", "activation_function", *_FITTING)
     return given | {
-        "descriptor": given["descriptor"] | own,
+        "descriptor": given["descriptor"] | own | {"repflow": repflow},
         "fitting_net": given["fitting_net"] | {name: getattr(fitting, name) for name in names},
     }
 
