@@ -7,6 +7,8 @@ import ase.io
 import numpy as np
 import pytest
 from ase import Atoms
+from ase.io import ulm
+from ase.io.trajectory import write_atoms
 from saved_files import read
 from tiny_structures import public_file
 from toy_potential import job, workload
@@ -277,6 +279,16 @@ def test_slabs_and_wires_run_except_in_pme(pbc, tmp_path):
 def test_ase_s_own_formats_are_read(suffix, tmp_path):
     ase.io.write(tmp_path / f"a{suffix}", [SILICA, SILICA * (2, 1, 1)])
     assert workload("file", path=tmp_path / f"a{suffix}", frames=1).atoms == 6
+
+
+def test_a_binary_file_that_ase_does_not_mark_as_one_is_not_cleaned_as_text(tmp_path):
+    with ulm.open(tmp_path / "a.gpw", "w", tag="GPAW") as file:
+        write_atoms(file.child("atoms"), SILICA)
+        file.child("wave_functions").write(fermi_levels=np.zeros(1))
+        file.child("results").write(energy=-1.0)
+        file.write(version=3)
+    (frame,) = workload("file", path=tmp_path / "a.gpw").base
+    assert frame.positions.tolist() == POSITIONS
 
 
 @pytest.mark.parametrize("binary", [False, True])

@@ -20,6 +20,7 @@ from forcebench.systems.readers.elements import by_mass, by_name, is_element
 from forcebench.systems.readers.names import Named, in_residues, numbers_of
 from forcebench.systems.readers.source import IndexedFrame, Source
 
+_BINARY = ("db", "gpw", "netcdftrajectory", "abinit-gsr")  # though ASE does not mark them so
 # With these for its species, an atom's number is its type plus one.
 _OPTIONS: dict[str, dict[str, Any]] = {"gpumd": {"species": chemical_symbols[1:]}}
 # A name, in an output its valence, a mass, and a pseudopotential.
@@ -50,7 +51,7 @@ def _in_any_case(source: Source, format: str, symbols: list[str], done: int) -> 
 def _read(source: Source, format: str, symbols: list[str]) -> Iterator[Atoms]:
     with TemporaryDirectory() as folder:
         path, options = source.path, _OPTIONS.get(format, {})
-        is_text = path.is_file() and not ioformats[format].isbinary and format != "db"
+        is_text = path.is_file() and not ioformats[format].isbinary and format not in _BINARY
         if is_text and (symbols or not source.is_plain()):
             lines = source.text()
             for symbol in symbols:
