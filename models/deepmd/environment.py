@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 
 from forcebench.core.batch import Batch, Topology
+from forcebench.core.padding import Padding, extended
 from forcebench.kernels.fusable import Fusable
 from forcebench.kernels.op import run
 from forcebench.kernels.program import OWN_ROW, Formula
 
-from ..layers.blocks import sort_into_blocks
+from ..layers.blocks import blocks_of_one_shape, sort_into_blocks
 from ..layers.pairs import pair_topology
 from ..layers.potential import sum_rows
 from .network import ResidualActivation
@@ -48,23 +49,30 @@ def environment_rows(batch: Batch, species: Tensor, slots: Tensor, one_side: boo
     def of_rows(values: Tensor) -> Tensor:
         return values.index_select(0, blocks.rows.flatten()).view_as(blocks.rows)
 
-    def in_blocks(values: Tensor) -> Tensor:
-        """Given for the first rows; zero for the others and for the unused ends of blocks."""
-        spread = values.new_zeros(blocks.rows.numel(), *values.shape[1:])
-        spread.index_copy_(0, blocks.slot[: len(values)], values)
-        return spread.unflatten(0, blocks.rows.shape)
-
     ones = centre.new_ones(real)
     return {
         "network": blocks.group,
         "centre": of_rows(centre),
         "neighbour": of_rows(neighbour),
         "kind": of_rows(kind),
-        "shifts": in_blocks(torch.cat([shifts, -shifts.index_select(0, unlike)])),
-        "is_real": in_blocks(ones.bool()),
-        "weight": in_blocks(torch.cat([ones, slots.repeat(atoms) - filled])),
-        "mirror": in_blocks(alike),
+        "shifts": blocks.spread(torch.cat([shifts, -shifts.index_select(0, unlike)])),
+        "is_real": blocks.spread(ones.bool()),
+        "weight": blocks.spread(torch.cat([ones, slots.repeat(atoms) - filled])),
+        "mirror": blocks.spread(alike),
     }
+
+
+def padded_rows(topology: Topology, padding: Padding, networks: int) -> Topology:
+    """`environment_rows` in the blocks of its bucket. The added rows weigh nothing."""
+    network = topology["network"][:, None].expand(topology["centre"].shape).flatten()
+    count = padding.bucket.length("rows", network.shape[0])
+    blocks = blocks_of_one_shape(extended(network, count), networks)
+    rows = {"network": blocks.group}
+    for name in ("centre", "neighbour", "kind"):
+        rows[name] = extended(topology[name].flatten(), count)[blocks.rows]
+    for name in ("shifts", "is_real", "weight", "mirror"):
+        rows[name] = blocks.spread(topology[name].flatten(0, 1))
+    return rows
 
 
 def rows_for_any_elements(

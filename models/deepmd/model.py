@@ -11,13 +11,11 @@ from forcebench.errors import InputError
 from forcebench.kernels.lookup import Lookup, has_tables, lookups
 from forcebench.kernels.op import run
 
-from ..layers.blocks import Blocks, blocks_for_any, sort_into_blocks
-from ..layers.padded import blocks_of_one_shape
-from ..layers.pairs import PairVectors
+from ..layers.blocks import Blocks, blocks_for_any, blocks_of_one_shape, sort_into_blocks
+from ..layers.pairs import PairVectors, polynomial_switch
 from ..layers.potential import Potential, require_at_least, sum_per_structure, sum_rows
-from .environment import EnvironmentSum, environment_rows, rows_for_any_elements
+from .environment import EnvironmentSum, environment_rows, padded_rows, rows_for_any_elements
 from .network import ElementLinear, ElementNetworks, ResidualActivation
-from .padded import padded_rows
 
 # Neighbour slots per Å^3 if none are given: the 138 within 6 Å of DeePMD's model of water.
 _SLOT_DENSITY = 0.1525
@@ -107,9 +105,7 @@ class DeepPot(Potential):
         yield self.embedding(seen, network).flatten(0, 1)
 
     def _strength(self, distances: Tensor) -> Tensor:
-        u = ((distances - self.smooth_from) / (self.cutoff - self.smooth_from)).clamp(0, 1)
-        # 1 - 10 u^3 + 15 u^4 - 6 u^5, in factors that keep its digits near the cutoff.
-        return (1 - u) ** 3 * (1 + u * (3 + 6 * u)) / distances
+        return polynomial_switch(distances, self.smooth_from, self.cutoff) / distances
 
     def forward(self, batch: Batch) -> Tensor:
         topology = batch.topology(self)

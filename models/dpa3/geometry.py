@@ -9,15 +9,11 @@ from forcebench.kernels.fusable import Fusable
 from forcebench.kernels.op import run
 from forcebench.kernels.program import OWN_ROW, Formula
 
+from ..layers.pairs import polynomial_switch
+
 # DeePMD-kit keeps a cosine off ±1 by adding this to each length and taking it off the product.
 GUARD = 1e-6
 _COSINE_SCALE = (1 - GUARD) / math.sqrt(math.pi)
-
-
-def polynomial_switch(distances: Tensor, start: float, cutoff: float) -> Tensor:
-    u = ((distances - start) / (cutoff - start)).clamp(0, 1)
-    # 1 - 10 u^3 + 15 u^4 - 6 u^5, in factors that keep its digits near the cutoff.
-    return (1 - u) ** 3 * (1 + u * (3 + 6 * u))
 
 
 def exponential_switch(distances: Tensor, start: float, cutoff: float) -> Tensor:

@@ -13,12 +13,20 @@ from forcebench.core.pairs import stable_order
 
 # What fetching a block's weights costs, in rows of work.
 _BLOCK_OVERHEAD = 32
+# The last block of each group is partly empty, so at most one row in this many is wasted.
+_BLOCKS_PER_GROUP = 8
 
 
 class Blocks(NamedTuple):
     rows: Tensor  # (blocks, size): the row in each slot; an empty slot repeats row 0
     group: Tensor  # (blocks,)
     slot: Tensor  # (rows,): where each row went, counted through all blocks
+
+    def spread(self, values: Tensor) -> Tensor:
+        """Values of the first rows in their slots, and zero in all others."""
+        slots = values.new_zeros(self.rows.numel(), *values.shape[1:])
+        slots.index_copy_(0, self.slot[: values.shape[0]], values)
+        return slots.unflatten(0, self.rows.shape)
 
 
 def sort_into_blocks(groups: Tensor) -> Blocks:
@@ -30,14 +38,29 @@ def sort_into_blocks(groups: Tensor) -> Blocks:
     best = (blocks_by_size.sum(1).clamp(min=2) * (sizes + _BLOCK_OVERHEAD)).argmin()
     size, blocks = int(sizes[best]), blocks_by_size[best]
     blocks[-1] += (2 - blocks.sum()).clamp(min=0)
+    group = torch.repeat_interleave(blocks)
+    return _filled(groups, stable_order(groups), blocks * size - counts, group, size)
 
-    order = stable_order(groups)
-    empty = blocks * size - counts
-    places = torch.arange(len(groups), device=groups.device)
+
+def blocks_of_one_shape(groups: Tensor, count: int) -> Blocks:
+    """For a padded batch: shapes that do not depend on its elements, and no wait for the host."""
+    rows = groups.shape[0]
+    present = min(count, rows)
+    size = max(rows // (_BLOCKS_PER_GROUP * present), 4)
+    blocks = torch.arange(rows // size + present + 1, device=groups.device)
+    counts = groups.new_zeros(count).index_add(0, groups, torch.ones_like(groups))
+    filled = -(-counts // size)
+    group = torch.searchsorted(filled.cumsum(0), blocks, right=True).clamp(max=count - 1)
+    return _filled(groups, groups.argsort(stable=True), filled * size - counts, group, size)
+
+
+def _filled(groups: Tensor, order: Tensor, empty: Tensor, group: Tensor, size: int) -> Blocks:
+    """The rows in `order`, with each group followed by its `empty` slots."""
+    places = torch.arange(groups.shape[0], device=groups.device)
     slot = torch.empty_like(groups).scatter_(0, order, places)
     slot += (empty.cumsum(0) - empty).index_select(0, groups)
-    rows = groups.new_zeros(int(blocks.sum()) * size).scatter_(0, slot, places)
-    return Blocks(rows.view(-1, size), torch.repeat_interleave(blocks), slot)
+    rows = groups.new_zeros(group.shape[0] * size).scatter_(0, slot, places)
+    return Blocks(rows.view(-1, size), group, slot)
 
 
 def blocks_for_any(groups: Tensor, count: int) -> Blocks:

@@ -42,3 +42,9 @@ class PairVectors(Fusable):
 
 def lengths(vectors: Tensor) -> Tensor:
     return vectors.square().sum(-1).sqrt()
+
+
+def polynomial_switch(distances: Tensor, start: float, cutoff: float) -> Tensor:
+    u = ((distances - start) / (cutoff - start)).clamp(0, 1)
+    # 1 - 10 u^3 + 15 u^4 - 6 u^5, in factors that keep its digits near the cutoff.
+    return (1 - u) ** 3 * (1 + u * (3 + 6 * u))

@@ -10,10 +10,9 @@ from forcebench.core.padding import Padding
 from forcebench.errors import InputError
 from forcebench.kernels.lookup import Lookup, has_tables, lookups
 
-from ..layers.blocks import blocks_for_any, sort_into_blocks
+from ..layers.blocks import blocks_for_any, blocks_of_one_shape, sort_into_blocks
 from ..layers.irreps import IrrepLinear
 from ..layers.linear import GroupedProduct
-from ..layers.padded import blocks_of_one_shape
 from ..layers.pairs import PairVectors, both_directions, lengths, pair_topology
 from ..layers.potential import Potential, require_at_least, sum_per_structure, sum_rows
 from .contraction import SymmetricContraction
