@@ -32,11 +32,15 @@ def _printed(command: list[str]) -> set[str]:
 
 def machine_label() -> str:
     """The processor and its usable cores, such as `intel-xeon-gold-6338-2-cores`."""
-    info = Path("/proc/cpuinfo")
-    found = re.search(r"model name\s*:(.*)", info.read_text() if info.exists() else "")
-    name = found[1].lower() if found else platform.machine().lower()
+    name = (processor_name() or platform.machine()).lower()
     name = re.sub(r"\((r|tm)\)|@.*|\b(cpu|processor)\b|\d+-core", " ", name)
     return "-".join([*re.findall(r"[a-z0-9]+", name), f"{usable_cores()}-cores"])
+
+
+def processor_name() -> str | None:
+    info = Path("/proc/cpuinfo")
+    found = re.search(r"model name\s*:(.*)", info.read_text() if info.exists() else "")
+    return found[1].strip() if found else None
 
 
 def usable_cores() -> int:

@@ -2,13 +2,12 @@
 
 import os
 import platform
-import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import torch
 
+from forcebench.core.machine import processor_name, usable_cores
 from forcebench.errors import Unavailable
 from forcebench.targets import Target, Usage
 from forcebench.targets.events import profiled_usage
@@ -38,16 +37,9 @@ class Cpu(Target):
 
 
 def host_hardware() -> dict[str, Any]:
-    usable = getattr(os, "sched_getaffinity", None)
     return {
-        "cpu": _processor_name(),
-        "cores": len(usable(0)) if usable else os.cpu_count(),
+        "cpu": processor_name() or platform.processor() or platform.machine(),
+        "cores": usable_cores(),
         "memory_bytes": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
         "instruction_set": torch.backends.cpu.get_cpu_capability(),
     }
-
-
-def _processor_name() -> str:
-    table = Path("/proc/cpuinfo")
-    named = table.exists() and re.search(r"model name\s*:\s*(.+)", table.read_text())
-    return named[1].strip() if named else platform.processor() or platform.machine()
