@@ -10,8 +10,8 @@ from forcebench.checking.derivatives import GIVEN
 from forcebench.checking.evaluation import Raised
 from forcebench.checking.judging import probing, record_sum
 from forcebench.checking.model_under_test import ModelUnderTest
-from forcebench.checking.structures import PAIR_AXIS, reordered, supercell, unwrapped
-from forcebench.core.frames import Frame
+from forcebench.checking.structures import PAIR_AXIS, reordered, unwrapped
+from forcebench.core.frames import Frame, supercell
 from forcebench.errors import Unsupported
 from forcebench.verify import tolerances
 from forcebench.verify.comparison import relative_errors

@@ -40,9 +40,7 @@ class ModelUnderTest:
         self.dtype = self.precision = torch.float64
         self.roughness: dict[str, float] = {}
         self.stress = True
-        self.caches: list[
-            str
-        ] = []  # which the user's calls have filled, and each copy starts without
+        self.caches: list[str] = []  # filled by the user's calls; each copy starts without them
         self.ordinary: list[Frame] = []  # the first probe that the model can run
         self.first: Quantities = {}  # the derivatives that set the scale of each quantity
         self.sound: dict[str, list[Frame]] = {}  # the probes that gave finite numbers

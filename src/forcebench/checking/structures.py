@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from forcebench.core.frames import Frame
+from forcebench.core.frames import Frame, supercell
 
 DEFAULT_ELEMENTS = (1, 8)  # water
 PAIR_AXIS = np.array([2.0, 3.0, 6.0]) / 7
@@ -126,13 +126,6 @@ def unwrapped(frame: Frame) -> Frame:
 
 def reordered(frame: Frame, order: NDArray[np.int64]) -> Frame:
     return replace(frame, numbers=frame.numbers[order], positions=frame.positions[order])
-
-
-def supercell(frame: Frame, repeat: tuple[int, int, int]) -> Frame:
-    origins = np.indices(repeat).reshape(3, -1).T @ frame.cell
-    positions = (origins[:, None] + frame.positions).reshape(-1, 3)
-    cell = frame.cell * np.array(repeat)[:, None]
-    return Frame(np.tile(frame.numbers, len(origins)), positions, cell, frame.pbc)
 
 
 def rattled(frames: list[Frame], seed: int = 0) -> list[Frame]:

@@ -71,3 +71,14 @@ def listed(structures: Structures) -> list[AtomsLike]:
 
 def frames_of(structures: Structures) -> list[Frame]:
     return [Frame.from_atoms(each) for each in listed(structures)]
+
+
+def supercell(frame: Frame, repeat: Sequence[int]) -> Frame:
+    """Whole copies of the frame, one after another, starting with the frame itself."""
+    offsets = np.indices(repeat).reshape(3, -1).T @ frame.cell
+    return Frame(
+        np.tile(frame.numbers, len(offsets)),
+        (offsets[:, None] + frame.positions).reshape(-1, 3),
+        frame.cell * np.array(repeat)[:, None],
+        frame.pbc,
+    )

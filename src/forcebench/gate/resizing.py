@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from forcebench.core.frames import Frame
-from forcebench.systems.workload import Workload, supercell
+from forcebench.core.frames import Frame, supercell
+from forcebench.systems.workload import Workload
 
 _FEWEST_TO_HALVE = 24
 _EXPANSION = 1.02  # so that a cell baked into a trace or a cache shows too

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forcebench.core import limits
-from forcebench.core.frames import AtomsLike, Frame
+from forcebench.core.frames import AtomsLike, Frame, supercell
 from forcebench.core.settings import require_count
 from forcebench.errors import InputError
 
@@ -186,14 +186,3 @@ class Workload:
 def described(label_keys: Mapping[str, str]) -> str:
     named = [f"{kind} from {key}" for kind, key in label_keys.items()]
     return f"labels: {', '.join(named)}" if named else "no labels"
-
-
-def supercell(frame: Frame, repeat: Sequence[int]) -> Frame:
-    """Whole copies of the frame, one after another, starting with the frame itself."""
-    offsets = np.indices(repeat).reshape(3, -1).T @ frame.cell
-    return Frame(
-        np.tile(frame.numbers, len(offsets)),
-        (offsets[:, None] + frame.positions).reshape(-1, 3),
-        frame.cell * np.array(repeat)[:, None],
-        frame.pbc,
-    )
