@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from .listings import Listing, Row, entries, listing_of
+from .listings import Listing, Row, entries, listing_of, pivoted
 from .names import model_title
 from .units import MEGABYTE, number
 
@@ -67,17 +67,13 @@ def _rows(stored: dict[str, Any]) -> Iterator[dict[str, Any]]:
 
 
 def listing(series: pd.DataFrame) -> Listing:
-    lines = [
-        {**rows.iloc[0], "shown": {r["commit"]: _shown(r) for r in rows.to_dict("records")}}
-        for _, rows in series.groupby("cell")
-    ]
     return listing_of(
         f"On {series['machine'].iloc[0]}, {series['environment'].iloc[0]}",
         "Step time in yardsticks, and peak memory. The newest commit is first.",
-        pd.DataFrame(lines),
+        pivoted(series, ["cell"], "commit"),
         {
             "cell": lambda r: f"{model_title(r['model'])}, {r['strategy']}, {r['task']}",
-            **entries("shown", series["commit"].unique()[::-1]),
+            **entries("cells", series["commit"].unique()[::-1], _shown),
         },
     )
 

@@ -154,13 +154,10 @@ def hessians(ladders: pd.DataFrame) -> Listing:
 def by_target(cells: pd.DataFrame) -> Listing:
     """One line for each model and size, and one column for each target and strategy."""
     cells = cells.assign(way=cells["target"] + ", " + cells["strategy"])
-    lines = [
-        {**rivals.iloc[0], "steps": {row["way"]: _step(row) for row in rivals.to_dict("records")}}
-        for _, rivals in cells.groupby(["model", "atoms"])
-    ]
     ways = sorted(set(cells["way"]), key=lambda way: (not way.startswith("cpu"), way))
-    columns = {**verbatim("model"), "atoms": lambda r: count(r["atoms"]), **entries("steps", ways)}
-    return listing_of("Targets", "Step time in ms.", pd.DataFrame(lines), columns)
+    columns = {**verbatim("model"), "atoms": lambda r: count(r["atoms"])}
+    lines = pivoted(cells, ["model", "atoms"], "way")
+    return listing_of("Targets", "Step time in ms.", lines, columns | entries("cells", ways, _step))
 
 
 def scaling(fits: pd.DataFrame) -> Listing:
@@ -251,6 +248,12 @@ def listing_of(title: str, note: str, table: pd.DataFrame, columns: Columns) -> 
     cells = {name: [text(row) or MISSING for row in rows] for name, text in columns.items()}
     filled = {name: column for name, column in cells.items() if set(column) != {MISSING}}
     return Listing(title, note, list(filled), [list(r) for r in zip(*filled.values(), strict=True)])
+
+
+def pivoted(table: pd.DataFrame, by: list[str], across: str, sort: bool = True) -> pd.DataFrame:
+    """Each group's first row, with all its rows in `cells`, by their value of `across`."""
+    groups = (rows.to_dict("records") for _, rows in table.groupby(by, sort=sort))
+    return pd.DataFrame(rows[0] | {"cells": {r[across]: r for r in rows}} for rows in groups)
 
 
 def verbatim(*columns: str) -> Columns:

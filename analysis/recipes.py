@@ -3,22 +3,15 @@
 import pandas as pd
 
 from .diagnoses import diagnosed
-from .listings import Listing, Row, entries, listing_of, verbatim
+from .listings import Listing, Row, entries, listing_of, pivoted, verbatim
 
 
 def listing(cells: pd.DataFrame) -> Listing:
     """A line for each model and task. A failure goes by the name of its diagnosis."""
     compiled = diagnosed(cells).query("strategy != 'eager'")
-    lines = [
-        {
-            "model": model,
-            "task": task,
-            "outcomes": {row["strategy"]: _outcome(row) for row in some.to_dict("records")},
-        }
-        for (model, task), some in compiled.groupby(["model", "task"])
-    ]
-    columns = {**verbatim("model", "task"), **entries("outcomes", compiled["strategy"].unique())}
-    return listing_of("Compiling the packages", "", pd.DataFrame(lines), columns)
+    lines = pivoted(compiled, ["model", "task"], "strategy")
+    outcomes = entries("cells", compiled["strategy"].unique(), _outcome)
+    return listing_of("Compiling the packages", "", lines, verbatim("model", "task") | outcomes)
 
 
 def _outcome(cell: Row) -> str:

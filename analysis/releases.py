@@ -8,7 +8,7 @@ from packaging.version import Version
 from forcebench.records import read_records
 
 from . import pitfalls
-from .listings import Listing, entries, listing_of, verbatim
+from .listings import Listing, entries, listing_of, pivoted, verbatim
 from .tables import cell_table
 
 _TRAINING = "way == 'custom_op_compile' and task == 'train'"
@@ -19,15 +19,10 @@ def listing(folder: Path) -> Listing:
     """A line for each route. It is `ok` under a release only if all its cells are."""
     releases = sorted((path.name for path in folder.iterdir()), key=Version)
     cells = pd.concat(_routes(folder / release).assign(release=release) for release in releases)
-    lines = [
-        {
-            **dict(zip(_ROUTE, route, strict=True)),
-            "outcomes": some.groupby("release")["status"].agg(_outcome).to_dict(),
-        }
-        for route, some in cells.groupby(_ROUTE, sort=False)
-    ]
-    columns = {**verbatim(*_ROUTE), **entries("outcomes", releases)}
-    return listing_of("By release of torch", "", pd.DataFrame(lines), columns)
+    outcomes = cells.groupby([*_ROUTE, "release"], sort=False)["status"].agg(_outcome)
+    lines = pivoted(outcomes.reset_index(), _ROUTE, "release", sort=False)
+    columns = {**verbatim(*_ROUTE), **entries("cells", releases, lambda r: r["status"])}
+    return listing_of("By release of torch", "", lines, columns)
 
 
 def _routes(folder: Path) -> pd.DataFrame:
