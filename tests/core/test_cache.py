@@ -1,12 +1,18 @@
+import errno
 import logging
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
+from forcebench.compiler.graph import _kept_library
 from forcebench.core.cache import cached_file
+from forcebench.core.installation import environment_for
+from forcebench.kernels import build
 
 CALL = """
 import sys, torch
@@ -59,3 +65,17 @@ def test_a_process_survives_libraries_and_graphs_that_are_cut_short(cache):
     for path in built:
         os.truncate(path, path.stat().st_size // 2)
     subprocess.run([sys.executable, "-c", CALL], env=variables, check=True)
+
+
+def test_a_cache_without_locks_is_filled_and_inductor_works_elsewhere(cache, monkeypatch):
+    monkeypatch.setattr("filelock.FileLock.acquire", Mock(side_effect=OSError(errno.ENOLCK, "no")))
+    assert entry("built").read_text() == "built"
+    variables = environment_for(sys.executable, 1, Path("/scratch"))
+    assert variables["TORCHINDUCTOR_CACHE_DIR"].startswith("/scratch/")
+
+
+def test_a_graphs_library_is_for_the_processor_whatever_our_flags_say(cache, monkeypatch):
+    monkeypatch.setenv("FORCEBENCH_CXXFLAGS", "-O1")
+    for node in ("1", "2"):
+        monkeypatch.setattr(build, "_NATIVE", f"-DNODE={node}")
+        assert _kept_library("a loop", partial(Path.write_text, data=node)).read_text() == node

@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tiny_structures import crystal, molecule, public_file, rotation
 
+from forcebench import Batch
 from forcebench.core import neighbours
 from forcebench.core.frames import Frame
 from forcebench.core.neighbours import neighbour_list
@@ -162,3 +163,10 @@ def test_public_structures(search, name):
 def test_bad_geometry_is_refused(search, changes, message):
     with pytest.raises(InputError, match=message):
         listed(search, Atoms(molecule(), **changes), 3.0)
+
+
+def test_a_wide_thin_cell_is_kept_from_vesin(search, monkeypatch):
+    """Releases before 0.7 die of SIGFPE on it."""
+    monkeypatch.delattr("forcebench.core.neighbours._search_by_vesin")
+    atoms = Atoms("H2", [[0, 0, 0], [0, 0, 0.7]], cell=[1600, 1600, 8], pbc=True)
+    assert Batch.from_atoms(atoms, 5.0).edges.tolist() == [[0, 1], [1, 0]]

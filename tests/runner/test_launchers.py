@@ -85,3 +85,42 @@ def test_slurm_is_asked_for_whole_nodes_unless_told(setting, lines, worker, monk
     for option in ("--cpus-per-task=7", "--gpus-per-node=1", "--time=90"):
         assert f"#SBATCH {option}\n" in script
     assert re.findall(r"--(?:exclusive|requeue|contiguous).*", script) == lines
+
+
+@pytest.mark.parametrize(
+    ("setting", "is_asked"),
+    [
+        ("name=regression", False),
+        ("partition=gpu", False),
+        ("mem_per_gpu=8G", False),
+        ("gres=tmp:10G", False),
+        ("gres=gpu:a100:2", True),
+        ("gpus_per_task=1", True),
+        ("additional_parameters={gpus:2}", True),
+    ],
+)
+def test_only_a_request_for_gpus_replaces_ours(setting, is_asked):
+    arguments = ["hydra/launcher=submitit_slurm", f"hydra.launcher.{setting}"]
+    defaults = launchers._defaults(plan([{"target": "cuda"}]), arguments)
+    assert ("hydra.launcher.gpus_per_node=1" in defaults) != is_asked
+
+
+@pytest.mark.parametrize(
+    ("state", "queue", "has_ended"),
+    [
+        ("SUSPENDED", "", False),
+        ("REQUEUE_HOLD", "", False),
+        ("PREEMPTED", "7 PD", False),
+        ("PREEMPTED", "", True),
+        ("CANCELLED by 1000", "", True),
+    ],
+)
+def test_a_job_is_awaited_until_slurm_has_ended_it(state, queue, has_ended, tmp_path, monkeypatch):
+    from submitit.slurm.slurm import SlurmInfoWatcher
+
+    for name, lines in {"sacct": f"JobID|State\n7|{state}", "squeue": queue}.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\necho '{lines}'\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with launchers._all_jobs_ended():
+        assert SlurmInfoWatcher().is_done("7", mode="force") == has_ended

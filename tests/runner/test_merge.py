@@ -1,3 +1,4 @@
+import errno
 import json
 import shutil
 from pathlib import Path
@@ -5,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from forcebench.cli import main
-from forcebench.records import read_records
+from forcebench.records import read_records, write_json
 
 STORED = Path(__file__).parents[1] / "fixtures/schema_1"
 
@@ -66,3 +67,19 @@ def test_no_record_is_overwritten(folders, capsys):
     assert main(["merge", *map(str, folders)]) == 2
     assert "another record has that name" in capsys.readouterr().err
     assert read_records(folders[0]) == read_records(STORED)
+
+
+def test_a_write_that_fails_takes_back_those_before_it(folders, tmp_path, monkeypatch):
+    def write_one(path, record):
+        if any(path.parent.glob("*.json")):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write_json(path, record)
+
+    monkeypatch.setattr("forcebench.runner.merge.write_json", write_one)
+    assert main(["merge", str(tmp_path / "new"), str(folders[1])]) == 2
+    assert not list((tmp_path / "new/records").iterdir())
+
+
+def test_a_stored_name_that_is_not_utf8_can_be_shown(folders):
+    edit(folders[0], lambda record: record["config"]["system"].update(path="caf\udce9.xyz"))
+    assert "caf?.xyz" in [one["config"]["system"].get("path") for one in read_records(folders[0])]

@@ -29,7 +29,7 @@ from forcebench.core.cache import cached_file
 from forcebench.core.derivatives import Outputs, refuse_third_derivative
 from forcebench.core.installation import source_of
 from forcebench.core.progress import stage
-from forcebench.kernels.build import toolchain
+from forcebench.kernels.build import inductor_target, toolchain
 
 
 class CompiledGraph:
@@ -193,6 +193,6 @@ def _artefact(key: str, inputs: Inputs, stress: bool, sizes: Sizes) -> dict[str,
 
 
 def _kept_library(source: str, write: Callable[[Path], object]) -> Path:
-    parts = (source, toolchain(), _toolchain(torch.device("cpu")), sys.version)
+    parts = (source, toolchain(), inductor_target(), _toolchain(torch.device("cpu")), sys.version)
     key = hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
     return cached_file(f"graphs/{key}.so", stage("building the graph's loops")(write))

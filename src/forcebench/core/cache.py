@@ -4,8 +4,9 @@ import hashlib
 import json
 import logging
 import os
-from collections.abc import Callable
-from contextlib import suppress
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -37,8 +38,6 @@ def cached_file(name: str, write: Callable[[Path], object]) -> Path:
     The lock saves a second process the work; the rename means that no process ever sees half a
     file, even after a kill.
     """
-    from filelock import FileLock
-
     if _is_sound(path := cache_directory() / name):
         return path
     path = writable_directory() / name
@@ -46,9 +45,9 @@ def cached_file(name: str, write: Callable[[Path], object]) -> Path:
         path.parent.mkdir(parents=True, exist_ok=True)
     if not os.access(path.parent, os.W_OK):  # another user's, in a shared cache
         path = Path(_instead_of(path.parent).name, path.name)
-    with FileLock(f"{path}.lock"):
+    with locked(f"{path}.lock"):
         if not _is_sound(path):
-            partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
+            partial = path.with_name(f"{path.name}.{secrets.token_hex(4)}.partial")
             try:
                 write(partial)
                 Path(f"{path}{CHECKSUM}").write_text(file_hash(partial))
@@ -56,6 +55,18 @@ def cached_file(name: str, write: Callable[[Path], object]) -> Path:
             finally:
                 partial.unlink(missing_ok=True)
     return path
+
+
+@contextmanager
+def locked(path: str | Path) -> Iterator[bool]:
+    """Whether the lock is held: NFS without its lock service, and some Lustre mounts, refuse."""
+    from filelock import FileLock
+
+    with ExitStack() as stack:
+        is_held = False
+        with suppress(OSError, NotImplementedError):
+            is_held = bool(stack.enter_context(FileLock(path)))
+        yield is_held
 
 
 def file_hash(path: Path) -> str:

@@ -5,7 +5,8 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
-from forcebench.core.cache import writable_directory
+from forcebench.core.cache import locked, writable_directory
+from forcebench.core.machine import processor
 
 _THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 # glibc then keeps freed memory, instead of faulting every large tensor in afresh.
@@ -43,9 +44,13 @@ def peer_python(name: str) -> Path:
 
 def environment_for(python: str, threads: int, scratch: Path) -> dict[str, str]:
     environment = os.environ | dict.fromkeys(_THREADS, str(threads))
+    cache = writable_directory().absolute()
+    with locked(cache / "probe.lock") as has_locks:
+        # Inductor needs locks, and its keys say `-march=native` whatever the processor is.
+        inductor = (cache if has_locks else scratch) / "inductor" / processor()
     environment |= {
-        "TORCHINDUCTOR_CACHE_DIR": str(writable_directory().absolute() / "inductor"),
-        "TRITON_CACHE_DIR": str(writable_directory().absolute() / "triton"),
+        "TORCHINDUCTOR_CACHE_DIR": str(inductor),
+        "TRITON_CACHE_DIR": str(cache / "triton"),
         "PATH": os.pathsep.join([str(Path(python).parent), os.environ.get("PATH", os.defpath)]),
         **dict.fromkeys(["PYTHONFAULTHANDLER", "PYTHONSAFEPATH", "PYTHONUNBUFFERED"], "1"),
     }

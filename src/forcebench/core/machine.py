@@ -1,4 +1,4 @@
-"""A name for this kind of machine."""
+"""A name for this kind of machine, and what its processor really is."""
 
 import os
 import platform
@@ -8,7 +8,12 @@ import sys
 from functools import cache
 from pathlib import Path
 
+from forcebench.core.cache import digest
+
 _ASK_TORCH = "import torch; print(torch.cuda.get_device_name(0))"
+_GENERATION = ("vendor_id", "cpu family", "model", "CPU implementer", "CPU part")
+# The other flags come and go with the kernel's version.
+_ARITHMETIC = ("sse", "avx", "amx", "fma", "f16c", "bmi", "asimd", "sve", "sme", "bf16", "i8mm")
 
 
 @cache
@@ -38,9 +43,23 @@ def machine_label() -> str:
 
 
 def processor_name() -> str | None:
+    return _cpu_table().get("model name")
+
+
+def processor() -> str:
+    """Its generation and a hash of its instructions. Virtual machines give many the same name."""
+    table = _cpu_table()
+    flags = table.get("flags", table.get("Features", "")).split()
+    instructions = digest(sorted(flag for flag in flags if flag.startswith(_ARITHMETIC)))[:8]
+    generation = [table[key] for key in _GENERATION if key in table] or [platform.machine()]
+    return "-".join([*generation, instructions])
+
+
+def _cpu_table() -> dict[str, str]:
     info = Path("/proc/cpuinfo")
-    found = re.search(r"model name\s*:(.*)", info.read_text() if info.exists() else "")
-    return found[1].strip() if found else None
+    lines = info.read_text().splitlines() if info.exists() else []
+    entries = (line.partition(":") for line in reversed(lines))  # so that the first core counts
+    return {key.strip(): value.strip() for key, _, value in entries}
 
 
 def usable_cores() -> int:

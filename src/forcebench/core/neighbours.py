@@ -15,6 +15,8 @@ Pairs = tuple[Indices, Indices, Indices]  # first atoms, second atoms, and the s
 
 # vesin spreads at most 1e5 bins over the box, so in a much larger one a droplet shares a few.
 _MOST_BINS_FOR_VESIN = 1e6
+# Before 0.7 it gets there by shrinking all axes alike, and divides by zero if one is left no bin.
+_MOST_BINS_IF_THIN, _THIN = 5e4, 8
 _MOST_BINS_PER_AXIS = 2**20  # so that a bin's number fits in 64 bits
 _CANDIDATES_AT_ONCE = 2**20
 
@@ -35,7 +37,8 @@ def _listed(frame: Frame, cutoff: float) -> tuple[Indices, Indices]:
     inverse = np.linalg.inv(cell)
     spans = np.where(frame.pbc, 1.0, np.ptp(frame.positions @ inverse, axis=0))
     heights = spans / np.linalg.norm(inverse, axis=0)
-    is_compact = np.maximum(heights, cutoff).prod() <= _MOST_BINS_FOR_VESIN * cutoff**3
+    bins = np.maximum(heights / cutoff, 1)
+    is_compact = bins.prod() <= (_MOST_BINS_IF_THIN if bins.min() < _THIN else _MOST_BINS_FOR_VESIN)
     # A worker must also run where only torch and NumPy are installed.
     search = _search_by_vesin if is_compact and find_spec("vesin") else _search_occupied_bins
     first, second, shifts = search(frame, cell, cutoff)

@@ -16,6 +16,7 @@ from forcebench.errors import Unavailable
 
 # The generator has already shared common terms, so -O2 would only add build time. The second
 # flag lets GCC fuse multiplies with adds.
+_NATIVE = "-march=native" if platform.machine() in ("x86_64", "AMD64") else "-mcpu=native"
 _FLAGS = (
     "-O1 -fexpensive-optimizations -ffp-contract=fast -fno-math-errno -ftree-vectorize"
     " -std=c++17 -fopenmp -fPIC -w"
@@ -36,8 +37,7 @@ def compiler() -> tuple[str, ...]:
 
 
 def _command() -> tuple[str, ...]:
-    native = "-march=native" if platform.machine() in ("x86_64", "AMD64") else "-mcpu=native"
-    extra = shlex.split(os.environ.get("FORCEBENCH_CXXFLAGS", native))
+    extra = shlex.split(os.environ.get("FORCEBENCH_CXXFLAGS", _NATIVE))
     return (*compiler(), *_FLAGS.split(), *extra)
 
 
@@ -63,6 +63,11 @@ def _target(command: tuple[str, ...]) -> str:
 def toolchain() -> str:
     """What decides whether a library that was built elsewhere runs here."""
     return repr((_command(), _target(_command())))
+
+
+def inductor_target() -> str:
+    """The same for Inductor, which ignores our flags, and in older releases its own variable."""
+    return repr((os.environ.get("TORCHINDUCTOR_CPP_MARCH"), _target((*compiler(), _NATIVE))))
 
 
 def build(source: str) -> ctypes.CDLL:

@@ -129,6 +129,8 @@ def parse_record(path: Path) -> Record:
         record = json.loads(path.read_text(encoding="utf-8-sig"), parse_constant=_refuse)
     except OSError as error:
         raise ValueError(error.strerror) from error
+    # A byte of a file's name that is not UTF-8 could be written to no page.
+    record = json.loads(json.dumps(record, ensure_ascii=False).encode(errors="replace"))
     schema = record.get("schema") if isinstance(record, dict) else None
     if isinstance(schema, int) and schema > SCHEMA:
         raise InputError(

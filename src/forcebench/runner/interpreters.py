@@ -43,7 +43,8 @@ def peer_command(name: str) -> str:
 
 def find_python(config: Mapping[str, Any]) -> str:
     if chosen := config["python"]:
-        if found := shutil.which(Path(chosen).expanduser()):
+        # As text, since a Path would drop the `./` that keeps it from being looked up on the PATH.
+        if found := shutil.which(os.path.expanduser(chosen)):  # noqa: PTH111
             # Not resolved: a virtual environment's python is a link out of that environment.
             return str(Path(found).absolute())
         raise Unavailable(f"there is no interpreter {chosen}")

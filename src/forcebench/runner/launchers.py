@@ -11,12 +11,11 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, cast
+from typing import Any
 from unittest.mock import patch
 
 import hydra
 from filelock import FileLock, Timeout
-from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
@@ -28,10 +27,10 @@ from forcebench.runner.cells import Cell
 from forcebench.runner.jobs import validate
 from forcebench.runner.progress import make_console
 from forcebench.runner.schedule import Measured, run_cells
+from forcebench.runner.slurm import SBATCH, as_sbatch_takes, asks_for_gpus, true_job_states
 
 _FORTNIGHT = 14 * 24 * 60  # minutes
 _GPUS = "CUDA_VISIBLE_DEVICES"
-_SBATCH = "hydra.launcher.additional_parameters"
 
 
 def parts(cells: Sequence[Cell]) -> list[list[Cell]]:
@@ -52,7 +51,11 @@ def launch(
     on_slurm = "hydra/launcher=submitit_slurm" in arguments
     folder.mkdir(parents=True, exist_ok=True)
     # Under `out` because that is the one folder known to be shared with a cluster's nodes.
-    with TemporaryDirectory(dir=folder) as name, FileLock(Path(name, "alive")):
+    with (
+        TemporaryDirectory(dir=folder) as name,
+        TemporaryDirectory(prefix="forcebench-") as local,  # where locks are sure to work
+        FileLock(alive := Path(local, "alive")),
+    ):
         returned, submitter = Path(name), os.getpid()
         visible = {_GPUS: os.environ[_GPUS]} if _GPUS in os.environ else {}
 
@@ -61,14 +64,14 @@ def launch(
             if is_child:  # submitit's local launcher sets its own
                 os.environ.pop(_GPUS, None)
                 os.environ.update(visible)
-            with _ending_with(returned / "alive") if is_child else nullcontext():
+            with _ending_with(alive) if is_child else nullcontext():
                 _job(shares[config.part], returned / str(config.part))
 
         stamped = f"{folder}/${{now:%Y%m%dT%H%M%S}}-{returned.name}"
         sweep = [f"hydra.sweep.dir='{stamped}'", f"+part=range({len(shares)})"]
         failure = _call_hydra(
             hydra.main(f"pkg://{CONFIGS}", "config", version_base="1.3")(main),
-            ["--multirun", *sweep, *_as_sbatch_takes([*_defaults(cells, arguments), *arguments])],
+            ["--multirun", *sweep, *as_sbatch_takes([*_defaults(cells, arguments), *arguments])],
         )
         files = [returned / str(part) for part in range(len(shares))]
         results = [
@@ -93,38 +96,14 @@ def _defaults(cells: Sequence[Cell], arguments: Sequence[str]) -> list[str]:
         wanted = {"hydra.launcher.timeout_min": _FORTNIGHT}  # its jobs wait for each other
     elif "hydra/launcher=submitit_slurm" in arguments:
         wanted = {
-            f"++{_SBATCH}.exclusive": "true",
+            f"++{SBATCH}.exclusive": "true",
             "hydra.launcher.cpus_per_task": max(cell.config["threads"] for cell in cells),
             "hydra.launcher.name": "forcebench",
         }
-    asks_for_gpus = any("gpu" in one.partition("=")[0] or "gres" in one for one in arguments)
-    if wanted and not asks_for_gpus and any(cell.axes["target"] == "cuda" for cell in cells):
+    has_cuda = any(cell.axes["target"] == "cuda" for cell in cells)
+    if wanted and has_cuda and not asks_for_gpus(arguments):
         wanted["hydra.launcher.gpus_per_node"] = 1
     return [f"{key}={value}" for key, value in wanted.items()]
-
-
-def _as_sbatch_takes(arguments: Sequence[str]) -> list[str]:
-    """Without the options that are switched off: submitit would write `--exclusive=False`."""
-    kept = []
-    options: dict[str, Any] = {}
-    for argument in arguments:
-        if not argument.lstrip("+~").startswith(_SBATCH):
-            kept.append(argument)
-            continue
-        try:
-            override = OverridesParser.create().parse_override(argument)
-        except HydraException as error:
-            raise InputError(f"cannot read {argument!r}: {str(error).splitlines()[0]}") from None
-        name = override.key_or_group.removeprefix(_SBATCH).lstrip(".")
-        value = None if override.is_delete() else override.value()
-        if not name and not isinstance(value, dict):
-            raise InputError(f"{_SBATCH} must be like {{exclusive:false}}, not {value}")
-        options |= {name: value} if name else cast(dict[str, Any], value)
-    for name, value in options.items():
-        if value is not None and value is not False:
-            text = "true" if value is True else "'{}'".format(str(value).replace("'", "\\'"))
-            kept.append(f"++{_SBATCH}.{name}={text}")
-    return kept
 
 
 def _job(cells: list[Cell], returned: Path) -> None:
@@ -167,7 +146,7 @@ def _all_jobs_ended() -> Iterator[None]:
         return submitted
 
     try:
-        with patch.object(Executor, "map_array", noting):
+        with patch.object(Executor, "map_array", noting), true_job_states():
             try:
                 yield
             except RuntimeError:

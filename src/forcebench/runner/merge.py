@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 from forcebench.errors import InputError
@@ -45,10 +46,14 @@ def merge(into: Path, sources: Sequence[Path], machine: str | None = None) -> st
     if faults:
         more = f"\n  and {len(faults) - _MOST_NAMED} more" * (len(faults) > _MOST_NAMED)
         raise InputError("nothing was merged:\n  " + "\n  ".join(faults[:_MOST_NAMED]) + more)
-    for target, (record, log) in incoming.items():
-        write_json(target, record)
-        if log.is_file() and not log.is_symlink():
-            target.with_suffix(".log").write_bytes(log.read_bytes())
+    with ExitStack() as undo:
+        for target, (record, log) in incoming.items():
+            undo.callback(target.unlink, missing_ok=True)
+            write_json(target, record)
+            if log.is_file() and not log.is_symlink():
+                undo.callback(target.with_suffix(".log").unlink, missing_ok=True)
+                target.with_suffix(".log").write_bytes(log.read_bytes())
+        undo.pop_all()
     counts = Counter(record["environment"]["machine"] for record, _ in incoming.values())
     added = ", ".join(f"{count} record(s) of {label}" for label, count in sorted(counts.items()))
     skipped = f"; {repeated} were there already" if repeated else ""

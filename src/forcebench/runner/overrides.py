@@ -1,12 +1,14 @@
 """Hydra's command-line grammar, read into one mapping of settings per job."""
 
+import math
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import product
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Glob, Override
+from hydra.core.override_parser.types import Glob, Override, RangeSweep
 from hydra.errors import HydraException
 
 from forcebench.errors import InputError
@@ -14,6 +16,10 @@ from forcebench.runner.catalog import options
 from forcebench.runner.suites import GROUPS, Settings
 
 PATH_KEYS = ("out", "python", "system.path", "model.checkpoint", "model.factory")
+_TEXT_KEYS = (*PATH_KEYS, "machine", "system.energy_key", "system.forces_key", "system.stress_key")
+# One entry of a sweep: in quotes, or up to a comma that is not escaped or inside `${...}`.
+_ENTRY = re.compile(r"""'(?:\\.|[^'])*'(?=,|$)|"[^"]*"(?=,|$)|(?:\$\{[^}]*\}|\\.|[^,])+""")
+_MOST_JOBS = 100_000
 
 
 def is_for_hydra(argument: str) -> bool:
@@ -28,22 +34,27 @@ def with_plain_sweeps(arguments: Sequence[str]) -> list[str]:
     ]
 
 
-def _quoted(argument: str) -> str:
-    """The argument, with a path in quotes if Hydra's grammar would refuse it bare."""
+def _as_typed(argument: str, multirun: bool) -> Override:
+    """With quotes around a path or label that Hydra would refuse bare, or read as a number."""
     key, _, value = argument.partition("=")
-    if key in PATH_KEYS:
-        try:
-            _parsed(argument)
-        except InputError:
-            return "{}='{}'".format(key, value.replace("'", "\\'"))
-    return argument
+    if key.lstrip("+") not in _TEXT_KEYS or not value or re.match(r"(choice|range)\(", value):
+        return _parsed(argument)
+    entries = _ENTRY.findall(value) if multirun else [value]
+    return _parsed(f"{key}={','.join(map(_quoted, entries))}")
+
+
+def _quoted(entry: str) -> str:
+    with suppress(InputError):
+        if not isinstance(_parsed(f"key={entry}").value(), int | float):
+            return entry
+    return "'{}'".format(entry.replace("'", "\\'"))
 
 
 def parse_jobs(arguments: Sequence[str], multirun: bool = False) -> list[Settings]:
     """One job, or with `multirun` the product of the sweeps."""
     axes: dict[str, list[Any]] = {}
     for argument in arguments:
-        override = _parsed(_quoted(argument))
+        override = _as_typed(argument, multirun)
         key = override.key_or_group
         if override.is_delete() or override.package:
             raise InputError(f"cannot apply {argument!r}: keys can be set, not removed or moved")
@@ -52,8 +63,22 @@ def parse_jobs(arguments: Sequence[str], multirun: bool = False) -> list[Setting
         elif not multirun:
             raise InputError(f"{argument!r} is a sweep: add -m, or write a list as [a,b]")
         else:
-            axes[key] = _swept(override)
+            if isinstance(sweep := override.value(), RangeSweep):
+                if not sweep.step:
+                    raise InputError(f"the sweep {argument!r} has a step of zero")
+                _require_few(axes, key, (sweep.stop - sweep.start) / sweep.step)  # type: ignore[operator]
+            values = _swept(override)
+            _require_few(axes, key, len(values))
+            axes[key] = values
     return [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
+
+
+def _require_few(axes: dict[str, list[Any]], key: str, values: float) -> None:
+    jobs = values * math.prod(len(listed) for other, listed in axes.items() if other != key)
+    if jobs > _MOST_JOBS:
+        raise InputError(
+            f"with {key} the sweep has {jobs:,.0f} combinations, and a run takes {_MOST_JOBS:,}"
+        )
 
 
 def _swept(override: Override) -> list[Any]:

@@ -1,6 +1,7 @@
 """Refuses a bad key, value or combination before any cell starts."""
 
 import math
+import re
 from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
@@ -131,6 +132,8 @@ def _checked(key: str, value: Any, like: object) -> Any:
     elif isinstance(like, str):
         sound, wanted = type(value) in (str, int) and value != "", "a name or a path"
         value = str(value) if sound else value
+        if sound and re.search("[\ud800-\udfff]", value):
+            raise InputError(f"{key}={value!a} is not UTF-8, as records are: rename it")
     else:
         sound, wanted = isinstance(value, type(like)), f"like {spelled(like)}"
     if not sound:

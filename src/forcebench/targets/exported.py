@@ -8,7 +8,7 @@ from torch import nn
 from forcebench.core.batch import Batch
 from forcebench.core.cache import cached_file, digest
 from forcebench.core.derivatives import Outputs
-from forcebench.core.machine import machine_label
+from forcebench.core.machine import processor
 from forcebench.errors import Unsupported
 from forcebench.exporting.formats import Format, Runner
 from forcebench.exporting.graph import ForceGraph
@@ -80,7 +80,7 @@ class Exported(nn.Module):
 
     def _file(self, graph: ForceGraph) -> Path:
         machine = digest(
-            [machine_label(), torch.backends.cpu.get_cpu_capability(), torch.get_num_threads()]
+            [processor(), torch.backends.cpu.get_cpu_capability(), torch.get_num_threads()]
         )
         name = f"exported/{graph.key}-{machine}{self._target.form.SUFFIX}"
         return cached_file(name, lambda partial: self._target.form.write(graph, partial))
