@@ -52,7 +52,8 @@ class CachedCall(CheckedCall[KeptFilter]):
         if "update" in vars(self._filter):
             raise Unsupported("its filter's update has been replaced")
         kept = self._fast(call)
-        return kept and kept.in_use()(partial(plain_call(self._model), *args, **kwargs))
+        run = partial(plain_call(self._model), *args, **kwargs)
+        return kept.in_use()(run) if kept else None
 
     def _settings(self) -> list[Tensor]:
         return [*self._filter.parameters(), *self._filter.buffers()]
