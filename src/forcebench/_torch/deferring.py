@@ -36,10 +36,14 @@ def alias(x: Tensor) -> Tensor:
     return torch.ops.aten._unsafe_view(x, x.shape)
 
 
-def swap(first: Tensor, second: Tensor) -> None:
+def swapped(first: Tensor, second: Tensor) -> bool:
     """`torch.utils.swap_tensors`, which refuses a tensor that a view or the graph holds."""
+    try:
+        torch._C._swap_tensor_impl(first, second)
+    except RuntimeError:  # C++ has a weak reference, as the profiler does to each op's inputs
+        return False
     first.__class__, second.__class__ = second.__class__, first.__class__
-    torch._C._swap_tensor_impl(first, second)
+    return True
 
 
 def hooks_of(x: Tensor) -> Sized:

@@ -112,6 +112,16 @@ def test_a_compiled_function_reads_it(site, fast, model, monkeypatch):
     assert_as_plain(fast, model, sites={site: "compiled"}, forces=False)
 
 
+@pytest.mark.parametrize("habit", ["returned", "hooked later", "read", "changed through a view"])
+def test_under_the_profiler(habit, fast, model, rows):
+    """It holds on to each op's inputs, which then cannot become other tensors."""
+    options = {"sites": dict.fromkeys(("sums", "own", "mixed"), habit), "total": "scatter_add_"}
+    with torch.profiler.profile(record_shapes=True):
+        found = results(fast, model, **options)
+    assert rows == [ATOMS, ATOMS]
+    torch.testing.assert_close(found, results(model, model, **options), rtol=1e-9, atol=1e-10)
+
+
 def test_code_that_bypasses_torch_gets_no_address(fast, monkeypatch):
     def address(x):
         with torch._C.DisableTorchFunction():

@@ -20,7 +20,7 @@ from forcebench._torch.deferring import (
     hooks_of,
     is_inside_function,
     saves_through_hooks,
-    swap,
+    swapped,
     tree_leaves,
     tree_map_only,
     undispatched,
@@ -127,8 +127,10 @@ def whole_view(x: Any) -> Tensor:
 
 
 def overwrite(x: Any, new: Any) -> Tensor:
-    """An in-place change of a deferred tensor that has no views."""
-    swap(x, new)
+    """`x += new`, where `x` is deferred zeros, which have no views."""
+    if not swapped(x, new):
+        resolved(x).add_(resolved(new))
+        return x
     states = (new._pending, new._plain), (x._pending, x._plain)
     for tensor, (pending, plain) in zip((x, new), states, strict=True):
         pending.watch.references.clear()
@@ -146,13 +148,17 @@ def resolved(x: Any) -> Any:
     if is_inside_function() or not any(x is each for each in pending.watch.alive()):
         return plain
     with unintercepted():
-        swap(x, plain)
-        vars(plain).update(_pending=vars(x).pop("_pending"), _plain=x)
-        del x._plain
-        vars(x).pop("_viewed", None)
-        if x.grad_fn is not None:
-            pending.watch.hooks.append(hooks_of(x))
-    return x
+        if swapped(x, plain):
+            vars(plain).update(_pending=vars(x).pop("_pending"), _plain=x)
+            del x._plain
+            vars(x).pop("_viewed", None)
+            plain = x
+        else:  # it stays a view, and the plain tensor is watched in its place
+            others = [each for each in pending.watch.references if each() is not x]
+            pending.watch.references = [*others, weakref.ref(plain)]
+        if plain.grad_fn is not None:
+            pending.watch.hooks.append(hooks_of(plain))
+    return plain
 
 
 def form_of(x: Tensor) -> Form | None:
