@@ -59,6 +59,8 @@ def compare(first: Path, second: Path) -> Comparison:
         )
     if paced := sum(row["is_paced"] for row in rows):
         notes.append(f"The time ratios of {plural(paced, 'cell')} are relative to the yardstick")
+    if is_empty := all(math.isnan(row["time"][0]) for row in rows):
+        notes.append("No cell is ok on both sides, so no time or memory was compared")
     columns = {
         **verbatim("model", "strategy", "task", "workload"),
         "A (ms)": lambda r: r["shown_before"],
@@ -68,7 +70,8 @@ def compare(first: Path, second: Path) -> Comparison:
         "verdict": lambda r: ", ".join(r["verdicts"]),
     }
     listing = listing_of("B against A", "", pd.DataFrame(rows), columns)
-    return Comparison(listing, notes, any(v in _WORSE for row in rows for v in row["verdicts"]))
+    is_worse = any(verdict in _WORSE for row in rows for verdict in row["verdicts"])
+    return Comparison(listing, notes, is_worse or is_empty)
 
 
 def _cells(folder: Path) -> dict[tuple[Any, ...], Row]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from forcebench.records import Record
+from forcebench.records import Record, is_measurement
 
 # A ratio compares cells that agree in all of these.
 EQUAL_WORK = [
@@ -64,9 +64,12 @@ def newest_cells(records: Iterable[Record]) -> list[tuple[dict[str, Any], list[R
         cells[tuple(identity[column] for column in _CELL)].append((identity, record))
     newest = []
     for members in cells.values():
-        last = members[-1][0]
+        if any(is_measurement(record) for _, record in members):
+            members = [(one, r) for one, r in members if r["status"] != "unavailable"]
+        last = max(reversed(members), key=lambda member: is_measurement(member[1]))[0]
         code = (last["run"], last["code"])
-        newest.append((last, [r for one, r in members if (one["run"], one["code"]) == code]))
+        processes = {_process(r): r for one, r in members if (one["run"], one["code"]) == code}
+        newest.append((last, list(processes.values())))
     return newest
 
 
@@ -91,6 +94,11 @@ def with_labels(table: pd.DataFrame) -> pd.DataFrame:
     alike = table.groupby("workload")["workload_hash"].transform("nunique") > 1
     table.loc[alike, "workload"] += " #" + table.loc[alike, "workload_hash"].str[:6]
     return table
+
+
+def _process(record: Record) -> str:
+    """Equal for a file and its copy."""
+    return repr([record.get(field) for field in ("repeat", "status", "seconds", "environment")])
 
 
 def _age(record: Record) -> tuple[str, str]:

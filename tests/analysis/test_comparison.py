@@ -69,3 +69,8 @@ def test_the_yardstick_excuses_a_slow_machine_but_not_a_slow_torch(
         "eager", [1.5] * 3, yardstick_seconds=[0.15] * 5, environment={"torch": torch}
     )
     assert compared(before, after)[0] == status
+
+
+def test_a_comparison_of_failures_alone_fails(compared, processes):
+    status, printed = compared(*2 * [processes("eager", BASE, status="wrong")])
+    assert (status, "No cell is ok on both sides" in printed) == (1, True)

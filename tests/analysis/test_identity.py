@@ -69,3 +69,17 @@ def test_a_package_without_a_checkpoint_is_the_model_of_a_record_without_the_key
 def test_variants_of_a_model_name_what_differs(record):
     records = [record(sizes={"channels": n, "layers": 2}) for n in (32, 64)]
     assert list(cell_table(records)["model"]) == ["mace (channels=32)", "mace (channels=64)"]
+
+
+@pytest.mark.parametrize(
+    ("status", "reason"), [("unavailable", "no compiler"), ("error", "killed by signal 9 (Killed)")]
+)
+def test_a_later_record_that_measured_nothing_hides_no_measurement(record, status, reason):
+    later = {"run": "later", "environment": {"date": "2026-02-01T00:00:00Z"}}
+    nothing = record(seconds=[], status=status, reason=reason, **later)
+    assert list(cell_table([record(), nothing])["status"]) == ["ok"]
+    assert list(cell_table([nothing])["status"]) == [status]
+
+
+def test_a_copied_record_is_one_process(processes):
+    assert cell_table(3 * processes("eager", [1, 1]))["processes"].item() == 2

@@ -110,3 +110,26 @@ def test_a_failure_of_the_file_system_is_not_reused(worker):
     assert worker.run() == 1
     worker.does("pass")
     assert worker.run() == 0
+
+
+@pytest.mark.parametrize(("signal", "calls"), [(9, 2), (11, 1)])
+def test_a_killed_worker_is_measured_again_and_a_crash_is_a_result(worker, signal, calls):
+    worker.does(f"os.kill(os.getpid(), {signal})")
+    assert [worker.run(), worker.run(), len(worker.calls)] == [1, 1, calls]
+    assert len(read_records(worker.out)) == 1
+
+
+def test_out_of_memory_stands_until_there_is_more_memory(worker, monkeypatch):
+    worker.does("if len(open(here / 'calls').readlines()) == 1: x = b'1' * 10**8; time.sleep(600)")
+    for free, status, calls in [(5e7, 1, 1), (5e7, 1, 1), (1e10, 0, 2)]:
+        monkeypatch.setattr("forcebench.runner.memory.default_limit", lambda free=free: free)
+        assert (worker.run(), len(worker.calls)) == (status, calls)
+
+
+def test_a_run_that_measures_nothing_leaves_the_measurement(worker):
+    worker.run()
+    (worker.folder / "broken").write_text("no Python")
+    assert [worker.run(), worker.run()] == [1, 1]
+    assert sorted(record["status"] for record in read_records(worker.out)) == ["ok", "unavailable"]
+    (worker.folder / "broken").unlink()
+    assert (worker.run(), len(worker.calls)) == (0, 1)

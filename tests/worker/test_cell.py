@@ -124,8 +124,11 @@ def test_bad_input_is_not_a_status(run):
         run(Toy, "md", task_keys={"timestep": -1})
 
 
-def test_only_built_files_make_set_up_cold():
+def test_only_what_this_process_built_makes_set_up_cold(tmp_path):
     before = caches.built_files()
+    for name in ("kernels", "inductor"):
+        (tmp_path / "cache" / name).mkdir(parents=True)
+        (tmp_path / "cache" / name / "of-another-node.so").touch()
     cached_file("references/shared.pt", Path.touch)
     assert caches.cache_state(before, compilations=0) is None
     assert caches.cache_state(before, compilations=1) == "warm"

@@ -12,6 +12,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 CHECKSUM = ".sha256"
+# By this process. The folder cannot tell, since other nodes may write to it.
+written: list[Path] = []
 
 
 def cache_directory() -> Path:
@@ -52,6 +54,7 @@ def cached_file(name: str, write: Callable[[Path], object]) -> Path:
                 write(partial)
                 Path(f"{path}{CHECKSUM}").write_text(file_hash(partial))
                 partial.replace(path)
+                written.append(path)
             finally:
                 partial.unlink(missing_ok=True)
     return path

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import secrets
 from collections.abc import Mapping
 from pathlib import Path
@@ -53,6 +54,9 @@ _MOVED_TARGETS = {
     }.items()
 }
 
+# By a hang-up, an interrupt, a `kill`, a scheduler or the file system.
+_STOPPED_FROM_OUTSIDE = re.compile(r"killed by signal (1|2|3|9|10|12|15|24|25) |\[Errno \d+\]")
+
 _log = logging.getLogger(__name__)
 
 
@@ -92,6 +96,14 @@ def blank_record() -> Record:
         "config": {},
         "environment": {},
     }
+
+
+def is_measurement(record: Record) -> bool:
+    """Whether it says anything about its cell, be it a failure."""
+    was_stopped = record["status"] == "error" and _STOPPED_FROM_OUTSIDE.search(
+        record["reason"] or ""
+    )
+    return record["status"] != "unavailable" and not was_stopped
 
 
 def write_json(path: str | Path, content: Mapping[str, Any]) -> None:

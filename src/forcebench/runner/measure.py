@@ -52,7 +52,7 @@ class Worker(ExitStack):
                 "turns": {name: str(path) for name, path in pipes.items()},
             }
             write_json(folder / "job.json", request)
-            limit = (config["memory_limit"] or 0) * 1e9 or memory.default_limit()
+            limit = memory.limit(config["memory_limit"])
             command = [job.python, *job.program, str(folder / "job.json")]
             child = stack.enter_context(guarded(command, job.environment, self._log))
             self.process = Process(child, config["time_limit"], limit)

@@ -11,6 +11,10 @@ _SHARE = 0.9
 _CGROUPS = Path("/sys/fs/cgroup")
 
 
+def limit(gigabytes: float | None) -> float:
+    return gigabytes * 1e9 if gigabytes else default_limit()
+
+
 def default_limit() -> float:
     """Most of what is free now, on the machine or in the container or batch job."""
     available = _number(Path("/proc/meminfo"), r"MemAvailable:\s+(\d+)", math.inf) * 1024

@@ -7,11 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from forcebench.errors import InputError
-from forcebench.records import Record, read_record, write_json
+from forcebench.records import Record, is_measurement, read_record, write_json
+from forcebench.runner import memory
 from forcebench.runner.jobs import Job
 
-# By a hang-up, an interrupt, a scheduler or the file system, which says nothing about the cell.
-_STOPPED_FROM_OUTSIDE = re.compile(r"killed by signal (1|2|12|15) |\[Errno \d+\]")
+_SAME_LIMIT = 1.05  # the default follows the free memory, which is never quite the same
 
 
 class Store:
@@ -47,7 +47,11 @@ class Store:
     def save(self, job: Job, record: Record, log: str) -> Path:
         """Write the record, and move the ones that it replaces to `superseded/`."""
         current = self._current(job)
-        stale = [path for path in self._records(job) if path not in current]
+        stale = [
+            path
+            for path, old in self._records(job).items()
+            if path not in current and (is_measurement(record) or not is_measurement(old))
+        ]
         path = self.new_path(job, record["repeat"])
         write_json(path, record)
         if record["status"] != "ok" and log:
@@ -68,9 +72,8 @@ class Store:
             for path, record in self._records(job).items()
             if record["environment"].get("fingerprint") == job.provenance["fingerprint"]
             and (job.cell.config["resume"] or record["run"] == self.run)
-            # What was missing may be installed by now, and asking again costs little.
-            and record["status"] != "unavailable"
-            and not _STOPPED_FROM_OUTSIDE.search(record["reason"] or "")
+            and is_measurement(record)
+            and not _may_fit_now(record, job)
         }
 
     def _records(self, job: Job) -> dict[Path, Record]:
@@ -79,3 +82,12 @@ class Store:
             if path not in self._read:
                 self._read[path] = read_record(path)
         return {path: record for path in paths if (record := self._read[path])}
+
+
+def _may_fit_now(record: Record, job: Job) -> bool:
+    """Only our own limit is known. The system's memory, or a GPU's, may have been others' then."""
+    if record["status"] != "out_of_memory":
+        return False
+    passed = re.search(r"memory limit of (\S+) GB", record["reason"] or "")
+    limit = memory.limit(job.cell.config["memory_limit"])
+    return not passed or limit > _SAME_LIMIT * float(passed[1]) * 1e9
