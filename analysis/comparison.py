@@ -1,6 +1,7 @@
 """`forcebench compare`: the same cells in two results folders, such as two torch versions'."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,9 @@ import pandas as pd
 
 from forcebench.errors import InputError
 from forcebench.records import read_records
+from forcebench.records.identity import differences
 from forcebench.runner.pairing import PROCESSES_FOR_INTERVAL
 
-from .identity import EQUAL_WORK
 from .listings import Listing, Row, listing_of, verbatim
 from .tables import cell_table, time_ratio
 from .units import number, plural, times
@@ -20,9 +21,11 @@ from .units import number, plural, times
 TIME_FACTOR = 1.1
 MEMORY_FACTOR = 1.05
 _REQUEST = [
-    *(column for column in EQUAL_WORK if column not in ("machine", "workload_hash")),
-    *("model_config", "strategy_config", "system_config"),
+    *(f"{group}_config" for group in ("model", "strategy", "task", "system", "target")),
+    *("dtype", "threads", "allocator", "seed"),
 ]
+_COMPARED = ("machine", "software", "variables", "code")
+_PLAIN_NAMES = {"workload": "structures", "checkpoint": "checkpoints"}
 _WORSE = ("slower", "more memory", "no longer ok")
 
 
@@ -39,14 +42,16 @@ def compare(first: Path, second: Path) -> Comparison:
     if not shared:
         raise InputError(f"{first} and {second} have no cell with the same config in common")
     for key in shared:
-        for column, what in (("workload_hash", "structures"), ("checkpoint", "checkpoints")):
-            if before[key][column] != after[key][column]:
-                raise InputError(
-                    f"the two folders ran different {what} for `{before[key]['command']}`, so "
-                    "its times cannot be compared"
-                )
+        if unlike := _differences(before[key], after[key], _COMPARED):
+            what = " and ".join(_PLAIN_NAMES.get(field, field) for field in unlike)
+            raise InputError(
+                f"the two folders ran different {what} for `{before[key]['command']}`, so "
+                "its times cannot be compared"
+            )
     rows = [_compared(before[key], after[key]) for key in shared]
     notes = [f"A: {first}, {_described(before)}", f"B: {second}, {_described(after)}"]
+    if unlike := sorted({one for key in shared for one in _differences(before[key], after[key])}):
+        notes.append(f"They differ in {', '.join(unlike)}")
     notes += [
         f"Only in {name}, and left out: {plural(len(cells) - len(shared), 'cell')}"
         for name, cells in (("A", before), ("B", after))
@@ -88,10 +93,14 @@ def _cells(folder: Path) -> dict[tuple[Any, ...], Row]:
     return cells
 
 
+def _differences(before: Row, after: Row, along: Iterable[str] = ()) -> list[str]:
+    return differences(before["description"], after["description"], along)
+
+
 def _compared(before: Row, after: Row) -> dict[Any, Any]:
     # The yardstick runs on torch too, so it would hide a difference between machines or builds.
     is_paced = before["relative"] > 0 and after["relative"] > 0
-    is_paced &= all(before[key] == after[key] for key in ("machine", "torch", "torch_build"))
+    is_paced &= not _differences(before, after, ["code"])
     time = time_ratio(after, before, "relative" if is_paced else "seconds")
     memory = after["peak_bytes"] / (before["peak_bytes"] or math.nan)
     was_ok, is_ok = before["status"] == "ok", after["status"] == "ok"

@@ -20,7 +20,7 @@ from .diagnoses import catalogue
 from .figures import commits, growth, ratios, write_charts
 from .figures.bars import Bars
 from .gains import gain_table, leading, prominence
-from .identity import EQUAL_SUBJECT, EQUAL_WORK
+from .identity import EQUAL_SUBJECT
 from .names import TARGETS, TASKS, config_name, readable
 from .scaling import one_size_per_sweep, scaling_table, sweeps
 from .tables import cell_table, winners
@@ -184,8 +184,7 @@ def _targets(cells: pd.DataFrame) -> Content | None:
 
 def _across_targets(cells: pd.DataFrame) -> Iterator[pd.DataFrame]:
     """Cells that differ in target, or else in threads, and in nothing else but strategy."""
-    same = [*(key for key in EQUAL_WORK if key not in ("target_config", "threads")), "model_config"]
-    for _, rivals in cells.groupby(same, sort=False):
+    for _, rivals in cells.groupby("same_but_target", sort=False):
         if rivals["target_config"].nunique() == 1:
             rivals = rivals[rivals.groupby("strategy")["threads"].transform("nunique") > 1]
         elif len(rivals) > _MOST_BARS:

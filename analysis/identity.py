@@ -1,29 +1,25 @@
-"""Which records belong to one cell, which cells did equal work, and what to call them."""
+"""Cells from records, the sets of cells that can be compared, and what to call them."""
 
-import hashlib
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from itertools import combinations
 from typing import Any
 
 import pandas as pd
 
 from forcebench.records import Record, is_measurement
+from forcebench.records.identity import comparable_sets, description, differences, groups_of
 
-# A ratio compares cells that agree in all of these.
-EQUAL_WORK = [
-    "machine",
-    "workload_hash",
-    "task_config",
-    "dtype",
-    "target_config",
-    "threads",
-    "allocator",
-    "seed",
-]
-# Cells that agree in these too differ in their strategy alone.
-EQUAL_SUBJECT = [*EQUAL_WORK, "model_config", "torch", "torch_build"]
-_CELL = [*EQUAL_SUBJECT, "strategy_config"]
+# Columns that number sets of cells, and the axes along which the cells of a set are comparable.
+SETS = {
+    "same_subject": ("strategy",),
+    "same_work": ("strategy", "model", "software"),
+    "same_but_size": ("strategy", "system"),
+    "same_but_target": ("strategy", "target", "threads"),
+}
+EQUAL_SUBJECT, EQUAL_WORK = ["same_subject"], ["same_work"]
 
 # Known strategies in the order of every table and figure; others follow by name.
 STRATEGIES = [
@@ -39,7 +35,6 @@ STRATEGIES = [
 ]
 APPROXIMATE = "tabulated"  # how the names start of the strategies that approximate
 WITH_KERNELS = ("custom_op", APPROXIMATE)  # and of those that put our kernels in a package's model
-_WEIGHTS = ("checkpoint", "trust_checkpoint")
 _CONDITIONS = {
     "dtype": "{}",
     "target": "{}",
@@ -59,18 +54,31 @@ def newest_cells(records: Iterable[Record]) -> list[tuple[dict[str, Any], list[R
     """Each cell's identity and its processes, from the newest run that measured it."""
     described = [(_identity(record), record) for record in sorted(records, key=_age)]
     _fill_in(described)
-    cells: dict[tuple[Any, ...], list[tuple[dict[str, Any], Record]]] = defaultdict(list)
-    for identity, record in described:
-        cells[tuple(identity[column] for column in _CELL)].append((identity, record))
-    newest = []
-    for members in cells.values():
-        if any(is_measurement(record) for _, record in members):
-            members = [(one, r) for one, r in members if r["status"] != "unavailable"]
-        last = max(reversed(members), key=lambda member: is_measurement(member[1]))[0]
-        code = (last["run"], last["code"])
-        processes = {_process(r): r for one, r in members if (one["run"], one["code"]) == code}
-        newest.append((last, list(processes.values())))
-    return newest
+    # Newest first, so that a killed worker's record joins the newest cell that it fits.
+    numbers = comparable_sets([one["description"] for one, _ in reversed(described)], ["code"])
+    cells: dict[int, list[tuple[dict[str, Any], Record]]] = defaultdict(list)
+    for number, member in zip(reversed(numbers), described, strict=True):
+        cells[number].append(member)
+    return [_newest(members) for members in cells.values()]
+
+
+def _newest(members: list[tuple[dict[str, Any], Record]]) -> tuple[dict[str, Any], list[Record]]:
+    if any(is_measurement(record) for _, record in members):
+        members = [(one, record) for one, record in members if record["status"] != "unavailable"]
+    last = max(reversed(members), key=lambda member: is_measurement(member[1]))[0]
+    processes = {}
+    for one, record in members:
+        if one["run"] == last["run"] and not differences(one["description"], last["description"]):
+            processes[json.dumps(record, sort_keys=True)] = record  # so a copy counts once
+            last["description"] = one["description"] | last["description"]
+    return last, list(processes.values())
+
+
+def with_sets(table: pd.DataFrame) -> pd.DataFrame:
+    described = list(table["description"])
+    return table.assign(
+        **{name: list(map(str, comparable_sets(described, along))) for name, along in SETS.items()}
+    )
 
 
 def with_labels(table: pd.DataFrame) -> pd.DataFrame:
@@ -93,12 +101,30 @@ def with_labels(table: pd.DataFrame) -> pd.DataFrame:
     table["workload"] = [workload(row) for row in table.to_dict("records")]
     alike = table.groupby("workload")["workload_hash"].transform("nunique") > 1
     table.loc[alike, "workload"] += " #" + table.loc[alike, "workload_hash"].str[:6]
+    table["unlike"] = [[] for _ in table.index]
+    _name_differences(table, "family", "same_work")
+    _name_differences(table, "model", "same_subject")
     return table
 
 
-def _process(record: Record) -> str:
-    """Equal for a file and its copy."""
-    return repr([record.get(field) for field in ("repeat", "status", "seconds", "environment")])
+def _name_differences(table: pd.DataFrame, name: str, sets: str) -> None:
+    """Cells that still read alike and have no ratio get the fields that differ, in `unlike` too."""
+    for _, rows in table.groupby([name, "task", "workload"]):
+        lacks_a_ratio = rows.loc[rows["status"] == "ok", sets].nunique() > 1
+        if not (lacks_a_ratio or rows.duplicated(["model", "strategy"]).any()):
+            continue
+        pairs = combinations(rows["description"], 2)
+        fields = sorted({field for pair in pairs for field in differences(*pair, SETS[sets])})
+        for index, one in rows["description"].items():
+            values = [f"{field} {_short(one[field])}" for field in fields if field in one]
+            table.loc[[index], "workload"] += "".join(f", {value}" for value in values)
+            table["unlike"][index].extend(fields)
+
+
+def _short(value: object) -> str:
+    if isinstance(value, dict):
+        return " ".join(f"{key}={one}" for key, one in value.items()) or "unset"
+    return re.sub(r"\b([0-9a-f]{8})[0-9a-f]{8,}", r"\1", str(value))
 
 
 def _age(record: Record) -> tuple[str, str]:
@@ -107,17 +133,8 @@ def _age(record: Record) -> tuple[str, str]:
 
 def _identity(record: Record) -> dict[str, Any]:
     config, environment = record.get("config") or {}, record.get("environment") or {}
-    groups = {
-        group: {**(config.get(group) or {}), "name": record["cell"][group]}
-        for group in ("model", "strategy", "task", "system", "target")
-    }
-    # A key that is switched off reads like one that an older record does not have.
-    groups["strategy"] = {k: value for k, value in groups["strategy"].items() if value is not None}
-    groups["target"] = {key: value for key, value in groups["target"].items() if value}
-    groups["model"] = {k: v for k, v in groups["model"].items() if v or k not in _WEIGHTS}
-    canonical = {group: json.dumps(value, sort_keys=True) for group, value in groups.items()}
-    # Without a hash of the structures, only an equal request counts as equal work.
-    request = hashlib.sha256(canonical["system"].encode()).hexdigest()
+    canonical, described = groups_of(record), description(record)
+    groups = {group: json.loads(text) for group, text in canonical.items()}
     commit = (environment.get("commit") or "") + "+" * bool(environment.get("dirty"))
     return {
         **record["cell"],
@@ -127,18 +144,16 @@ def _identity(record: Record) -> dict[str, Any]:
         "atoms": record.get("atoms"),
         "structures": record.get("structures") or groups["system"].get("structures"),
         "machine": environment.get("machine") or "",
-        "workload_hash": environment.get("workload") or request,
+        "workload_hash": described["workload"],
         "threads": config.get("threads") or environment.get("threads") or 0,
         "allocator": config.get("allocator") or environment.get("allocator") or "",
         "seed": config.get("seed") or 0,
         "interpreter": config.get("python") or groups["model"].get("peer") or "",
         "torch": environment.get("torch") or "",
         "torch_build": str(environment.get("torch_build") or ""),
-        "checkpoint": environment.get("checkpoint") or "",
         "run": record.get("run") or "",
         "commit": commit,
-        # A run can be resumed across commits that leave the measured code as it was.
-        "code": environment.get("fingerprint") or commit,
+        "description": described,
     }
 
 

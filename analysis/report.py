@@ -14,7 +14,7 @@ from forcebench.runner.pairing import PROCESSES_FOR_INTERVAL
 from . import listings
 from .dashboard import write_pages
 from .diagnoses import diagnosed
-from .identity import WITH_KERNELS, newest_cells
+from .identity import SETS, WITH_KERNELS, newest_cells
 from .names import model_title
 from .scaling import one_size_per_sweep, scaling_table
 from .tables import cell_table, winners
@@ -104,7 +104,8 @@ def _side_by_side(suites: dict[str, list[Record]]) -> pd.DataFrame:
     cells = pd.concat(tables, ignore_index=True)
     is_shared = cells.groupby("workload")["suite"].transform("nunique") > 1
     cells.loc[is_shared, "workload"] += " (" + cells.loc[is_shared, "suite"] + ")"
-    cells["workload_hash"] += cells["suite"]
+    for column in ("workload_hash", *SETS):
+        cells[column] += " " + cells["suite"]
     cells["system_config"] = [
         json.dumps(json.loads(config) | {"suite": suite})
         for config, suite in zip(cells["system_config"], cells["suite"], strict=True)
@@ -178,6 +179,11 @@ def _notes(table: pd.DataFrame, ladders: pd.DataFrame, cut: bool) -> list[str]:
         notes.append(
             f"The cells come from {table['run'].nunique()} runs, each cell from the newest that "
             "measured it. Cells of different runs were not interleaved."
+        )
+    if unlike := sorted({field for fields in table["unlike"] for field in fields}):
+        notes.append(
+            f"Some cells differ in {', '.join(unlike)}, so there is no ratio between them. Their "
+            "workloads name the values. Measure them in one run to compare them."
         )
     if cut:
         notes.append(

@@ -23,7 +23,6 @@ def sweeps(table: pd.DataFrame) -> pd.DataFrame:
     `axis` is `atoms` or `structures`, and `size` the cell's value of it. The cells of a `sweep`
     differ in size and strategy alone.
     """
-    subject = [column for column in EQUAL_SUBJECT if column != "workload_hash"]
     found = []
     for axis, keys in _SWEPT.items():
         fixed = [
@@ -31,7 +30,7 @@ def sweeps(table: pd.DataFrame) -> pd.DataFrame:
             for text in table["system_config"]
         ]
         cells = table.assign(axis=axis, size=table[axis], fixed=fixed)
-        for _, sweep in cells.groupby([*subject, "fixed"], sort=False):
+        for _, sweep in cells.groupby(["same_but_size", "fixed"], sort=False):
             sizes = sweep.groupby("strategy")["size"].transform("nunique")
             if (sizes >= _SIZES_FOR_FIT).any():
                 found.append(sweep[sizes >= _SIZES_FOR_FIT].sort_values("size", kind="stable"))

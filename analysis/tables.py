@@ -13,7 +13,7 @@ from forcebench.records import Record
 from forcebench.runner.pairing import PROCESSES_FOR_INTERVAL, bursts_of, paired_ratio
 
 from .commands import command
-from .identity import EQUAL_SUBJECT, in_order, newest_cells, with_labels
+from .identity import EQUAL_SUBJECT, in_order, newest_cells, with_labels, with_sets
 
 
 def cell_table(records: Iterable[Record]) -> pd.DataFrame:
@@ -21,6 +21,8 @@ def cell_table(records: Iterable[Record]) -> pd.DataFrame:
 
     - `model`, `strategy`, `task`, `system`, `target`, `dtype`, `workload`: names. Two configs
       under one name are told apart, as in `mace (channels=64)`.
+    - `description`, and the columns of `identity.SETS`: what may be compared. `unlike` lists the
+      fields that keep a cell from a ratio with one that would otherwise read the same.
     - `status`, `reason`, `expected`, `as_declared`: one failed process fails the cell, which then
       keeps its errors and has no times.
     - `command`: measures the cell again.
@@ -53,7 +55,7 @@ def cell_table(records: Iterable[Record]) -> pd.DataFrame:
         }
         for identity, processes in cells
     ]
-    table = with_labels(pd.DataFrame(rows).astype({"atoms": float, "structures": float}))
+    table = with_labels(with_sets(pd.DataFrame(rows).astype({"atoms": float, "structures": float})))
     table["atoms_per_second"] = table["atoms"] / table["seconds"]
     subject = itemgetter(*EQUAL_SUBJECT)
     labelled = table.to_dict("records")

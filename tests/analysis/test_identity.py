@@ -1,5 +1,8 @@
+import math
+
 import pytest
 
+from forcebench.analysis.scaling import sweeps
 from forcebench.analysis.tables import cell_table, winners
 
 DIFFERENCES = {
@@ -13,6 +16,10 @@ DIFFERENCES = {
     "dtype": {"config": {"dtype": "float64"}},
     "threads": {"config": {"threads": 1}},
     "allocator": {"config": {"allocator": "stock"}},
+    "code": {"environment": {"code": "other"}},
+    "hardware": {"environment": {"hardware": {"cpu": "Another"}}},
+    "a field of tomorrow": {"environment": {"governor": "powersave"}},
+    "a key of tomorrow": {"config": {"pinned": True}},
     "size": {"sizes": {"channels": 8}},
 }
 
@@ -83,3 +90,41 @@ def test_a_later_record_that_measured_nothing_hides_no_measurement(record, statu
 
 def test_a_copied_record_is_one_process(processes):
     assert cell_table(3 * processes("eager", [1, 1]))["processes"].item() == 2
+
+
+@pytest.mark.parametrize(
+    ("field", "environment"),
+    [
+        ("checkpoint", lambda x: {"checkpoint": x}),
+        ("processor", lambda x: {"processor": x}),
+        ("instruction_set", lambda x: {"hardware": {"instruction_set": x}}),
+        ("packages.e3nn", lambda x: {"packages": {"e3nn": x}}),
+        ("sources.mine", lambda x: {"sources": {"mine": x}}),
+        ("variables", lambda x: {"variables": {x: "1"}}),
+    ],
+)
+def test_the_field_that_forbids_a_ratio_is_named(record, field, environment):
+    def compiled(other):
+        records = [record("eager", 4, environment=environment("a"))]
+        return cell_table([*records, record("compile", 1, environment=environment(other))]).iloc[1]
+
+    assert (compiled("a")["speedup"], compiled("a")["unlike"]) == (4, [])
+    unlike = compiled("b")
+    assert math.isnan(unlike["speedup"])
+    assert (unlike["unlike"], f", {field} b" in unlike["workload"]) == ([field], True)
+
+
+def test_harmless_fields_and_a_package_that_one_side_imports_keep_the_ratio(record):
+    other = {"commit": "2222222", "code": "same", "packages": {"triton": "3"}}
+    other["hardware"] = {"cpu": "Test CPU", "memory_bytes": 1}
+    records = [record("eager", 4, environment={"code": "same"})]
+    records += [record("compile", 1, environment=other, config={"min_seconds": 9})]
+    assert list(cell_table(records)["speedup"]) == [1, 4]
+
+
+def test_no_sweep_spans_two_versions_of_the_code(record):
+    def sweep(codes):
+        sizes = zip((24, 48, 96), codes, strict=True)
+        return sweeps(cell_table([record(atoms=n, environment={"code": x}) for n, x in sizes]))
+
+    assert (len(sweep("aaa")), len(sweep("aab"))) == (3, 0)

@@ -41,3 +41,15 @@ def test_the_label_names_the_card_that_cuda_uses(cards, visible, label, tmp_path
     if visible is not None:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     assert machine.gpu_label.__wrapped__() == label
+
+
+def test_processors_of_one_name_differ_in_generation_or_instructions(monkeypatch):
+    def processor(family, flags):
+        table = f"cpu family\t: {family}\nmodel name\t: AMD EPYC\nflags\t: {flags}\n"
+        with monkeypatch.context() as patch:
+            patch.setattr("pathlib.Path.exists", lambda _: True)
+            patch.setattr("pathlib.Path.read_text", lambda _: table)
+            return machine.processor()
+
+    assert processor(25, "avx2") == processor(25, "avx2 ibrs")
+    assert len({processor(25, "avx2"), processor(26, "avx2"), processor(25, "avx2 avx512f")}) == 3

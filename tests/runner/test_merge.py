@@ -83,3 +83,12 @@ def test_a_write_that_fails_takes_back_those_before_it(folders, tmp_path, monkey
 def test_a_stored_name_that_is_not_utf8_can_be_shown(folders):
     edit(folders[0], lambda record: record["config"]["system"].update(path="caf\udce9.xyz"))
     assert "caf?.xyz" in [one["config"]["system"].get("path") for one in read_records(folders[0])]
+
+
+def test_one_label_is_one_instruction_set_unless_the_cell_chose_it(folders, tmp_path, capsys):
+    edit(folders[1], lambda record: record["environment"]["hardware"].update(instruction_set="SVE"))
+    assert main(["merge", *map(str, folders)]) == 2
+    assert "already stands for instruction_set" in capsys.readouterr().err
+    edit(folders[1], lambda record: record["config"]["target"].update(instruction_set="none"))
+    (folders[1] / "records/ok.json").rename(folders[1] / "records/chosen.json")
+    assert main(["merge", *map(str, folders)]) == 0

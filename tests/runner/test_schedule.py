@@ -133,3 +133,18 @@ def test_a_run_that_measures_nothing_leaves_the_measurement(worker):
     assert sorted(record["status"] for record in read_records(worker.out)) == ["ok", "unavailable"]
     (worker.folder / "broken").unlink()
     assert (worker.run(), len(worker.calls)) == (0, 1)
+
+
+def test_a_record_is_filed_under_the_code_that_its_worker_ran(worker):
+    worker.does("result['environment'] = {'code': 'edited'}")
+    assert worker.run("repeats=2") == 0
+    assert [one["environment"]["code"] for one in read_records(worker.out)] == ["edited"] * 2
+    worker.does("")
+    assert (worker.run("repeats=2"), len(worker.calls), len(read_records(worker.out))) == (0, 4, 2)
+
+
+def test_two_generations_under_one_label_are_two_machines(worker, monkeypatch):
+    for generation in ("zen3", "zen5", "zen3"):
+        monkeypatch.setattr(jobs, "processor", lambda generation=generation: generation)
+        worker.run()
+    assert len(worker.calls) == len(read_records(worker.out)) == 2

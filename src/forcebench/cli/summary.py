@@ -34,6 +34,8 @@ def conclude(results: Sequence[Measured], console: Console) -> int:
             console.print(
                 "\nOther work ran while the noisy cells were timed; resume=false measures again"
             )
+        if unlike := sorted({field for fields in table["unlike"] for field in fields}):
+            console.print(f"\nNo ratio is taken between cells that differ in {', '.join(unlike)}")
         _print_targets(records, console)
         _print_failures(results, console)
         _print_winners(table.to_dict("records"), winners(table).to_dict("records"), console)

@@ -35,6 +35,7 @@ _KINDS = {
     },
     "environment": {
         **dict.fromkeys(["machine", "workload", "commit", "fingerprint", "torch", "date"], str),
+        **dict.fromkeys(["packages", "sources", "variables"], dict),
         "hardware": {"cores": int, "memory_bytes": _NUMBER},
     },
 }

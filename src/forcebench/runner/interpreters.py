@@ -21,6 +21,11 @@ _INFLUENTIAL = (
     *("ATEN_", "CC", "CUDA_", "CXX", "DNNL_", "FORCEBENCH_", "GLIBC_", "GOMP_", "KMP_"),
     *("LD_PRELOAD", "MKL_", "OMP_", "ONEDNN_", "NVIDIA_TF32", "PYTORCH_", "TORCH", "TRITON_"),
 )
+# Of those, the ones that say where things are, and the ones that each worker gets anew.
+_HARMLESS = re.compile(
+    r"FORCEBENCH_(CACHE|CONFIGS|LOCK|PEERS|STRUCTURES)|CUDA_VISIBLE_DEVICES|(OMP|MKL)_NUM_THREADS"
+    r"|\w+_(DIR|HOME)"
+)
 # Lists what is installed without importing it. torch's version.py tells source builds apart.
 _PROBE = """
 import importlib.util, json, os, sys
@@ -66,14 +71,19 @@ def worker_environment(python: str, config: Mapping[str, Any], scratch: Path) ->
     return environment
 
 
+def variables() -> dict[str, str]:
+    """Those that can change a measurement. The values are hashed, as they may be private."""
+    names = sorted(name for name in os.environ if name.startswith(_INFLUENTIAL))
+    return {name: digest(os.environ[name])[:8] for name in names if not _HARMLESS.fullmatch(name)}
+
+
 def installed(python: str, environment: Mapping[str, str]) -> tuple[str, dict[str, str]]:
-    """A hash of its packages and of the variables that steer them; `torch` and `torch_build`."""
+    """A hash of its packages; `torch` and `torch_build`."""
     found = _probe(python, environment)
-    variables = {name: value for name, value in os.environ.items() if name.startswith(_INFLUENTIAL)}
     assigned = dict(re.findall(r"^(\w+)\b.*= *['\"](.*)['\"]", found["torch"], re.MULTILINE))
     fields = {"torch": "__version__", "torch_build": "git_version"}
     torch = {field: assigned[name] for field, name in fields.items() if name in assigned}
-    return digest([found, variables]), torch
+    return digest(found), torch
 
 
 def _probe(python: str, environment: Mapping[str, str]) -> dict[str, Any]:

@@ -7,15 +7,16 @@ from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from forcebench.core.cache import file_hash
-from forcebench.core.machine import gpu_label
+from forcebench.core.machine import gpu_label, processor
 from forcebench.errors import Unavailable
+from forcebench.records.identity import BOOKKEEPING
 from forcebench.runner.cells import Cell
 from forcebench.runner.checkpoints import converted
-from forcebench.runner.interpreters import find_python, installed, worker_environment
-from forcebench.runner.provenance import code_hash, digest, machine_label, revision
-from forcebench.runner.suites import BOOKKEEPING
+from forcebench.runner.interpreters import find_python, installed, variables, worker_environment
+from forcebench.runner.provenance import digest, machine_label, revision
 from forcebench.systems import Workload, build_workload
 from forcebench.systems.sizes import require_within_limits
+from forcebench.worker.code import code_hash
 
 # They say where records go and how many there are, and change none of them.
 _FREE_TO_CHANGE = ("out", "resume", "repeats", "budget_seconds")
@@ -32,7 +33,7 @@ class SavedWorkload(NamedTuple):
 class Job:
     cell: Cell
     workload: SavedWorkload
-    # The runner's part of the record's `environment`.
+    # What the runner expects of the record's `environment`. The worker has the last word.
     provenance: dict[str, Any]
     python: str = ""
     program: Sequence[str] = ("-m", "forcebench.worker")
@@ -67,6 +68,7 @@ class JobFactory:
         self._scratch = scratch
         commit, dirty = revision()
         self._source = {"commit": commit, "dirty": dirty, "code": code_hash()}
+        self._setting = {"processor": processor(), "variables": variables()}
         self._hardware = machine_label()
         self._workloads: dict[str, tuple[Workload, SavedWorkload]] = {}
         self._within_limits: set[str] = set()
@@ -90,6 +92,7 @@ class JobFactory:
         machine = config["machine"] or hardware
         labels = {"labels": workload.label_keys or None}
         job = Job(cell, workload, {"machine": machine, **self._source, **inputs, **labels})
+        job.provenance |= self._setting
         packages = None
         try:
             job.python = find_python(config)
@@ -103,7 +106,7 @@ class JobFactory:
             job.unavailable = str(error)
         request = {k: v for k, v in config.items() if k not in _FREE_TO_CHANGE}
         job.provenance["fingerprint"] = digest(
-            [self._source["code"], request, inputs, packages, hardware]
+            [self._source["code"], request, inputs, packages, hardware, self._setting]
         )
         return job
 

@@ -6,6 +6,7 @@ import os
 import select
 import shutil
 import signal
+import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from datetime import UTC, datetime
@@ -45,6 +46,7 @@ class Worker(ExitStack):
                 profile.mkdir(parents=True, exist_ok=True)
             request = {
                 "config": config,
+                "started": time.time(),
                 "workload": str(job.workload.path),
                 "result": str(self._result),
                 "profile": str(profile.absolute()) if config["profile"] else None,
@@ -99,7 +101,8 @@ def completed(measured: Record, job: Job, run: str, repeat: int) -> Record:
     record = without_paths(blank_record() | measured)
     reason = measured.get("reason") and public_text(measured["reason"])
     date = datetime.now(UTC).isoformat(timespec="seconds")
-    environment = job.torch | record["environment"] | job.provenance | {"date": date}
+    # What the worker found stands over what the runner expected.
+    environment = job.torch | job.provenance | record["environment"] | {"date": date}
     return record | {
         "cell": job.cell.axes,
         "reason": reason,

@@ -9,11 +9,10 @@ from pathlib import Path
 
 from forcebench.errors import InputError
 from forcebench.records import Record, parse_record, read_records, write_json
+from forcebench.records.identity import description, differences, part
 from forcebench.runner.privacy import without_paths
 
 _MOST_NAMED = 5
-# Memory is left out, because two boots of one machine differ in it.
-_HARDWARE = ("cpu", "cores", "gpu")
 
 
 def merge(into: Path, sources: Sequence[Path], machine: str | None = None) -> str:
@@ -86,12 +85,12 @@ def _unproved(record: Record) -> str | None:
 def _disagreement(record: Record, known: dict[str, dict[str, object]]) -> str | None:
     """Notes the hardware behind the record's label. Ratios trust that one label is one machine."""
     label = record["environment"].get("machine")
-    hardware = record["environment"].get("hardware") or {}
-    facts = known.setdefault(label, {})
-    for key in hardware.keys() & _HARDWARE:
-        if facts.setdefault(key, hardware[key]) != hardware[key]:
-            return (
-                f"the label {label} already stands for {key} {json.dumps(facts[key])}, not "
-                f"{json.dumps(hardware[key])}: give these records their own with --machine"
-            )
+    hardware, facts = part(description(record), "machine"), known.setdefault(label, {})
+    if unlike := differences(facts, hardware):
+        field = unlike[0]
+        return (
+            f"the label {label} already stands for {field} {json.dumps(facts[field])}, not "
+            f"{json.dumps(hardware[field])}: give these records their own with --machine"
+        )
+    facts |= hardware
     return None

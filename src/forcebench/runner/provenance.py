@@ -3,7 +3,6 @@
 import subprocess
 
 from forcebench.core.cache import digest as digest
-from forcebench.core.cache import file_hash
 from forcebench.core.installation import MAPPED_PACKAGES, checkout
 from forcebench.core.installation import package_folder as package_folder
 from forcebench.core.machine import machine_label as machine_label
@@ -24,19 +23,3 @@ def revision() -> tuple[str | None, bool | None]:
         return git("rev-parse", "HEAD").strip(), bool(changes)
     except (OSError, subprocess.CalledProcessError):
         return None, None
-
-
-def code_hash() -> str:
-    """A hash of the source that can change a measurement: all but the analysis and the configs."""
-    package, models = package_folder(), package_folder("models")
-    files = {path.relative_to(package): path for path in package.rglob("*")}
-    files |= {"models" / path.relative_to(models): path for path in models.rglob("*")}
-    return digest(
-        {
-            str(name): file_hash(path)
-            for name, path in files.items()
-            if path.is_file()
-            and name.parts[0] not in ("analysis", "configs")
-            and not any(part == "__pycache__" or part.startswith(".") for part in name.parts)
-        }
-    )

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from forcebench.errors import InputError
 from forcebench.records import Record, is_measurement, read_record, write_json
+from forcebench.records.identity import description, differences, part
 from forcebench.runner import memory
 from forcebench.runner.jobs import Job
 
@@ -19,6 +20,7 @@ class Store:
         self.run = run
         self.superseded = Counter[Path]()  # how many records were moved to each folder
         self._read: dict[Path, Record | None] = {}
+        self._saved: set[Path] = set()
         for directory in directories:
             try:
                 (directory / "records").mkdir(parents=True, exist_ok=True)
@@ -50,13 +52,16 @@ class Store:
         stale = [
             path
             for path, old in self._records(job).items()
-            if path not in current and (is_measurement(record) or not is_measurement(old))
+            if path not in current
+            and not _differs(old, job, "machine")
+            and (is_measurement(record) or not is_measurement(old))
         ]
         path = self.new_path(job, record["repeat"])
         write_json(path, record)
         if record["status"] != "ok" and log:
             path.with_suffix(".log").write_text(log, encoding="utf-8")
         self._read[path] = record
+        self._saved.add(path)
         for old in stale:
             if old != path:
                 (folder := job.out / "superseded").mkdir(exist_ok=True)
@@ -70,11 +75,18 @@ class Store:
         return {
             path: record
             for path, record in self._records(job).items()
-            if record["environment"].get("fingerprint") == job.provenance["fingerprint"]
+            if path in self._saved or self._can_reuse(record, job)
+        }
+
+    def _can_reuse(self, record: Record, job: Job) -> bool:
+        """The fingerprint is what was asked for, and the description what the worker then ran."""
+        return (
+            record["environment"].get("fingerprint") == job.provenance["fingerprint"]
+            and not _differs(record, job, "code", "checkpoint", "machine")
             and (job.cell.config["resume"] or record["run"] == self.run)
             and is_measurement(record)
             and not _may_fit_now(record, job)
-        }
+        )
 
     def _records(self, job: Job) -> dict[Path, Record]:
         paths = sorted((job.out / "records").glob(f"{job.slot}-*.json"))
@@ -82,6 +94,11 @@ class Store:
             if path not in self._read:
                 self._read[path] = read_record(path)
         return {path: record for path in paths if (record := self._read[path])}
+
+
+def _differs(record: Record, job: Job, *axes: str) -> bool:
+    expected = description({"cell": job.cell.axes, "environment": job.provenance})
+    return bool(differences(part(description(record), *axes), part(expected, *axes)))
 
 
 def _may_fit_now(record: Record, job: Job) -> bool:

@@ -6,22 +6,10 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from forcebench.errors import InputError
+from forcebench.records.identity import BOOKKEEPING
 
 GROUPS = ("model", "strategy", "task", "system", "target")
 # Keys that say how long or where to measure. All the others say what is measured.
-BOOKKEEPING = (
-    "repeats",
-    "budget_seconds",
-    "min_samples",
-    "min_seconds",
-    "yardstick",
-    "time_limit",
-    "memory_limit",
-    "profile",
-    "out",
-    "resume",
-    "machine",
-)
 
 # Values by their key on the command line, such as `model` or `system.atoms`.
 Settings = dict[str, Any]

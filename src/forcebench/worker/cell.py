@@ -59,7 +59,7 @@ def run_job(job: dict[str, Any]) -> dict[str, Any]:
             traceback.print_exc()
     if cell.verdict.reason:
         status, reason = "wrong", cell.verdict.reason
-    described = environment.describe(config, cell.target) if hasattr(cell, "target") else {}
+    described = environment.describe(job, cell.target) if hasattr(cell, "target") else {}
     outcome = {"status": status, "reason": reason, "environment": described}
     return blank_record() | outcome | cell.fields | cell.verdict.fields()
 
