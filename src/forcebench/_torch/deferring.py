@@ -28,12 +28,12 @@ def version_of(x: Tensor) -> int:
 def without_memory(shape: tuple[int, int], like: Tensor) -> Tensor:
     """TorchScript's fusers pass by its zero strides, and C++ that takes its address raises."""
     torch._C._set_throw_on_mutable_data_ptr(number := like.new_full((), torch.nan))
-    return number.expand(shape)
+    return number.expand(shape).detach()
 
 
 def alias(x: Tensor) -> Tensor:
     """A new node of the graph on the same memory. Unlike a view's, it stays when `x` changes."""
-    return torch.ops.aten._unsafe_view(x, x.shape)
+    return torch.ops.aten._unsafe_view.default(x, x.shape)
 
 
 def swapped(first: Tensor, second: Tensor) -> bool:

@@ -8,7 +8,7 @@ from e3nn_network import Network, cluster, o3
 from torch import nn
 
 from forcebench import accelerate
-from forcebench.integrations.e3nn import stand_ins
+from forcebench.integrations.e3nn import forms, stand_ins
 from forcebench.models.equivariant import Convolution
 
 
@@ -42,7 +42,8 @@ def varied(**methods):
     return type("Varied", (Network,), methods)()
 
 
-def test_it_gives_the_same_results_on_batches_of_any_size(rows, capsys):
+def test_it_gives_the_same_results_on_batches_of_any_size(rows, capsys, monkeypatch):
+    monkeypatch.setattr(forms, "_MANY_MULTIPLIES", 1)
     model = accelerate(Network())
     for atoms in (21, 6, 2):  # the first has more edges than the proof takes
         assert_as_plain(model, atoms)

@@ -110,8 +110,10 @@ def defer(
     if not may_defer():
         return function(*inputs)
     recipe, (shape, like) = _recipe(function, inputs), form.outline()
-    (plain,) = through(recipe, [without_memory(shape, like)])
-    if not plain.requires_grad:
+    plain = without_memory(shape, like)
+    if inputs:
+        (plain,) = through(recipe, [plain])
+    if inputs and not plain.requires_grad:
         form = tree_map_only(Tensor, Tensor.detach, form)
     pending = _Pending(form, recipe, [*skipped, *skipped_by(*inputs)])
     cast(list[Watch], _OF_THIS_CALL.get()).append(pending.watch)

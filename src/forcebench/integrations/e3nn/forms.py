@@ -12,6 +12,21 @@ from forcebench.models.equivariant.layout import Shape, regrouped, width
 
 Outline = tuple[tuple[int, int], Tensor]
 
+# With less, a kernel's call costs more than it saves.
+_MANY_ROWS, _MANY_MULTIPLIES = 256, 2**20
+
+
+def kernel_pays(rows: int, multiplies_per_row: int) -> bool:
+    return rows >= _MANY_ROWS and rows * multiplies_per_row >= _MANY_MULTIPLIES
+
+
+def product(x: Tensor, matrix: Tensor) -> Tensor:
+    return matmul(x, matrix, None) if kernel_pays(x.shape[0], matrix.numel()) else x @ matrix
+
+
+def _columns(blocks: list[Tensor]) -> int:
+    return sum(block.shape[1:].numel() for block in blocks)
+
 
 class Zeros(NamedTuple):
     rows: int
@@ -31,7 +46,7 @@ class Blocks(NamedTuple):
         return [Shape(*block.shape[1:]) for block in self.blocks]
 
     def outline(self) -> Outline:
-        return (len(self.blocks[0]), width(self.shapes())), self.blocks[0]
+        return (self.blocks[0].shape[0], _columns(self.blocks)), self.blocks[0]
 
 
 class Gathered(NamedTuple):
@@ -39,7 +54,7 @@ class Gathered(NamedTuple):
     rows: Tensor
 
     def outline(self) -> Outline:
-        return (len(self.rows), width(Blocks(self.blocks).shapes())), self.blocks[0]
+        return (len(self.rows), _columns(self.blocks)), self.blocks[0]
 
 
 class Projected(NamedTuple):
@@ -66,7 +81,7 @@ class Messages(NamedTuple):
         by_kernel: Sequence[Tensor | Lookup]
         if isinstance(weights, Projected):
             matrices = convolution.by_kernel(weights.matrix)
-            by_kernel = [matmul(weights.hidden, matrix, None) for matrix in matrices]
+            by_kernel = [product(weights.hidden, matrix) for matrix in matrices]
         else:
             by_kernel = weights if isinstance(weights, list) else convolution.by_kernel(weights)
         blocks = regrouped(blocks, convolution.inputs)

@@ -29,13 +29,20 @@ from forcebench.integrations.e3nn.deferred import (
     resolved,
     whole_view,
 )
-from forcebench.integrations.e3nn.forms import Blocks, Gathered, Messages, Projected, Zeros
+from forcebench.integrations.e3nn.forms import (
+    Blocks,
+    Gathered,
+    Messages,
+    Projected,
+    Zeros,
+    kernel_pays,
+    product,
+)
 from forcebench.integrations.e3nn.tape import SkippedByTable, Tape
 from forcebench.kernels.matmul import matmul
 from forcebench.models.equivariant.layout import join_blocks, merged, regrouped, split_blocks
 from forcebench.models.layers.activations import Activation
 
-_TALL = 256  # rows; with fewer, a kernel's call costs more than it saves
 _SILU = Activation("silu")
 
 
@@ -73,16 +80,17 @@ def tall_product(widths: Widths, x: Any, matrix: Any, bias: Any = None) -> Tenso
         return None
     x, matrix, bias = map(resolved, (x, matrix, bias))
     if matrix.shape[1] not in widths.weights:
-        return matmul(x, matrix, bias) if len(x) >= _TALL else None
+        return matmul(x, matrix, bias) if kernel_pays(len(x), matrix.numel()) else None
     if bias is None:
         form = Projected(x.clone(), matrix.clone())
     else:
         form = Projected(functional.pad(x, (0, 1), value=1.0), torch.cat([matrix, bias[None]]))
-    return defer(form, lambda x, matrix: matmul(x, matrix, None), *form)
+    return defer(form, product, *form)
 
 
 def tall_silu(widths: Widths, input: Any, inplace: bool = False) -> Tensor | None:
-    tall = is_matrix(input) and len(input) >= _TALL and input.shape[1] > 0
+    """Where a hidden layer of this width gets the kernel too."""
+    tall = is_matrix(input) and kernel_pays(len(input), input.shape[1] ** 2)
     return _SILU.native(resolved(input)) if tall and not inplace else None
 
 
