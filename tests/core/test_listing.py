@@ -177,3 +177,11 @@ def test_only_a_model_that_reads_them_refuses_bad_ones(info):
     with pytest.raises(InputError, match=r"charge|spin"):
         evaluate(tiny_model("dpa3_sequential"), stating(**info))
     assert_same_outputs(evaluate(Overlaps(), stating(**info)), evaluate(Overlaps(), molecule()))
+
+
+def test_a_stored_topology_follows_its_modules_settings():
+    model = tiny_model("pme")
+    batch = batch_for(model, crystal()).indexed(model)
+    coarse = model(batch)
+    model.mesh_spacing /= 2
+    assert model(batch) == model(batch_for(model, crystal())) != coarse

@@ -14,7 +14,7 @@ from forcebench.core.charges import Info, charge_and_spin, stated_by
 from forcebench.core.declared import declared_cutoff, offering, plain_model
 from forcebench.core.device_neighbours import lists_on
 from forcebench.core.frames import Structures, frames_of, listed
-from forcebench.core.listing import Geometry, Listing
+from forcebench.core.listing import Geometry, Listing, settings_of
 from forcebench.errors import InputError, Unsupported
 
 _LIST_FIELDS = ("edges", "shifts")
@@ -146,6 +146,8 @@ class Batch:
         batch, listing = self._indexed(model)
         if listing and batch._topologies and not listing.copies:
             listing = replace(listing, copies=tuple(x.detach().clone() for x in batch._list))
+        if listing:
+            listing = replace(listing, settings={x: settings_of(x) for x in batch._topologies})
         return batch._with(_listing=listing)
 
     def ready_for(self, model: nn.Module) -> "Batch":

@@ -4,13 +4,13 @@ All is compared by value, since a write through NumPy or `.data` leaves no other
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from forcebench.core.device_neighbours import lists_on
 from forcebench.core.frames import Frame
@@ -67,6 +67,7 @@ class Listing:
     reach: float
     needed: float
     copies: tuple[Tensor, ...] = ()  # of `edges` and `shifts`, while a topology rests on them
+    settings: dict[nn.Module, object] = field(default_factory=dict)  # of those topologies' modules
 
     def look(self, fields: Sequence[Tensor]) -> tuple[Geometry, bool]:
         """Today's geometry, and whether the list equals its `copies`, in one wait for a GPU."""
@@ -89,10 +90,14 @@ class Listing:
     def keeps_topology(self, now: Geometry) -> bool:
         """On a list that `covers`, a topology may rest on all but the positions."""
         then = self.geometry
-        return _same(now.numbers, then.numbers) and _same(now.cell, then.cell)
+        return (
+            _same(now.numbers, then.numbers)
+            and _same(now.cell, then.cell)
+            and all(settings_of(module) == kept for module, kept in self.settings.items())
+        )
 
     def at(self, now: Geometry) -> "Listing":
-        return replace(self, geometry=now, reach=self.reach_at(now), copies=())
+        return replace(self, geometry=now, reach=self.reach_at(now), copies=(), settings={})
 
     def searched(self, now: Geometry, reach: float, like: Tensor, keep: bool) -> "Listing":
         """A new list. With `keep`, this one stays if it lacks no pair that its reader needs."""
@@ -133,6 +138,12 @@ class Listing:
         offsets = np.einsum("ni,nij->nj", _array(self.shifts), now.cell[now.structure[receiver]])
         vectors = now.positions[sender] + offsets - now.positions[receiver]
         return int((np.linalg.norm(vectors, axis=1) < self.needed).sum())
+
+
+def settings_of(module: nn.Module) -> object:
+    """Its plain attributes, such as the spacing of a mesh, on which a topology may rest."""
+    values = (x if type(x) in (list, tuple) else [x] for x in vars(module).values())
+    return [each for x in values for each in x if type(each) in (int, float, str)]
 
 
 @torch.no_grad()
