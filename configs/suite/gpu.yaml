@@ -5,6 +5,8 @@ description: >-
 overrides: {target: cuda, min_seconds: 0.3, min_samples: 10}
 expect:
   - {status: out_of_memory, optional: true}
+  # The small pack leaves Warp out, and TorchMD-Net does not import without it.
+  - {status: unavailable, reason: warp cannot be imported, optional: true}
 # In order of worth, since a run that is cut short keeps the records so far.
 blocks:
   # Correctness: padded batches on replayed graphs.
