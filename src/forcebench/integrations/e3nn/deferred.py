@@ -29,8 +29,8 @@ from forcebench._torch.deferring import (
     without_memory,
 )
 from forcebench.integrations.e3nn.forms import Blocks, Form
-from forcebench.integrations.e3nn.gradients import Recipe, Skipped, Watch, through
-from forcebench.models.equivariant.layout import Shape, join_blocks, regrouped, split_blocks
+from forcebench.integrations.e3nn.gradients import Recipe, Skipped, Watch, joined, through
+from forcebench.models.equivariant.layout import Shape, regrouped, split_blocks
 
 _PROPERTIES = ("shape", "ndim", "dtype", "device", "is_cuda", "layout", "requires_grad")
 _WITHOUT_VALUES = {
@@ -186,7 +186,7 @@ def own_copy(x: Tensor) -> Tensor:
 
 
 def as_blocks(blocks: list[Tensor]) -> Tensor:
-    return defer(Blocks(blocks), lambda *each: join_blocks(each), *blocks)
+    return defer(Blocks(blocks), joined, *blocks)
 
 
 def blocks_of(x: Tensor, shapes: Sequence[Shape] | None = None) -> list[Tensor]:

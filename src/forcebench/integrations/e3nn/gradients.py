@@ -14,6 +14,7 @@ from torch import Tensor
 from forcebench._torch.batching import one_cotangent_at_a_time
 from forcebench._torch.deferring import alias, pass_has_inputs, tree_leaves, unintercepted
 from forcebench._torch.dispatch import is_awaited
+from forcebench.models.equivariant.layout import Shape, join_blocks, split_blocks
 
 
 class Skipped(Protocol):
@@ -56,6 +57,10 @@ class Recipe(NamedTuple):
         return self.function(*self.arguments())
 
 
+def joined(*blocks: Tensor) -> Tensor:
+    return join_blocks(blocks)
+
+
 def through(
     recipe: Recipe, results: Sequence[Tensor], skipped: Sequence[Skipped] | None = None
 ) -> Sequence[Tensor]:
@@ -87,6 +92,8 @@ class _Through(torch.autograd.Function):
 @one_cotangent_at_a_time
 def _by_recipe(ctx: Any, *cotangents: Tensor) -> tuple[Tensor | None, ...]:
     recipe, wanted = ctx.saved_tensors[0].recipe, _awaited(ctx.next_functions[len(cotangents) :])
+    if recipe.function is joined:  # the usual case, whose gradient needs no second run
+        return tuple(split_blocks(cotangents[0], [Shape(*x.shape[1:]) for x in recipe.inputs]))
     with torch.enable_grad():
         inputs = recipe.arguments()
     gradients = _vjp(recipe.function, wanted, len(inputs), *inputs, *cotangents)
