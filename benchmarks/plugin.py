@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -22,7 +23,7 @@ from asv.commands.continuous import Continuous
 from asv.commands.find import Find
 from asv.commands.run import Run
 from asv.console import log
-from asv.environment import get_environments
+from asv.environment import ExistingEnvironment, get_environments
 from asv.machine import Machine, MachineCollection
 from asv.repo import NoSuchNameError, get_repo
 from asv.util import UserError
@@ -51,6 +52,10 @@ def setup() -> None:
     _wrap(Continuous, _comparing)
     _wrap(Run, _running)
     _wrap(Find, _finding)
+    # As for commits, torch's version names the series, or an upgrade would look like a commit's.
+    torch, name = version("torch"), ExistingEnvironment.name.fget
+    ExistingEnvironment.name = property(lambda existing: f"{name(existing)}-torch{torch}")
+    ExistingEnvironment.requirements = property(lambda _: {"torch": torch})
 
 
 def _wrap(command: Any, around: Callable[[Any, Namespace], AbstractContextManager[None]]) -> None:

@@ -3,6 +3,7 @@ import math
 import shutil
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -35,6 +36,8 @@ def history(benchmark):
     """asv's stored columns for one benchmark, by the strategy of each forces cell."""
     (path,) = Path("results/local/asv").glob("*/*-existing*.json")
     stored = json.loads(path.read_text())
+    assert stored["env_name"].endswith(f"-torch{version('torch')}")
+    assert stored["params"]["torch"] == version("torch")
     row = stored["results"][f"cells.Cells.track_{benchmark}"]
     columns = dict(zip(stored["result_columns"], row, strict=False))
     cells = [name.split("/") for name in columns["params"][0]]
