@@ -115,10 +115,12 @@ def _name_differences(table: pd.DataFrame, name: str, sets: str) -> None:
             continue
         pairs = combinations(rows["description"], 2)
         fields = sorted({field for pair in pairs for field in differences(*pair, SETS[sets])})
-        for index, one in rows["description"].items():
-            values = [f"{field} {_short(one[field])}" for field in fields if field in one]
-            table.loc[[index], "workload"] += "".join(f", {value}" for value in values)
-            table["unlike"][index].extend(fields)
+        table.loc[rows.index, "workload"] += [
+            "".join(f", {field} {_short(one[field])}" for field in fields if field in one)
+            for one in rows["description"]
+        ]
+        for unlike in rows["unlike"]:
+            unlike.extend(fields)
 
 
 def _short(value: object) -> str:
