@@ -38,7 +38,9 @@ def test_a_reused_failure_still_fails_the_run(worker):
     assert [worker.run(), worker.run(), len(worker.calls)] == [1, 1, 1]
 
 
-@pytest.mark.parametrize("change", ["resume", "config", "code", "input", "packages", "variable"])
+@pytest.mark.parametrize(
+    "change", ["resume", "config", "code", "input", "packages", "variable", "cache"]
+)
 def test_any_change_measures_again_and_keeps_the_old_record(worker, monkeypatch, capsys, change):
     structure = worker.folder / "pair.xyz"
     structure.write_text("2\n\nH 0 0 0\nH 0 0 0.8\n")
@@ -54,6 +56,8 @@ def test_any_change_measures_again_and_keeps_the_old_record(worker, monkeypatch,
         structure.write_text("2\n\nH 0 0 0\nH 0 0 0.9\n")
     elif change == "packages":
         (worker.folder / "torch").write_text("2.14")
+    elif change == "cache":
+        monkeypatch.setenv("FORCEBENCH_CACHE", str(worker.folder / "empty"))
     elif change == "variable":
         monkeypatch.setenv("ATEN_CPU_CAPABILITY", "another")
     worker.run(*{"resume": ["resume=false"], "config": ["min_samples=9"]}.get(change, []))

@@ -6,7 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
-from forcebench.core.cache import file_hash
+from forcebench.core.cache import cache_directory, file_hash
 from forcebench.core.machine import gpu_label, processor
 from forcebench.errors import Unavailable
 from forcebench.records.identity import BOOKKEEPING
@@ -105,6 +105,7 @@ class JobFactory:
         except Unavailable as error:
             job.unavailable = str(error)
         request = {k: v for k, v in config.items() if k not in _FREE_TO_CHANGE}
+        request["cache"] = str(cache_directory())  # an empty one is how a cold set-up is asked for
         job.provenance["fingerprint"] = digest(
             [self._source["code"], request, inputs, packages, hardware, self._setting]
         )
