@@ -83,7 +83,7 @@ def eventually(condition):
 
 @pytest.fixture
 def worker(tmp_path, monkeypatch):
-    # A private temporary folder also keeps the tests off the machine's measuring lock.
+    monkeypatch.setenv("FORCEBENCH_LOCK", str(tmp_path / "lock"))
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     monkeypatch.chdir(tmp_path)

@@ -54,7 +54,10 @@ CHANGES = {
 class Project:
     def __init__(self, root):
         self.root, self.calls = root, root / ".git/calls"
-        self.variables = os.environ | {"CALLS": str(self.calls)}
+        self.variables = os.environ | {
+            "CALLS": str(self.calls),
+            "FORCEBENCH_LOCK": f"{root}/.git/turn",
+        }
         self.variables |= dict.fromkeys(["HOME", "TMPDIR"], str(root / ".git"))
 
     def git(self, *arguments):

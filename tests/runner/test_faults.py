@@ -51,10 +51,11 @@ def test_two_runs_share_a_folder_and_corrupt_nothing(worker, same_machine, caplo
     worker.does("time.sleep(0.3)")
     runners = []
     for name in "ab":
-        (scratch := worker.folder / ("a" if same_machine else name)).mkdir(exist_ok=True)
+        (scratch := worker.folder / name).mkdir()
+        lock = {} if same_machine else {"FORCEBENCH_LOCK": str(scratch / "lock")}
         machine = [] if same_machine else [f"machine={name}"]
         command = [*COMMAND, "run", *worker.arguments, *SWEEP, *machine]
-        runners.append(subprocess.Popen(command, env=os.environ | {"TMPDIR": str(scratch)}))
+        runners.append(subprocess.Popen(command, env=os.environ | lock | {"TMPDIR": str(scratch)}))
     assert [runner.wait(120) for runner in runners] == [0, 0]
     assert len(read_records(worker.out)) == len(worker.calls) == (3 if same_machine else 6)
     assert not caplog.text

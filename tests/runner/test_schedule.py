@@ -1,9 +1,11 @@
 import hashlib
+import os
+from unittest.mock import Mock
 
 import pytest
 
 from forcebench.records import read_records
-from forcebench.runner import jobs
+from forcebench.runner import jobs, schedule
 
 SWEEP = ("-m", "strategy=eager,compile")
 THERE_AND_BACK = ["eager", "compile", "compile", "eager"]
@@ -152,3 +154,10 @@ def test_two_generations_under_one_label_are_two_machines(worker, monkeypatch):
         monkeypatch.setattr(jobs, "processor", lambda generation=generation: generation)
         worker.run()
     assert len(worker.calls) == len(read_records(worker.out)) == 2
+
+
+def test_the_lock_is_one_file_whatever_the_temporary_folder(worker, monkeypatch):
+    monkeypatch.delenv("FORCEBENCH_LOCK")
+    monkeypatch.setattr(schedule, "FileLock", lock := Mock())
+    schedule._machine_to_ourselves(Mock())
+    lock.assert_called_once_with(f"/tmp/forcebench-{os.getuid()}.lock")

@@ -59,6 +59,18 @@ def run_cells(cells: Sequence[Cell], console: Console) -> list[Measured]:
         return schedule.run(list(rivals.values()))
 
 
+def _machine_to_ourselves(display: ProgressDisplay) -> AbstractContextManager[object]:
+    """Two workers at once would spoil each other's times, whichever launcher started them."""
+    # Many clusters give each job its own TMPDIR.
+    folder = "/tmp" if os.access("/tmp", os.W_OK) else gettempdir()
+    lock = FileLock(os.environ.get("FORCEBENCH_LOCK") or f"{folder}/forcebench-{os.getuid()}.lock")
+    try:
+        return lock.acquire(timeout=0)
+    except Timeout:
+        display.wait()
+        return lock.acquire(poll_interval=0.5)
+
+
 class Schedule:
     def __init__(self, cells: Sequence[Cell], console: Console) -> None:
         self._console, self._started = console, time.monotonic()
@@ -85,13 +97,7 @@ class Schedule:
         return list(self._results.values())
 
     def machine_to_ourselves(self) -> AbstractContextManager[object]:
-        """Two workers at once would spoil each other's times, whichever launcher started them."""
-        lock = FileLock(Path(gettempdir()) / f"forcebench-{os.getuid()}.lock")
-        try:
-            return lock.acquire(timeout=0)
-        except Timeout:
-            self._display.wait()
-            return lock.acquire(poll_interval=0.5)
+        return _machine_to_ourselves(self._display)
 
     def _due(self, group: Sequence[Job], repeat: int) -> list[Job]:
         """Those within their `repeats`, and both sides of a wide ratio while the budget lasts."""
