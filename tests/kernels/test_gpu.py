@@ -3,7 +3,7 @@
 import subprocess
 import sys
 from pathlib import Path
-from unittest.mock import Mock
+from unittest.mock import MagicMock, Mock
 
 import pytest
 import torch
@@ -28,7 +28,10 @@ from forcebench.kernels import gpu, tile_search
 from forcebench.kernels.matmul import matmul
 from forcebench.kernels.program import derivative
 from forcebench.kernels.tiles import tiles_for
+from forcebench.kernels.triton_build import compile_kernel
 from forcebench.kernels.triton_source import Variant
+from forcebench.models.layers.pairs import PairVectors
+from forcebench.strategies.custom_op import CustomOp
 
 pytest.importorskip("triton")
 TESTS = Path(__file__).parents[1]
@@ -97,6 +100,37 @@ def test_every_tile_and_wide_offsets_compile(capability):
         kernel = gpu.Kernel(program, Variant(4, 256, wide=True), tile)
         passes, _ = kernel.launches(len(sender), inputs, guides, outputs)
         assert not compiled(passes, capability).spilled_bytes
+
+
+def test_a_dry_run_compiles_in_other_processes_all_that_the_step_will_load(monkeypatch, tmp_path):
+    class Springs(torch.nn.Module):
+        cutoff = 3.0
+
+        def __init__(self):
+            super().__init__()
+            self.stiffness, self.vectors = torch.nn.Parameter(torch.ones(())), PairVectors()
+
+        def forward(self, batch):
+            return (
+                self.stiffness
+                * self.vectors(batch, *batch.edges, batch.shifts).square().sum()[None]
+            )
+
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(gpu, "serves", lambda tensor: True)
+    monkeypatch.setattr(gpu, "_capability", lambda device: 90)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    strategy = CustomOp(model := Springs().double(), stress=False)
+    strategy._compile_kernels(batch := batch_for(model, crystal()).ready_for(model))
+    built = sorted(tmp_path.glob("*/*.cubin"))
+    assert len(built) >= 3 and model.stiffness.grad is None
+
+    loaded = []
+    monkeypatch.setattr(
+        gpu, "_loaded", lambda x, _: loaded.append(compile_kernel(x)) or MagicMock()
+    )
+    strategy(batch)["forces"].square().sum().backward()
+    assert len(loaded) >= 3 and sorted(tmp_path.glob("*/*.cubin")) == built
 
 
 def test_offsets_are_wide_only_where_a_tensor_needs_it(monkeypatch):

@@ -5,6 +5,7 @@ from contextlib import suppress
 import torch
 from torch import nn
 
+from forcebench._torch.calls import has_hooks
 from forcebench.core.batch import Batch
 from forcebench.core.derivatives import Outputs, refuse_autocast
 from forcebench.errors import Unsupported
@@ -38,7 +39,8 @@ class WithKernels(Strategy):
         if (like := batch.positions).is_cuda:
             forget_groups()
             kind = like.dtype, like.device, like.requires_grad, torch.is_grad_enabled()
-            if kind not in self._compiled_for:
+            # A hook of the user's must not see a dry run's made-up values.
+            if kind not in self._compiled_for and not has_hooks(self.model):
                 self._compiled_for.add(kind)
                 self._compile_kernels(batch)
         return batch
