@@ -164,6 +164,14 @@ def test_float32_keeps_its_digits_far_from_the_origin(periodic):
         assert_follows(atoms, model, 2e-5)
 
 
+def test_a_kept_list_does_not_follow_float32_atoms_far_out_of_the_cell():
+    model, atoms = tiny_model("schnet").float(), crystal()
+    atoms.calc = Calculator(model, "eager", skin=0.5)
+    atoms.get_forces()
+    atoms.translate([4000.3, -9000, 700])
+    assert_follows(atoms, model, 2e-5)
+
+
 def test_a_model_that_feels_the_origin_is_not_moved():
     class Trapped(nn.Module):
         cutoff = 3.0

@@ -139,17 +139,18 @@ class Calculator(ase_calculator.Calculator):
     def _batch(self, model: nn.Module, atoms: Atoms) -> tuple[Batch, NDArray[np.float64]]:
         """With its positions in full. The list is checked here, where a GPU need not wait."""
         like, frame, cutoff = first_tensor(model), Frame.from_atoms(atoms), cutoff_of(model)
-        kept = self._kept
+        kept, wraps = self._kept, like.dtype != torch.float64
         if kept and kept.model is model and kept.cells.shape == frame.positions.shape:
-            now = Geometry.of([frame.shifted(kept.cells)])
+            now = Geometry.of([shifted := frame.shifted(kept.cells)])
             if (
                 kept.listing.keeps_topology(now)
                 and kept.listing.reach_at(now) >= cutoff
                 and kept.batch.info == (stated_by(atoms),)
+                and not (wraps and shifted.cells_away().any())  # all may have moved alike
             ):
                 return kept.batch.moved(like.new_tensor(now.positions)), now.positions
         reach = cutoff if self._takes_skin is False else cutoff + self._skin
-        cells = -frame.cells_away() * (like.dtype != torch.float64)
+        cells = -frame.cells_away() * wraps
         batch = Batch.from_atoms(atoms, reach, like.dtype, like.device).on_fixed_list()
         now = Geometry.of([frame.shifted(cells)])
         listing = Listing(batch.edges, batch.shifts, now, reach, cutoff)
