@@ -185,3 +185,24 @@ def test_a_stored_topology_follows_its_modules_settings():
     coarse = model(batch)
     model.mesh_spacing /= 2
     assert model(batch) == model(batch_for(model, crystal())) != coarse
+
+
+class Counting(nn.Module):
+    cutoff = 3.0
+
+    def topology(self, batch):
+        return {"count": torch.tensor(int(self.count))}
+
+    def forward(self, batch):
+        return batch.topology(self)["count"]
+
+
+@pytest.mark.parametrize("kind", [bool, np.bool_, np.float64, np.int64])
+def test_a_stored_topology_follows_flags_and_numpys_numbers(kind):
+    model = Counting()
+    model.count = kind(0)
+    batch = batch_for(model, crystal()).indexed(model)
+    stored = batch.topology(model)
+    assert batch.topology(model.eval()) is stored
+    model.count = kind(1)
+    assert model(batch) == 1

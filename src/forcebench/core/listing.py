@@ -17,6 +17,7 @@ from forcebench.core.frames import Frame
 from forcebench.errors import InputError
 
 _SMALL = 2**14  # bytes
+_PLAIN = (int, float, str, np.generic)
 
 
 class Geometry(NamedTuple):
@@ -142,8 +143,9 @@ class Listing:
 
 def settings_of(module: nn.Module) -> object:
     """Its plain attributes, such as the spacing of a mesh, on which a topology may rest."""
-    values = (x if type(x) in (list, tuple) else [x] for x in vars(module).values())
-    return [each for x in values for each in x if type(each) in (int, float, str)]
+    own = (x for name, x in vars(module).items() if name != "training")
+    values = (x if type(x) in (list, tuple) else [x] for x in own)
+    return [each for x in values for each in x if isinstance(each, _PLAIN)]
 
 
 @torch.no_grad()
