@@ -14,6 +14,7 @@ from torch import nn
 
 from forcebench import Batch, prepare
 from forcebench.core import listing
+from forcebench.core.batch import TENSOR_FIELDS
 from forcebench.errors import InputError, Unsupported
 
 
@@ -206,3 +207,15 @@ def test_a_stored_topology_follows_flags_and_numpys_numbers(kind):
     assert batch.topology(model.eval()) is stored
     model.count = kind(1)
     assert model(batch) == 1
+
+
+@pytest.mark.parametrize("field", ["numbers", "edges"])
+def test_a_stored_topology_follows_a_batch_on_the_users_own_list(field):
+    model = tiny_model("schnet")
+    searched = batch_for(model, molecule())
+    tensors = {name: getattr(searched, name).clone() for name in TENSOR_FIELDS}
+    before = model(batch := Batch(**tensors).indexed(model))
+    last = len(batch.numbers) - 1
+    tensors[field].data.copy_(batch.numbers.flip(0) if field == "numbers" else last - batch.edges)
+    assert model(batch) == model(Batch(**tensors)) != before
+    assert batch.moved(batch.positions * 9).edges is tensors["edges"]

@@ -119,7 +119,7 @@ class Engine:
     def indexed(self, request: Request) -> Batch:
         if any(x.requires_grad for x in self._mapped.buffers(recurse=False)):
             raise Unsupported("a buffer needs a gradient, and our model holds some as constants")
-        batch = request.batch.indexed(self._mapped)
+        batch = request.batch.ready_for(self._mapped)
         batch.topology(self._mapped.native).update(request.topology or {})
         return batch
 

@@ -82,4 +82,4 @@ class _Accelerated(Strategy):
         return self._strategy.metrics() | replays
 
     def __call__(self, batch: Batch) -> Outputs:
-        return self._replayed(batch.indexed(self._mapped))
+        return self._replayed(batch.ready_for(self._mapped))

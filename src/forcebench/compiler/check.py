@@ -27,7 +27,7 @@ def small_part(inputs: Inputs, batch: Batch) -> Inputs:
     """Of the same kind, if there is such a part."""
     if len(batch.shifts) <= MOST_EDGES:
         return inputs
-    smaller = cut_down(batch, MOST_EDGES).indexed(inputs.model)
+    smaller = cut_down(batch, MOST_EDGES).ready_for(inputs.model)
     for module, topology in smaller._topologies.items():
         topology.update(tables_in(batch._topologies.get(module, {})))
     part = Inputs.under(inputs.guard, smaller, inputs.kernels)

@@ -83,6 +83,6 @@ def _tensors_of(node: torch.fx.Node) -> list[Tensor]:
 def ordinary_graph(model: nn.Module, batch: Batch, stress: bool, core: bool) -> torch.fx.Graph:
     """What autograd runs or, with `core`, what PyTorch's standard decompositions make of that."""
     with torch.no_grad():
-        inputs = Inputs.gather(model, batch.indexed(model))
+        inputs = Inputs.gather(model, batch.ready_for(model))
     table = dict(core_aten_decompositions()) if core else {}
     return trace(inputs, stress, actual_sizes(inputs), table, symbolic=False).graph.graph

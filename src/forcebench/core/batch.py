@@ -1,5 +1,6 @@
 """The input of every model: structures laid end to end, with their neighbour list."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -42,6 +43,7 @@ class Batch:
     cutoff: float | None = None
     info: tuple[Info, ...] = field(default=(), kw_only=True)
     _listing: Listing | None = field(default=None, kw_only=True, repr=False)
+    _is_fixed: bool = field(default=False, kw_only=True, repr=False)
     _topologies: dict[nn.Module, Topology] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -129,6 +131,7 @@ class Batch:
                 copies=tuple(map(convert, listing.copies)),
             )
         converted = Batch(**tensors, cutoff=self.cutoff, info=self.info, _listing=listing)
+        converted._is_fixed = self._is_fixed
         for module, topology in self._topologies.items():
             converted._topologies[module] = {name: convert(t) for name, t in topology.items()}
         return converted
@@ -139,16 +142,19 @@ class Batch:
 
     def on_fixed_list(self) -> "Batch":
         """A batch that keeps this list and topology wherever it is moved, as differences need."""
-        return self._with(_listing=None)
+        return self._with(_listing=None, _is_fixed=True)
 
     def indexed(self, model: nn.Module) -> "Batch":
         """This batch with the model's topology worked out once, instead of on every call."""
         batch, listing = self._indexed(model)
+        if batch._topologies and not (listing or self._is_fixed or is_recorded(self.positions)):
+            with outside_transforms([getattr(self, name) for name in Geometry._fields]) as fields:
+                listing = Listing.given(*self._list, fields)
         if listing and batch._topologies and not listing.copies:
             listing = replace(listing, copies=tuple(x.detach().clone() for x in batch._list))
         if listing:
             listing = replace(listing, settings={x: settings_of(x) for x in batch._topologies})
-        return batch._with(_listing=listing)
+        return batch._with(_listing=listing, _is_fixed=self._is_fixed)
 
     def ready_for(self, model: nn.Module) -> "Batch":
         """For one call of the model: checked now, and on a fixed list from here on."""
@@ -181,6 +187,8 @@ class Batch:
             return None
         with outside_transforms([getattr(self, name) for name in Geometry._fields]) as fields:
             if fields[2].ndim > self.positions.ndim or fields[3].ndim > self.cell.ndim:
+                if listing.reach == math.inf:
+                    return None
                 raise Unsupported(
                     "one neighbour list cannot follow coordinates under vmap: where it holds for "
                     "them all, move batch.on_fixed_list()"

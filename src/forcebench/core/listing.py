@@ -3,6 +3,7 @@
 All is compared by value, since a write through NumPy or `.data` leaves no other trace.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -70,6 +71,11 @@ class Listing:
     copies: tuple[Tensor, ...] = ()  # of `edges` and `shifts`, while a topology rests on them
     settings: dict[nn.Module, object] = field(default_factory=dict)  # of those topologies' modules
 
+    @classmethod
+    def given(cls, edges: Tensor, shifts: Tensor, fields: Sequence[Tensor]) -> "Listing":
+        """The user's own list, which holds wherever the atoms go. Only its topologies follow."""
+        return cls(edges, shifts, Geometry(*(_array(x).copy() for x in fields)), math.inf, 0.0)
+
     def look(self, fields: Sequence[Tensor]) -> tuple[Geometry, bool]:
         """Today's geometry, and whether the list equals its `copies`, in one wait for a GPU."""
         lists = list(zip((self.edges, self.shifts), self.copies, strict=False))
@@ -92,7 +98,8 @@ class Listing:
         """On a list that `covers`, a topology may rest on all but the positions."""
         then = self.geometry
         return (
-            _same(now.numbers, then.numbers)
+            self._has_atoms_of(now)
+            and _same(now.numbers, then.numbers)
             and _same(now.cell, then.cell)
             and all(settings_of(module) == kept for module, kept in self.settings.items())
         )
@@ -112,6 +119,8 @@ class Listing:
     def reach_at(self, now: Geometry) -> float:
         """A strain shortens a pair by at most its norm, and each end's own move by its length."""
         then, reach = self.geometry, self.reach
+        if reach == math.inf:
+            return reach
         if not (self._has_atoms_of(now) and np.isfinite(now.cell).all()):
             return 0.0
         moves = now.positions - then.positions
