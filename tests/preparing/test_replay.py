@@ -219,7 +219,7 @@ def test_shapes_that_share_a_pool_are_right_in_any_order_and_outlive_each_other(
     found = []
     for fast in both(model):
         model.zero_grad()
-        losses = [fast(batch)["forces"].square().sum() for batch in batches]
+        losses = [sum(x.square().sum() for x in fast(batch).values()) for batch in batches]
         for place in (2, 6, 0, 5, 1, 4, 3):
             losses.insert(place, losses.pop(place).backward())
             torch.cuda.empty_cache()

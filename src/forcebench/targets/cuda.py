@@ -24,6 +24,7 @@ class Cuda(Target):
     def __init__(self, tf32: bool = False, graphs: bool = False) -> None:
         self.require()
         self.tf32, self.graphs = tf32, graphs
+        self._other_pools = {(0, 0), *(x["segment_pool_id"] for x in torch.cuda.memory_snapshot())}
 
     @classmethod
     def require(cls) -> None:
@@ -47,7 +48,8 @@ class Cuda(Target):
         flops = profiled_usage(work).matmul_flops
         peak, after = torch.cuda.max_memory_allocated(), torch.cuda.memory_allocated()
         # A replay allocates nothing and shows no operations: its tensors lie in its own pool.
-        if pooled := [one for one in torch.cuda.memory_snapshot() if any(one["segment_pool_id"])]:
+        segments = torch.cuda.memory_snapshot()
+        if pooled := [x for x in segments if x["segment_pool_id"] not in self._other_pools]:
             peak, flops = peak + sum(segment["total_size"] for segment in pooled), None
         return Usage(peak - before, max(after - before, 0), flops)
 
