@@ -33,6 +33,7 @@ from .tables import cell_table
 from .upstream import accelerated_table, headlines, is_theirs, ladder_table, with_both_kinds
 
 _SUITES = (
+    "gpu",
     *("peers", "scaling", "cpu", "targets", "pitfalls", "recipes", "cue", "study"),
     *("launch", "hessian", "convergence"),
 )
@@ -160,6 +161,10 @@ class Published:
         return self._cells("peers", "family in ('sevennet', 'nequip')").only(
             "model", "workload", "strategy", "step (ms)", "set-up, cold (s)", "set-up, warm (s)"
         )
+
+    def gpu(self) -> Listing:
+        columns = "step (ms)", "noisy", "peak (MB)", "error"
+        return self._cells("gpu", "status == 'ok'").only("model", "task", "strategy", *columns)
 
     def cue(self) -> Listing:
         return self._cells("cue", "upstream").only("workload", "strategy", "status", "error")
