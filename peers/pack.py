@@ -5,6 +5,7 @@ only what peers/small.toml lists. A second run resumes.
 """
 
 import argparse
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -99,20 +100,15 @@ def pack_small(folder: Path, kernels: bool) -> str:
 
 
 def write_archive(archive: Path, wanted: dict[str, str], sources: list[str]) -> None:
-    """Of the installed files, which xz makes a third smaller than their wheels."""
+    """Of the wheels' files, which xz makes a third smaller than their wheels."""
     with TemporaryDirectory() as wheels, TemporaryDirectory() as installed:
         if built := [pin for package, pin in wanted.items() if package in sources]:
             run(*PIP, "wheel", "--no-deps", "-w", wheels, *built)
-        where = [
-            "-f",
-            wheels,
-            "--target",
-            packages := Path(installed, "lib/python"),
-            "--no-compile",
-        ]
-        run(*PIP, "install", "--no-deps", *where, *FOR_THE_MACHINE, *wanted.values())
-        for library in packages.glob("lib/*"):  # MPICH's, to where its list of files says they are
-            library.rename(packages.parent / library.name)
+        where = ["-f", wheels, "-d", wheels]
+        run(*PIP, "download", "--no-deps", *where, *FOR_THE_MACHINE, *wanted.values())
+        # Unzipped, since `pip install --target` drops MPICH's libraries.
+        for wheel in Path(wheels).glob("*.whl"):
+            shutil.unpack_archive(wheel, installed, "zip")
         with tarfile.open(archive, "w:xz", preset=2) as files:
             files.add(installed, ".")
 

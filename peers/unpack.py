@@ -25,14 +25,10 @@ def unpack(archive: Path) -> None:
         partial.rename(folder)
 
 
-def packages_of(archive: str) -> Path:
-    return UNPACKED / archive / "lib" / "python"
-
-
 def make_environment(folder: Path, first: list[Path]) -> Path:
     """Its own archives come before the machine's packages: mace-torch needs an older e3nn."""
     venv.create(folder, symlinks=True)
-    paths = [*first, *site.getsitepackages(), packages_of("common")]
+    paths = [*first, *site.getsitepackages(), UNPACKED / "common"]
     packages = next(folder.glob("lib/python*/site-packages"))
     (packages / "pack.pth").write_text("".join(f"{path}\n" for path in paths), encoding="utf-8")
     return folder / "bin" / "python"
@@ -41,7 +37,7 @@ def make_environment(folder: Path, first: list[Path]) -> Path:
 def make_peer(name: str, archives: list[str], module: str) -> None:
     if (receipt := ROOT / ".peers" / name / "imported.txt").exists():
         return
-    python = make_environment(receipt.parent, list(map(packages_of, archives)))
+    python = make_environment(receipt.parent, [UNPACKED / archive for archive in archives])
     done = subprocess.run([python, "-c", f"import {module}"], capture_output=True, text=True)
     if done.returncode:
         shutil.rmtree(receipt.parent)
