@@ -13,11 +13,11 @@ from forcebench.models.equivariant.layout import Shape, regrouped, width
 Outline = tuple[tuple[int, int], Tensor]
 
 # With less, a kernel's call costs more than it saves.
-_MANY_ROWS, _MANY_MULTIPLIES = 256, 2**20
+MANY_ROWS, _MANY_MULTIPLIES = 256, 2**20
 
 
 def kernel_pays(rows: int, multiplies_per_row: int) -> bool:
-    return rows >= _MANY_ROWS and rows * multiplies_per_row >= _MANY_MULTIPLIES
+    return rows >= MANY_ROWS and rows * multiplies_per_row >= _MANY_MULTIPLIES
 
 
 def product(x: Tensor, matrix: Tensor) -> Tensor:

@@ -30,6 +30,7 @@ from forcebench.integrations.e3nn.deferred import (
     whole_view,
 )
 from forcebench.integrations.e3nn.forms import (
+    MANY_ROWS,
     Blocks,
     Gathered,
     Messages,
@@ -89,8 +90,8 @@ def tall_product(widths: Widths, x: Any, matrix: Any, bias: Any = None) -> Tenso
 
 
 def tall_silu(widths: Widths, input: Any, inplace: bool = False) -> Tensor | None:
-    """Where a hidden layer of this width gets the kernel too."""
-    tall = is_matrix(input) and kernel_pays(len(input), input.shape[1] ** 2)
+    """Also where it is no faster: torch's own keeps several tensors for its second derivative."""
+    tall = is_matrix(input) and len(input) >= MANY_ROWS and input.shape[1] > 0
     return _SILU.native(resolved(input)) if tall and not inplace else None
 
 
