@@ -130,8 +130,13 @@ class Batch:
                 geometry=listing.geometry.rounded(like.dtype),
                 copies=tuple(map(convert, listing.copies)),
             )
-        converted = Batch(**tensors, cutoff=self.cutoff, info=self.info, _listing=listing)
-        converted._is_fixed = self._is_fixed
+        converted = Batch(
+            **tensors,
+            cutoff=self.cutoff,
+            info=self.info,
+            _listing=listing,
+            _is_fixed=self._is_fixed,
+        )
         for module, topology in self._topologies.items():
             converted._topologies[module] = {name: convert(t) for name, t in topology.items()}
         return converted
