@@ -23,9 +23,12 @@ def test_equals_a_copy_of_the_matrix_for_each_block(group):
 def test_opcheck_and_gradgradcheck():
     x, matrices, group = operands([0, 2, 2])
     y = by_group(x, matrices, group).detach().requires_grad_()
-    for op, arguments in ((by_group, (x, matrices, group)), (into_groups, (x, y, group, 4))):
-        torch.library.opcheck(op, arguments)
-        assert gradgradcheck(op, arguments)
+    for name, call, arguments in (
+        ("by_group", by_group, (x, matrices, group)),
+        ("into_groups", into_groups, (x, y, group, 4)),
+    ):
+        torch.library.opcheck(getattr(torch.ops.forcebench, name).default, arguments)
+        assert gradgradcheck(call, arguments)
 
 
 def test_a_block_without_a_group_is_refused():

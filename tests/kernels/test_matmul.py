@@ -38,7 +38,7 @@ def test_any_strides():
 
 
 def test_opcheck_and_gradgradcheck():
-    torch.library.opcheck(matmul, operands(5, 3, 4))
+    torch.library.opcheck(torch.ops.forcebench.matmul.default, operands(5, 3, 4))
     assert gradgradcheck(matmul, operands(5, 3, 4, batch=(2,)))
 
 

@@ -16,7 +16,7 @@ from toy_kernels import (
 
 from forcebench.errors import Unsupported
 from forcebench.kernels import cpu
-from forcebench.kernels.op import kernel, run
+from forcebench.kernels.op import run
 from forcebench.kernels.program import OWN_ROW, Formula
 from forcebench.models.layers import FilterConvolution
 
@@ -67,7 +67,17 @@ def test_derivatives_equal_finite_differences(check):
     assert check(pair_energy, pair_inputs())
 
 
+def test_tensors_whose_memory_is_not_their_values_still_go_through_the_dispatcher():
+    x, *others = (each.detach() for each in message_inputs())
+    negated = torch.complex(x, x).conj().imag
+    assert negated.is_neg()
+    torch.testing.assert_close(messages(negated, *others), plain_messages(-x, *others))
+    zeros = torch._efficientzerotensor(x.shape, dtype=x.dtype)  # as the derivative of sign gives
+    torch.testing.assert_close(messages(zeros, *others), plain_messages(0 * x, *others))
+
+
 def test_opcheck():
+    kernel = torch.ops.forcebench.kernel.default
     *values, receiver, sender = message_inputs()
     messages(*values, receiver, sender)
     torch.library.opcheck(kernel, (MESSAGES.key, values, [receiver, sender], [7, 4], 5))

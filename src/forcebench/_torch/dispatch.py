@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
+from operator import or_
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import has_torch_function
 
 from forcebench._torch import private_names
 from forcebench._torch.isolation import is_only_isolated
@@ -30,6 +33,16 @@ with private_names():
     _will_execute, _modes = torch._C._will_engine_execute_node, torch._C._len_torch_dispatch_stack
     _in_functorch = torch._C._are_functorch_transforms_active
     _without_functorch = torch._C._DisableFuncTorch
+    _keys, _is_profiled = torch._C._dispatch_keys, torch._C._autograd._profiler_enabled
+    _ORDINARY_KEYS = reduce(
+        or_,
+        (
+            torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, name + device)).raw_repr()
+            for name in ("", "Autograd", "Autocast")
+            for device in ("CPU", "CUDA")
+        ),
+        torch._C.DispatchKeySet(torch._C.DispatchKey.ADInplaceOrView).raw_repr(),
+    )
 
 
 def is_awaited(node: Any) -> bool:
@@ -50,6 +63,18 @@ def is_traced() -> bool:
     if torch.compiler.is_compiling() or torch._C._get_tracing_state():
         return True
     return bool(_modes()) and not is_only_isolated()
+
+
+def needs_dispatcher(tensors: Sequence[Tensor]) -> bool:
+    """Unless all are ordinary tensors in memory, and nothing traces, transforms or watches ops."""
+    if torch.compiler.is_compiling() or _modes() or has_torch_function(tensors):
+        return True
+    if torch._C._get_tracing_state() or is_transformed() or _is_profiled():
+        return True
+    keys = 0
+    for x in tensors:
+        keys |= _keys(x).raw_repr()
+    return bool(keys & ~_ORDINARY_KEYS)
 
 
 def is_recorded(x: Tensor) -> bool:

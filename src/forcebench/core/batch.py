@@ -151,7 +151,11 @@ class Batch:
 
     def indexed(self, model: nn.Module) -> "Batch":
         """This batch with the model's topology worked out once, instead of on every call."""
-        batch, listing = self._indexed(model)
+        batch, now, needed = self._indexed(model)
+        if listing := self._listing:
+            if now and len(batch._topologies) > len(self._topologies):
+                listing = listing.at(now)  # a skin is counted from where the topology was made
+            listing = replace(listing, needed=needed or listing.needed)
         if batch._topologies and not (listing or self._is_fixed or is_recorded(self.positions)):
             with outside_transforms([getattr(self, name) for name in Geometry._fields]) as fields:
                 listing = Listing.given(*self._list, fields)
@@ -172,16 +176,14 @@ class Batch:
                 return self._topologies[key]
         return cast(Any, module).topology(self.on_fixed_list() if self._listing else self)
 
-    def _indexed(self, model: nn.Module) -> tuple["Batch", Listing | None]:
+    def _indexed(self, model: nn.Module) -> tuple["Batch", Geometry | None, float]:
         needed = self.cutoff or 0.0
         needed = min(needed, declared_cutoff(plain_model(model)) or needed)
         now = self._follow_the_atoms(needed)
-        batch, listing = self.on_fixed_list(), self._listing
+        batch = self.on_fixed_list()
         for module in offering(model, "topology"):
             batch._topologies[module] = batch.topology(module)
-        if listing and now and len(batch._topologies) > len(self._topologies):
-            listing = listing.at(now)  # a skin is counted from where the topology was made
-        return batch, listing and replace(listing, needed=needed or listing.needed)
+        return batch, now, needed
 
     def _follow_the_atoms(self, cutoff: float | None = None) -> Geometry | None:
         """Renews the list and drops the topologies where they no longer hold for `cutoff`.
@@ -216,9 +218,12 @@ class Batch:
         return holder.edges, holder.shifts
 
     def _with(self, **changes: Any) -> "Batch":
+        """As `dataclasses.replace` with the topologies, in a tenth of its time."""
         edges, shifts = self._list
-        batch = replace(self, edges=edges, shifts=shifts, **changes)
-        batch._topologies.update(self._topologies)
+        batch = object.__new__(type(self))
+        vars(batch).update(vars(self), edges=edges, shifts=shifts, **changes)
+        vars(batch)["_topologies"] = dict(self._topologies)
+        batch.__post_init__()
         return batch
 
     if not TYPE_CHECKING:  # which would then accept any name

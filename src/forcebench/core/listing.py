@@ -19,6 +19,7 @@ from forcebench.errors import InputError
 
 _SMALL = 2**14  # bytes
 _PLAIN = (int, float, str, np.generic)
+_OF_EVERY_MODULE = frozenset(vars(nn.Module()))
 
 
 class Geometry(NamedTuple):
@@ -85,7 +86,8 @@ class Listing:
         else:
             arrays, is_equal = _in_one_transfer(fields, lists)
         kinds: Any = zip(arrays, self.geometry, strict=True)
-        return Geometry(*(np.array(x, like.dtype) for x, like in kinds)), is_equal
+        now = Geometry(*(np.array(x, like.dtype) for x, like in kinds))
+        return self.geometry if all(map(_same, now, self.geometry)) else now, is_equal
 
     def covers(self, now: Geometry, cutoff: float) -> bool:
         """Whether no pair can have come within `cutoff` unlisted, but for rounding."""
@@ -97,12 +99,12 @@ class Listing:
     def keeps_topology(self, now: Geometry) -> bool:
         """On a list that `covers`, a topology may rest on all but the positions."""
         then = self.geometry
-        return (
+        is_alike = now is then or (
             self._has_atoms_of(now)
             and _same(now.numbers, then.numbers)
             and _same(now.cell, then.cell)
-            and all(settings_of(module) == kept for module, kept in self.settings.items())
         )
+        return is_alike and all(settings_of(x) == kept for x, kept in self.settings.items())
 
     def at(self, now: Geometry) -> "Listing":
         return replace(self, geometry=now, reach=self.reach_at(now), copies=(), settings={})
@@ -119,7 +121,7 @@ class Listing:
     def reach_at(self, now: Geometry) -> float:
         """A strain shortens a pair by at most its norm, and each end's own move by its length."""
         then, reach = self.geometry, self.reach
-        if reach == math.inf:
+        if reach == math.inf or now is then:
             return reach
         if not (self._has_atoms_of(now) and np.isfinite(now.cell).all()):
             return 0.0
@@ -152,7 +154,7 @@ class Listing:
 
 def settings_of(module: nn.Module) -> object:
     """Its plain attributes, such as the spacing of a mesh, on which a topology may rest."""
-    own = (x for name, x in vars(module).items() if name != "training")
+    own = [x for name, x in vars(module).items() if name not in _OF_EVERY_MODULE]
     values = (x if type(x) in (list, tuple) else [x] for x in own)
     return [each for x in values for each in x if isinstance(each, _PLAIN)]
 
@@ -169,7 +171,7 @@ def _in_one_transfer(
 
 
 def _array(x: Tensor) -> NDArray[Any]:
-    return (x.double() if x.dtype == torch.bfloat16 else x).numpy(force=True)
+    return (x.double() if x.dtype is torch.bfloat16 else x).numpy(force=True)
 
 
 def _same(first: NDArray[Any], second: NDArray[Any]) -> bool:

@@ -1,6 +1,8 @@
 """Runs a program on the host, as generated C++."""
 
 import ctypes
+from array import array
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -27,8 +29,8 @@ def _entry_point(program: Program, real_bytes: int, channels: int) -> Any:
     return entry
 
 
-def _array(values: list[int]) -> Any:
-    return (ctypes.c_int64 * len(values))(*values)
+def _array(values: Iterable[int]) -> bytes:
+    return array("q", values).tobytes()
 
 
 @cache
@@ -78,10 +80,10 @@ def launch(
         items,
         threads,
         sum(1 << slot for slot in grouped),
-        _array([x.data_ptr() for x in tensors]),
+        _array(map(Tensor.data_ptr, tensors)),
         _array([x.shape[0] for x in tensors]),
-        _array([index.data_ptr() for index in indices]),
-        _array([copy.data_ptr() for copy in copies]),
+        _array(map(Tensor.data_ptr, indices)),
+        _array(map(Tensor.data_ptr, copies)),
         spare.data_ptr(),
     ):
         raise IndexError("a kernel's index points outside its tensor")

@@ -4,6 +4,7 @@ BLAS libraries are tuned for large square products. Each derivative of a product
 """
 
 import ctypes
+import struct
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -74,7 +75,7 @@ def _on_cpu(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
     out = _empty_output(a, b, bias)
     unbatched = 3 - a.ndim
     strides = (*[0] * unbatched, *a.stride(), *[0] * unbatched, *b.stride())
-    layout = (ctypes.c_int64 * 10)(*[1] * unbatched, *a.shape, b.shape[-1], *strides)
+    layout = struct.pack("10q", *[1] * unbatched, *a.shape, b.shape[-1], *strides)
     work = out.numel() * a.shape[-1]
     threads = max(1, min(torch.get_num_threads(), work // _MULTIPLIES_PER_THREAD))
     scratch = a.new_empty(library.scratch_size(layout, threads))

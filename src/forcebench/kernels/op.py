@@ -1,6 +1,7 @@
 """The one custom op that runs every program, and whose backward calls itself."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import torch
@@ -59,6 +60,13 @@ def _shape(operand: Operand, rows: int, channels: int) -> tuple[int, ...]:
     return (rows, operand.components, *([channels] if operand.channelled else []))
 
 
+@cache
+def _rows(program: Program, channels: int) -> list[tuple[tuple[int, ...], bool]]:
+    """Per input: the shape of a row, and whether each item reads its own row alone."""
+    uses = zip(program.inputs, program.addressed_by, strict=False)
+    return [(_shape(x, 0, channels)[1:], tensors == {OWN_ROW.tensor}) for x, tensors in uses]
+
+
 def _empty_outputs(
     key: str, inputs: list[Tensor], indices: list[Tensor], sizes: list[int], channels: int
 ) -> list[Tensor]:
@@ -71,15 +79,15 @@ def _check(
 ) -> None:
     """Native code trusts these shapes. It checks the values of the indices itself."""
     dtype = inputs[0].dtype
-    if len(devices := {x.device for x in inputs + indices}) > 1:
+    if len(devices := {x.device for x in (*inputs, *indices)}) > 1:
         raise InputError(f"a kernel's tensors must share a device, not {sorted(map(str, devices))}")
-    for slot, (x, operand) in enumerate(zip(inputs, program.inputs, strict=True)):
-        one_row_each = program.addressed_by[slot] == {OWN_ROW.tensor}
-        shape = _shape(operand, min(items, len(x)) if one_row_each else len(x), channels)
-        if x.shape != shape or x.dtype != dtype:
+    for slot, (x, (row, is_own)) in enumerate(zip(inputs, _rows(program, channels), strict=True)):
+        given = x.shape
+        shape = (min(items, given[0]) if is_own else given[0], *row)
+        if given != shape or x.dtype != dtype:
             raise InputError(
                 f"kernel input {slot} must be {dtype} of shape {shape}, "
-                f"but is {x.dtype} of shape {tuple(x.shape)}"
+                f"but is {x.dtype} of shape {tuple(given)}"
             )
     for slot, (index, width) in enumerate(zip(indices, program.index_widths, strict=True)):
         if index.dtype != torch.int64 or index.numel() != items * width:

@@ -1,15 +1,16 @@
 """Registers a native op with `torch.library`, under an `autograd.Function` of our own.
 
 `torch.library.custom_op` would do the same in fewer lines, but its wrappers cost more time per call
-than many of our kernels take.
+than many of our kernels take. So does the dispatcher, which an ordinary call goes around.
 """
 
 from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from forcebench._torch.dispatch import is_transformed
+from forcebench._torch.dispatch import is_transformed, needs_dispatcher
 from forcebench.errors import Unsupported
 
 _LIBRARY = torch.library.Library("forcebench", "DEF")
@@ -34,7 +35,17 @@ def register(
     _LIBRARY.impl(name, differentiable, "Autograd")
     torch.library.register_fake(f"forcebench::{name}", shapes_only, lib=_LIBRARY)
     BODIES[operation := getattr(torch.ops.forcebench, name).default] = execute
-    return operation
+
+    def call(*arguments: Any) -> Any:
+        lists = (x if type(x) in (list, tuple) else (x,) for x in arguments)
+        tensors = [x for each in lists for x in each if isinstance(x, Tensor)]
+        if needs_dispatcher(tensors):
+            return operation(*arguments)
+        if torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
+            return with_autograd(*arguments)
+        return execute(*arguments)
+
+    return call
 
 
 def real_bytes(dtype: torch.dtype) -> int:
