@@ -1,6 +1,7 @@
 """Build the upstream packages' environments: peers/NAME.txt becomes .peers/NAME.
 
-A name such as torch-2.12.1 gets that release, for our own models.
+A name such as torch-2.12.1 gets that release, for our own models. A line
+`# conda-forge: SPEC...` names programs that micromamba installs before pip runs.
 
 Needs only the standard library. An environment is finished once it holds a copy of the
 requirements it was built from, so a second run skips it and an interrupted one is resumed.
@@ -9,12 +10,14 @@ requirements it was built from, so a second run skips it and an interrupted one 
 import argparse
 import os
 import re
+import shutil
 import subprocess
 import sys
 import venv
 from pathlib import Path
 
 PINS = Path(__file__).resolve().parent
+CONDA = "# conda-forge: "
 RELEASE = re.compile(r"torch-(\d+\.\d+\.\d+)")
 
 
@@ -25,7 +28,7 @@ def requirements(path: Path) -> list[str]:
         line = line.partition(" #")[0].strip()
         if line.startswith("-r "):
             found += requirements(path.parent / line.removeprefix("-r ").strip())
-        elif line and not line.startswith("#"):
+        elif line.startswith(CONDA) or (line and not line.startswith("#")):
             found.append(line)
     return found
 
@@ -36,17 +39,34 @@ def pins_of(name: str) -> list[str]:
     return requirements(PINS / f"{name}.txt")
 
 
+def create(environment: Path, programs: list[str]) -> bool:
+    if not programs:
+        if not all((environment / "bin" / name).exists() for name in ("python", "pip")):
+            venv.create(environment, with_pip=True, symlinks=True, clear=False)
+        return True
+    if not shutil.which("micromamba"):
+        print(f"{environment.name} needs micromamba, which is not on the PATH", file=sys.stderr)
+        return False
+    verb = "install" if (environment / "conda-meta").exists() else "create"
+    options = ["--yes", "--quiet", "--override-channels", "--channel", "conda-forge"]
+    command = ["micromamba", verb, *options, "--prefix", str(environment), *programs]
+    return subprocess.run(command).returncode == 0
+
+
 def build(pins: list[str], environment: Path) -> bool:
     python, receipt = environment / "bin" / "python", environment / "built-from.txt"
     wanted = "\n".join(pins) + "\n"
     if python.exists() and receipt.exists() and receipt.read_text() == wanted:
         print(f"{environment.name}: up to date")
         return True
-    print(f"{environment.name}: installing {', '.join(pins)}", flush=True)
+    from_conda = [pin for pin in pins if pin.startswith(CONDA)]
+    programs = [spec for line in from_conda for spec in line.removeprefix(CONDA).split()]
+    packages = [pin for pin in pins if pin not in from_conda]
+    print(f"{environment.name}: installing {', '.join(programs + packages)}", flush=True)
     receipt.unlink(missing_ok=True)
-    if not (python.exists() and (environment / "bin" / "pip").exists()):
-        venv.create(environment, with_pip=True, symlinks=True, clear=False)
-    install = [str(python), "-m", "pip", "install", "--quiet", *pins]
+    if not create(environment, programs):
+        return False
+    install = [str(python), "-m", "pip", "install", "--quiet", *packages]
     # Byte-compiling every module takes longer than the install, and few are ever imported. But
     # where imports may not cache bytecode, each worker would compile torch's source again.
     install += [] if sys.dont_write_bytecode else ["--no-compile"]
@@ -68,7 +88,7 @@ def main() -> int:
     root = Path(os.environ.get("FORCEBENCH_PEERS") or PINS.parent / ".peers")
     failed = [name for name in names if not build(pins_of(name), root / name)]
     if failed:
-        print(f"pip failed for {', '.join(failed)}; run this again to resume", file=sys.stderr)
+        print(f"could not build {', '.join(failed)}; run this again to resume", file=sys.stderr)
     return 1 if failed else 0
 
 
