@@ -30,6 +30,7 @@ STRATEGIES = [
     "custom_op_compile",
     "tabulated",
     "tabulated_compile",
+    "auto",
     "compile_naive",
     "makers_compile",
 ]

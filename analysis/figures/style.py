@@ -54,6 +54,7 @@ _LOOKS = {
     "custom_op_compile": ("#0072b2", "D"),
     "tabulated": ("#999933", "<"),
     "tabulated_compile": ("#882255", ">"),
+    "auto": ("#332288", "*"),
     "compile_naive": ("#cc79a7", "P"),
     "makers_compile": ("#d55e00", "p"),
 }

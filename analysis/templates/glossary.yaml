@@ -6,6 +6,7 @@ custom_op: autograd over forcebench's native kernels.
 custom_op_compile: those kernels inside a compiled graph of both derivatives.
 tabulated: an approximation, held to the same float32 limits; those kernels read each network of one distance from a table that is fitted inside the step.
 tabulated_compile: an approximation, held to the same float32 limits; our kernels read each network of one distance from a table, inside a compiled graph.
+auto: for each call, the fastest of our strategies that meets the dtype's limits; it may read tables.
 compile_naive: plain `torch.compile(model)`.
 makers_compile: the package's own way of compiling its model.
 makers_compress: deepmd-kit's model after `dp compress`, which tabulates its embedding for inference.

@@ -6,7 +6,7 @@ neighbours: null
 expect:
   - {when: {task: [train, hvp, hessian, train_loop]}, status: unsupported, reason: forwards only}
   - when:
-      strategy: [functional, compile, custom_op, custom_op_compile, tabulated,
+      strategy: [auto, functional, compile, custom_op, custom_op_compile, tabulated,
         tabulated_compile, compile_naive, makers_compile]
     status: unsupported
     reason: strategy=eager

@@ -15,6 +15,7 @@ from forcebench.compiler.graph import CompiledGraph
 from forcebench.errors import InputError
 from forcebench.integrations import PACKAGES
 from forcebench.kernels import cpu
+from forcebench.strategies import auto
 from forcebench.tables import adaptive
 
 ETHANOL = molecule("CH3CH2OH")
@@ -218,3 +219,29 @@ def test_a_table_is_fitted_to_the_package_s_weights_in_every_step(monkeypatch, c
 def test_a_model_in_float64_gets_the_exact_kernels_instead_of_a_table(on_kernels, capsys):
     assert on_kernels(accelerate(Toy(), "tabulated"))
     assert "Toy gets custom_op: a table has only the accuracy of float32" in capsys.readouterr().err
+
+
+def test_auto_reads_a_table_unless_the_forces_may_be_differentiated_in_the_positions(monkeypatch):
+    monkeypatch.setattr(auto, "_EDGES_FOR_A_FIT", 0)
+    model, positions = accelerate(Toy().float()), POSITIONS.float()
+    model(NUMBERS, positions)
+    fits, fitted = [], adaptive.fitted
+    monkeypatch.setattr(adaptive, "fitted", lambda *given: fits.append(1) or fitted(*given))
+    model(NUMBERS, positions.requires_grad_())  # as a package leaves its arguments
+    assert len(fits) == 1
+    model(NUMBERS, POSITIONS.float().requires_grad_())
+    model.requires_grad_(False)(NUMBERS, POSITIONS.float())
+    assert len(fits) == 1
+
+
+def test_auto_keeps_the_kernels_where_the_table_fails_its_check(on_kernels, monkeypatch, capsys):
+    def spoiled(*given, fitted=adaptive.fitted):
+        pieces, tables, read = fitted(*given)
+        return pieces, [1.01 * table for table in tables], read
+
+    monkeypatch.setattr(adaptive, "fitted", spoiled)
+    model, positions = accelerate(Toy().float().eval()), POSITIONS.float()
+    assert on_kernels(model, positions)
+    torch.testing.assert_close(model(NUMBERS, positions), model.forward(NUMBERS, positions))
+    dropped, replaced = capsys.readouterr().err.splitlines()
+    assert "auto does without tables" in dropped and "our SchNet (custom_op)" in replaced

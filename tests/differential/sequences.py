@@ -64,7 +64,7 @@ def run_seed(subject, seed):
 def _run(subject, rng, story):
     architecture = rng.choice(sorted(subject.architectures))
     dtype = rng.choice(getattr(subject, "DTYPES", [torch.float64] * 2 + [torch.float32]))
-    strategy = rng.choice(["custom_op", "tabulated"]) if dtype == torch.float32 else "custom_op"
+    strategy = rng.choice(["auto", "tabulated"]) if dtype == torch.float32 else "auto"
     story.append(f"{architecture} in {dtype} under {strategy}")
     plain, fast = (deepcopy(built(subject, architecture, dtype)) for _ in range(2))
     forcebench.accelerate(fast, strategy)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 Module = TypeVar("Module", bound="nn.Module")
 
 
-def accelerate(model: Module, strategy: str = "custom_op", *, strict: bool = False) -> Module:
+def accelerate(model: Module, strategy: str = "auto", *, strict: bool = False) -> Module:
     """The same object, whose calls now run on forcebench's kernels.
 
     `model` is mace-torch's, TorchMD-Net's or deepmd-kit's own, any model with an e3nn convolution,

@@ -1,6 +1,6 @@
 """Probes and outputs of a model whose arguments and results we do not know."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import is_dataclass
 from typing import Any
 
@@ -19,8 +19,7 @@ Call = tuple[tuple[Any, ...], dict[str, Any]]
 
 def probes(call: Call) -> Iterator[Probe]:
     """The call with few of its edges, if those can be told, and then whole."""
-    lists = (x for x in tensors_in(call) if x.ndim == 2 == len(x) and not x.is_floating_point())
-    edges = max((x.shape[1] for x in lists), default=0)
+    edges = edges_in(tensors_in(call))
 
     def few(x: Tensor) -> Tensor:
         if x.shape == (2, edges):
@@ -31,6 +30,11 @@ def probes(call: Call) -> Iterator[Probe]:
         # Positions or edge vectors, and neither whole shifts nor one of three elements.
         vectors = (x for x in tensors_in(each) if x.is_floating_point() and x.shape[-1:] == (3,))
         yield Probe(each, [x for x in vectors if x.frac().any()])
+
+
+def edges_in(tensors: Iterable[Tensor]) -> int:
+    lists = (x for x in tensors if x.ndim == 2 == len(x) and not x.is_floating_point())
+    return max((x.shape[1] for x in lists), default=0)
 
 
 def tensors_in(call: Call) -> list[Tensor]:
@@ -46,7 +50,7 @@ def outputs_of(model: Callable[..., Any], call: Call) -> Outputs:
     # Labels pass through some models, and NaN marks one that is missing, or a molecule's stress.
     outputs = {
         name.lstrip(".") or "result": (x.detach() if x.is_leaf else x).nan_to_num(0, 0, 0)
-        for name, x in _named("", result)
+        for name, x in named_tensors("", result)
         if x.is_floating_point()
     }
     # A model that returns only an energy is differentiated by its caller.
@@ -59,13 +63,13 @@ def outputs_of(model: Callable[..., Any], call: Call) -> Outputs:
     return outputs
 
 
-def _named(path: str, value: Any) -> Iterator[tuple[str, Tensor]]:
+def named_tensors(path: str, value: Any) -> Iterator[tuple[str, Tensor]]:
     if isinstance(value, Tensor):
         yield path.replace("/", "."), value
     elif hasattr(value, "items") or is_dataclass(value) or isinstance(value, list | tuple):
         table = vars(value) if is_dataclass(value) else value
         for key, each in table.items() if hasattr(table, "items") else enumerate(table):
-            yield from _named(f"{path}.{key}", each)
+            yield from named_tensors(f"{path}.{key}", each)
 
 
 class _Differentiations(TorchFunctionMode):

@@ -10,13 +10,23 @@ from torch import nn
 
 from forcebench._torch.calls import plain_call
 from forcebench._torch.modules import optimized_execution
-from forcebench.accelerating.any_model import Call, outputs_of, probes, tensors_in
+from forcebench.accelerating.any_model import (
+    Call,
+    edges_in,
+    named_tensors,
+    outputs_of,
+    probes,
+    tensors_in,
+)
+from forcebench.accelerating.choice import Choice, caller_differentiates, trains
 from forcebench.accelerating.comparison import Comparison, Probe
+from forcebench.core.declared import first_tensor
 from forcebench.errors import Unsupported
 from forcebench.integrations import Package, say
 from forcebench.integrations.common.checked_call import CheckedCall, guard_of
 from forcebench.integrations.e3nn.replacement import Replacement, holds_convolution
 from forcebench.strategies import load_strategy
+from forcebench.strategies.auto import Work
 from forcebench.strategies.tabulated import Tabulated
 from forcebench.verify.comparison import WHOLE_LOSS
 from forcebench.verify.verdict import Verdict
@@ -33,27 +43,42 @@ def models_in(module: nn.Module) -> Iterator[nn.Module]:
         yield module
 
 
-class ReplacedCall(CheckedCall[Replacement]):
+class ReplacedCall(CheckedCall[Choice[Replacement]]):
     def __init__(
         self, model: nn.Module, package: Package | None, strategy: str, strict: bool
     ) -> None:
         super().__init__(model, package, strict)
         self._largest_probe = 0
-        self._tabulated = issubclass(load_strategy(strategy), Tabulated)
-        given = "tabulated" if self._tabulated else "custom_op"
+        self._strategy = "custom_op"
+        if issubclass(load_strategy(strategy), Tabulated):
+            self._strategy = "tabulated"
+        # A table skips tensors, and only of a package's model do we know that nobody needs them.
+        elif strategy == "auto" and package:
+            self._strategy = "auto"
         if getattr(model, "is_compile_graph_model", False):
             self._refuse("it compiles itself; set its compile_mode to eager")
-        elif strategy != given:
-            say(f"{self._name} gets {given}: its own forward runs, which {strategy} cannot take")
+        elif strategy not in (self._strategy, "auto"):
+            reason = f"its own forward runs, which {strategy} cannot take"
+            say(f"{self._name} gets {self._strategy}: {reason}")
 
     def _bound(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[[], Any] | None:
-        replacement = self._fast((args, kwargs))
-        return partial(replacement, self._model, *args, **kwargs) if replacement else None
+        if not (choice := self._fast((args, kwargs))):
+            return None
+        tensors = [x for _, x in named_tensors("", (args, kwargs))] if len(choice.ways) > 1 else []
+        # In eval mode a package keeps no graph of its forces, unless an argument asks for one.
+        asked = any(kwargs.get(name) for name in ("training", "compute_hessian"))
+        graph = self._model.training or asked
+        higher = caller_differentiates(tensors) or (graph and not trains(self._model))
+        work = Work(first_tensor(self._model), edges_in(tensors), refits=True, higher=higher)
+        return partial(choice.way_for(work), self._model, *args, **kwargs)
 
-    def _build(self) -> Replacement:
-        return Replacement(self._model, self._tabulated)
+    def _build(self) -> Choice[Replacement]:
+        tabulated = Replacement(self._model, self._strategy != "custom_op")
+        ways = {"custom_op": tabulated.without_tables(), "tabulated": tabulated}
+        return Choice(self._strategy, ways.__getitem__, first_tensor(self._model), has_tables=True)
 
-    def _accept(self, fast: Replacement) -> tuple[str, Callable[[], bool]]:
+    def _accept(self, choice: Choice[Replacement]) -> tuple[str, Callable[[], bool]]:
+        *_, fast = choice.ways.values()
         modules = fast.modules_of(self._model)
         guard = guard_of(nn.ModuleList(modules))
 
@@ -64,23 +89,26 @@ class ReplacedCall(CheckedCall[Replacement]):
 
         return f"modules of {self._name} with kernels ({fast})", holds
 
-    def _compare(self, fast: Replacement, call: Call, first: bool) -> Verdict:
+    def _compare(self, choice: Choice[Replacement], call: Call, first: bool) -> Verdict:
         # The package needs far more memory than we do, and has shown that it has this much.
         most = inf if first else self._largest_probe
         if not (fitting := [probe for probe in probes(call) if _size(probe) <= most]):
             raise Unsupported("its batches cannot be cut down to the size of the first")
         comparison = Comparison(self._model, first)
-        if self._tabulated and not first:  # or the probe would refine the tables of the run
-            fast = self._build()
+        # Anew, or the probe would refine the tables of the run.
+        ways = self._build().ways if "tabulated" in choice.ways and not first else choice.ways
 
         @optimized_execution(False)
-        def verdict_on(probe: Probe) -> Verdict:
-            verdict = comparison.verdict(
-                lambda copy, given: outputs_of(partial(fast, copy), given),
+        def judge(probe: Probe, strategy: str) -> Verdict:
+            return comparison.verdict(
+                lambda copy, given: outputs_of(partial(ways[strategy], copy), given),
                 lambda copy, given: outputs_of(plain_call(copy), given),
                 [probe],
                 needed=[WHOLE_LOSS] if first else [],
             )
+
+        def verdict_on(probe: Probe) -> Verdict:
+            verdict = choice.verdict(partial(judge, probe), first)
             if first:
                 self._largest_probe = max(2 * _size(probe), _SMALL_PROBE)
             return verdict

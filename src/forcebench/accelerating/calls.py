@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from forcebench.accelerating.by_module import ReplacedCall
+from forcebench.accelerating.choice import Choice, caller_differentiates, trains
 from forcebench.accelerating.comparison import Comparison, Probe
 from forcebench.accelerating.engine import Engine, Mapped, native_for
 from forcebench.core.declared import first_tensor
@@ -21,6 +22,7 @@ from forcebench.integrations.common.checked_call import CheckedCall, cause_of, g
 from forcebench.integrations.common.plain import Settings
 from forcebench.integrations.e3nn.replacement import holds_convolution
 from forcebench.strategies import load_strategy
+from forcebench.strategies.auto import Work
 from forcebench.strategies.tabulated import Tabulated
 from forcebench.tables.adaptive import tables_of
 from forcebench.verify.probes import loss_on
@@ -30,8 +32,7 @@ from forcebench.verify.verdict import Verdict
 class _Built(NamedTuple):
     settings: Settings
     native: nn.Module
-    strategy: str
-    engine: Engine
+    engines: Choice[Engine]
 
 
 class _ProbeNotCovered(Exception):
@@ -54,9 +55,16 @@ class AcceleratedCall(CheckedCall[_Built]):
 
     def _bound(self, args: tuple[Any, ...], kwargs: Arguments) -> Callable[[], Any] | None:
         (bound := self._signature.bind(*args, **kwargs)).apply_defaults()
-        request = self._adapter.read(self._model, call := dict(bound.arguments))
-        built = self._fast(call)
-        return partial(built.engine, request, built.engine.indexed(request)) if built else None
+        call = dict(bound.arguments)
+        by_caller = caller_differentiates(_called(self._adapter.positions, call))
+        request = self._adapter.read(self._model, call)
+        if not (built := self._fast(call)):
+            return None
+        graph = request.training or not request.forces
+        higher = by_caller or (request.training and not trains(self._model))
+        work = Work(request.batch.positions, request.batch.edges.shape[1], graph, graph and higher)
+        engine = built.engines.way_for(work)
+        return partial(engine, request, engine.indexed(request))
 
     def _as_before(self, model: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         return (self._by_module or super()._as_before)(model, *args, **kwargs)
@@ -82,21 +90,21 @@ class AcceleratedCall(CheckedCall[_Built]):
         if reason := _against_a_table(native, strategy):
             strategy = strategy.replace("tabulated", "custom_op")
             self._say_once(f"{self._name} gets {strategy}: {reason}")
-        engine = Engine(Mapped(self._adapter, self._model, settings, native), strategy)
-        return _Built(settings, native, strategy, engine)
+        build = partial(Engine, Mapped(self._adapter, self._model, settings, native))
+        engines = Choice(strategy, build, first_tensor(native), bool(tables_of(native)))
+        return _Built(settings, native, engines)
 
     def _accept(self, fast: _Built) -> tuple[str, Callable[[], bool]]:
         guard = guard_of(self._model, self._adapter.set_by_each_call, self._adapter.is_built_in)
-        native = f"our {type(fast.native).__name__} ({fast.strategy})"
+        native = f"our {type(fast.native).__name__} ({fast.engines})"
         return f"the forward of {self._name} with {native}", guard.holds
 
     def _compare(self, fast: _Built, call: Arguments, first: bool) -> Verdict:
         adapter = self._adapter
         comparison = Comparison(self._model, first, adapter.for_check)
         mapped = Mapped(adapter, comparison.copy, fast.settings, fast.native)
-        engine = Engine(mapped, fast.strategy, replayed=False)  # a capture costs several steps
 
-        def candidate(copy: nn.Module, probe: Arguments) -> Outputs:
+        def candidate(engine: Engine, copy: nn.Module, probe: Arguments) -> Outputs:
             try:
                 request = adapter.read(copy, probe)
             except Unsupported as reason:
@@ -110,10 +118,15 @@ class AcceleratedCall(CheckedCall[_Built]):
         cuts = adapter.probes(comparison.copy, call)
         probes = [Probe(cut, list(_called(adapter.positions, cut))) for cut in cuts]
         needed = ["forces", loss_on("forces")] if first else ["forces"]
-        try:
+
+        def judge(strategy: str) -> Verdict:
+            engine = Engine(mapped, strategy, replayed=False)  # a capture costs several steps
             return comparison.verdict(
-                candidate, reference, probes, needed, defaults_to_float64=True
+                partial(candidate, engine), reference, probes, needed, defaults_to_float64=True
             )
+
+        try:
+            return fast.engines.verdict(judge, first)
         except _ProbeNotCovered as reason:
             return Verdict(doubt=f"on a part of this batch, {reason}")
 

@@ -47,6 +47,7 @@ class Comparison:
             x.dtype for x in model.parameters() if x.is_floating_point() and x.numel()
         )
         self._name, self._adapt = "first call" if first else "live batch", adapt
+        self._expected: dict[tuple[int, Trial], tuple[Probe, Quantities]] = {}
         self.copy = adapt(copied(model), self._dtype)
         if first:
             for weight in self.copy.train().parameters():
@@ -61,9 +62,14 @@ class Comparison:
         needed: Collection[str],
         defaults_to_float64: bool = False,
     ) -> Verdict:
-        """`defaults_to_float64` is for a candidate that has no constant in the default dtype."""
+        """`defaults_to_float64` is for a candidate that has no constant in the default dtype.
+
+        Candidates that are judged on the same probe share the reference's results.
+        """
 
         def plain(probe: Probe, trial: Trial) -> Quantities:
+            if (key := (id(probe), trial)) in self._expected:
+                return self._expected[key][1]
             mode: AbstractContextManager[Any] = nullcontext()
             copy = self.copy
             if trial.dtype != self._dtype:
@@ -71,7 +77,9 @@ class Comparison:
             elif defaults_to_float64 and trial.dtype == torch.float64:
                 mode = DefaultDtype(torch.float64)
             with mode:
-                return self._results(copy, reference, probe, trial)
+                results = self._results(copy, reference, probe, trial)
+            self._expected[key] = probe, {name: x.detach() for name, x in results.items()}
+            return results
 
         with torch.enable_grad():
             fast = partial(self._results, self.copy, candidate)

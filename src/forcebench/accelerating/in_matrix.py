@@ -8,11 +8,14 @@ from functools import partial
 from pkgutil import resolve_name
 from typing import Any
 
+import torch
 from torch import Tensor
 
+from forcebench.accelerating.choice import Choice
 from forcebench.accelerating.engine import Mapped, native_for
 from forcebench.accelerating.replaying import ReplayedOnGpu
 from forcebench.core.batch import Batch
+from forcebench.core.declared import first_tensor
 from forcebench.core.derivatives import Outputs, by_autograd
 from forcebench.errors import InputError, Unsupported
 from forcebench.integrations import package_of
@@ -20,6 +23,7 @@ from forcebench.integrations.common.adapter import Adapter
 from forcebench.integrations.e3nn.replacement import Replacement
 from forcebench.models.layers.potential import sum_per_structure
 from forcebench.strategies import Strategy, load_strategy
+from forcebench.strategies.auto import Work
 from forcebench.tables.adaptive import require_float32
 
 
@@ -37,18 +41,22 @@ def strategy_for(name: str, model: Any, stress: bool, **options: Any) -> Strateg
 class _Replaced(Strategy):
     def __init__(self, model: Any, stress: bool, name: str) -> None:
         super().__init__(model, stress)
-        if name not in ("custom_op", "tabulated"):
+        if name not in ("auto", "custom_op", "tabulated"):
             raise Unsupported("only modules of its forward are replaced, and that is not compiled")
-        self._replacement = Replacement(model, tabulated=name == "tabulated")
-        self._tabulated = name == "tabulated"
+        self._name, self._tables = name, Replacement(model, tabulated=name != "custom_op")
+        ways = {"custom_op": self._tables.without_tables(), "tabulated": self._tables}
+        self._choice = Choice(name, ways.__getitem__, first_tensor(model), has_tables=True)
 
     def __call__(self, batch: Batch) -> Outputs:
-        if self._tabulated:
+        if self._name == "tabulated":
             require_float32(batch.positions.dtype)
-        return by_autograd(partial(self._replacement, self.model), batch, self.stress)
+        higher = torch.is_grad_enabled() and batch.positions.requires_grad
+        work = Work(batch.positions, batch.edges.shape[1], refits=True, higher=higher)
+        return by_autograd(partial(self._choice.way_for(work), self.model), batch, self.stress)
 
     def metrics(self) -> dict[str, float]:
-        return {"table_pieces": sum(self._replacement.table_pieces())} if self._tabulated else {}
+        pieces = sum(self._tables.table_pieces())
+        return {} if self._name == "custom_op" else {"table_pieces": pieces}
 
 
 class _WithReferences(Mapped):

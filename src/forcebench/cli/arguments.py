@@ -32,7 +32,7 @@ def make_parser() -> argparse.ArgumentParser:
         help="run a package's own trainer on forcebench's kernels",
         epilog="example: forcebench launch mace_run_train --config=config.yaml",
     )
-    launch.add_argument("--strategy", default="custom_op", metavar="S", help="default custom_op")
+    launch.add_argument("--strategy", default="auto", metavar="S", help="default auto")
     launch.add_argument(
         "--strict", action="store_true", help="stop if a check disagrees with the package"
     )

@@ -15,6 +15,11 @@ Item = TypeVar("Item")
 _log = logging.getLogger("forcebench")
 
 
+def say(line: str) -> None:
+    """Not through `logging` or `warnings`, which the trainers redirect and filter."""
+    print(f"forcebench: {line}", file=sys.stderr, flush=True)
+
+
 @contextmanager
 def stage(name: str) -> Iterator[None]:
     """Logged at INFO. A terminal shows it too, once it has lasted longer than a moment."""

@@ -9,6 +9,7 @@ import sys
 from dataclasses import dataclass, field
 from importlib import import_module
 
+from forcebench.core.progress import say as say
 from forcebench.errors import InputError
 
 
@@ -71,11 +72,6 @@ def checkpoint_format(family: str) -> tuple[Package, CheckpointFormat]:
     if family not in (formats := checkpoint_formats()):
         raise InputError(f"checkpoints exist for {', '.join(formats)}, not for {family!r}")
     return formats[family]
-
-
-def say(line: str) -> None:
-    """Not through `logging` or `warnings`, which the trainers redirect and filter."""
-    print(f"forcebench: {line}", file=sys.stderr, flush=True)
 
 
 def _discovered() -> dict[str, Package]:

@@ -52,7 +52,7 @@ class Calculator(ase_calculator.Calculator):
     def __init__(
         self,
         model: nn.Module,
-        strategy: str = "compile",
+        strategy: str = "auto",
         skin: float = 0.0,
         *,
         cuda_graphs: bool = False,

@@ -11,11 +11,13 @@ from torch import Tensor, nn
 from forcebench._torch.views import separate_view
 from forcebench.core.batch import Batch
 from forcebench.core.declared import cutoff_of, first_tensor, plain_model
-from forcebench.core.progress import counted
+from forcebench.core.progress import counted, say
 from forcebench.errors import InputError
+from forcebench.kernels.fusable import hot_spots
 from forcebench.preparing import prepare
 from forcebench.preparing.hessian_check import checked_product, differentiable_forces, times_hessian
 from forcebench.strategies import load_strategy
+from forcebench.strategies.auto import Work, ranked
 from forcebench.verify.comparison import relative_errors
 from forcebench.verify.tolerances import tolerance
 
@@ -24,17 +26,20 @@ from forcebench.verify.tolerances import tolerance
 _EDGES_AT_ONCE = 4000
 
 
-def hessian(model: nn.Module, atoms: Atoms, strategy: str = "custom_op") -> Tensor:
+def hessian(model: nn.Module, atoms: Atoms, strategy: str = "auto") -> Tensor:
     """(3N, 3N) in eV/Å², with x, y and z of each atom in turn. Periodic images move along.
 
     Raises `Unsupported` unless its product with a random direction is the slope of the forces.
     """
     if not isinstance(atoms, Atoms):
         raise InputError(f"atoms must be one ase.Atoms, not {type(atoms).__name__}")
-    fast = prepare(model := plain_model(model), strategy)
+    like = first_tensor(model := plain_model(model))
+    if strategy == "auto":
+        strategy = ranked(Work(like, higher=True), bool(hot_spots(model)), has_tables=False)[0]
+        say(f"auto takes the Hessian of {type(model).__name__} by {strategy}")
+    fast = prepare(model, strategy)
     if any(module.training for module in model.modules()):  # spares its running statistics
         fast = prepare(model := separate_view(model, model.buffers()), strategy)
-    like = first_tensor(model)
     batch = Batch.from_atoms(atoms, cutoff_of(model), like.dtype, like.device).ready_for(model)
     generator = torch.Generator().manual_seed(0)
     direction = torch.randn(batch.positions.shape, generator=generator, device="cpu").to(like)

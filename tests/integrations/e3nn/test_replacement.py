@@ -8,8 +8,10 @@ from e3nn_network import Network, cluster, o3
 from torch import nn
 
 from forcebench import accelerate
-from forcebench.integrations.e3nn import forms, stand_ins
+from forcebench.integrations import PACKAGES, Package
+from forcebench.integrations.e3nn import forms, radial_table, stand_ins
 from forcebench.models.equivariant import Convolution
+from forcebench.strategies import auto
 
 
 def results(model, atoms=6):
@@ -218,3 +220,16 @@ def test_weights_of_the_lengths_alone_come_from_a_table(capsys):
 def test_other_weights_are_computed_as_before(change, capsys):
     line = with_a_table(lambda self, lengths: change(Network.basis(self, lengths)), capsys)
     assert "replaced modules" in line and "table" not in line
+
+
+def test_auto_gives_a_table_to_a_package_s_model_alone(monkeypatch, capsys):
+    monkeypatch.setattr(auto, "_EDGES_FOR_A_FIT", 0)
+    fits, fitted = [], radial_table.fitted
+    monkeypatch.setattr(radial_table, "fitted", lambda *given: fits.append(1) or fitted(*given))
+    results(accelerate(Network().float()))
+    assert not fits
+    monkeypatch.setitem(PACKAGES, "toy", Package("e3nn", "", "", "e3nn_network", ("Network",)))
+    results(model := accelerate(Network().float()))
+    assert len(fits) == 2 and "table ×1" in capsys.readouterr().err
+    model.requires_grad_(False)(cluster(dtype=torch.float32))  # a graph for the positions alone
+    assert len(fits) == 2

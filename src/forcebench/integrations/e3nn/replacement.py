@@ -3,6 +3,7 @@
 import sys
 from collections import Counter
 from contextlib import suppress
+from copy import copy
 from functools import partial
 from typing import Any
 
@@ -79,6 +80,12 @@ class Replacement:
                 require_known(module)
                 self.stand_ins[path] = kind(module, self._widths)
                 return
+
+    def without_tables(self) -> "Replacement":
+        """On the same stand-ins."""
+        exact = copy(self)
+        exact._tabulated, exact._scripts = False, []
+        return exact
 
     def modules_of(self, model: nn.Module) -> list[nn.Module]:
         """All that must stay as they are."""
