@@ -10,6 +10,9 @@ from forcebench.runner.privacy import public_text
     ("text", "public"),
     [
         ('File "/opt/env/lib/torch/nn.py", line 3', 'File "nn.py", line 3'),
+        ('File "/home/ada/my env/site-packages/torch/nn/a.py"', 'File "torch/nn/a.py"'),
+        ("at /usr/lib/python3.11/json/decoder.py:3", "at json/decoder.py:3"),
+        ('File "/home/ada/secret plan/run.py"', 'File "run.py"'),
         ("cannot open /home/ada/work/a.xyz", "cannot open a.xyz"),
         ("cannot write to /home/ada", "cannot write to ~"),
         ("ada@node7.example: adaptive", "USER@HOST: adaptive"),
@@ -21,3 +24,11 @@ def test_public_text(monkeypatch, text, public):
     monkeypatch.setattr(getpass, "getuser", lambda: "ada")
     monkeypatch.setattr(socket, "gethostname", lambda: "node7.example")
     assert public_text(text) == (public or text)
+
+
+def test_a_traceback_keeps_the_packages_of_a_checkout(tmp_path):
+    package = tmp_path / "private" / "mypot" / "layers"
+    package.mkdir(parents=True)
+    for folder in (package, package.parent):
+        (folder / "__init__.py").touch()
+    assert public_text(f'File "{package}/radial.py"') == 'File "mypot/layers/radial.py"'

@@ -53,7 +53,7 @@ def test_the_process_needs_only_torch_and_numpy(tmp_path):
     assert set(record["parameter_errors"]) == set(Toy().state_dict())
     assert record["errors"].keys() == record["tolerances"].keys()
     assert "aten::addmm" in (tmp_path / "profile" / "operations.txt").read_text()
-    assert len(record["metrics"]) == 4 and min(record["metrics"].values()) > 0
+    assert len(record["metrics"]) == 8 and min(record["metrics"].values()) > 0
     trace = (tmp_path / "profile" / "trace.json").read_text()
     assert json.loads(trace)["traceEvents"]
     assert str(tmp_path) not in trace
@@ -104,7 +104,7 @@ def test_failures_become_statuses_with_a_reason(run, tmp_path):
 
     assert outcome(run(Greedy)) == ("out_of_memory", "an allocation of 1.15e+09 GB failed")
     assert outcome(run(Broken)) == ("error", "ValueError: first paragraph")
-    assert outcome(run(Silent)) == ("error", "AssertionError in forward of test_cell.py")
+    assert outcome(run(Silent)) == ("error", f"AssertionError in forward of {__file__}")
     assert run(Toy, "stress", workload("molecules", structures=2))["status"] == "unsupported"
     assert run(lambda elements: Toy().requires_grad_(False), "train")["status"] == "unsupported"
 

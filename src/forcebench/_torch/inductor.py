@@ -154,6 +154,9 @@ def _pass_sizes(backward: GraphModule, symbols: dict[str, Any]) -> list[str]:
 
 
 def _compile(module: GraphModule) -> Any:
+    for node in module.graph.nodes:
+        if hasattr(node.target, "overloadpacket"):  # Inductor names each loop after these
+            node.meta["original_aten"] = node.target
     output = module.graph.output_node()
     values = [getattr(result, "meta", {}).get("val") for result in output.args[0]]  # type: ignore[union-attr]
     strides = [value.stride() if isinstance(value, torch.Tensor) else None for value in values]

@@ -38,6 +38,7 @@ def conclude(results: Sequence[Measured], console: Console) -> int:
             console.print(f"\nNo ratio is taken between cells that differ in {', '.join(unlike)}")
         _print_targets(records, console)
         _print_failures(results, console)
+        _print_profiles(results, console)
         _print_winners(table.to_dict("records"), winners(table).to_dict("records"), console)
     for result in results:
         if result.refusal:
@@ -95,14 +96,28 @@ def _print_failures(results: Sequence[Measured], console: Console) -> None:
                 line += (
                     f"\n    declared: {result.cell.declared.under(record['environment']).required}"
                 )
-                log = path.with_suffix(".log")
-                surprises.append(f"{line}; log: {log}" if log.exists() else line)
+            if (log := path.with_suffix(".log")).exists():
+                line += f"\n    log: {log}"
+            if record["status"] != record["expected"]:
+                surprises.append(line)
             elif record["status"] != "ok":
                 declared.append(line)
     for title, lines in (("Failed as declared", declared), ("Not as declared", surprises)):
         if lines:
             console.print(f"\n{title}", style="bold red" if lines is surprises else "bold")
             console.print("\n".join(lines))
+
+
+def _print_profiles(results: Sequence[Measured], console: Console) -> None:
+    lines = []
+    for result in results:
+        for path in result.paths[-1:] if result.cell.config["profile"] else ():
+            summary = path.parents[1] / "profiles" / path.stem / "summary.txt"
+            found = summary if summary.exists() else "none, since no step ran in the worker"
+            lines.append(f"  {result.cell.name}: {found}")
+    if lines:
+        console.print("\nProfiles", style="bold")
+        console.print("\n".join(lines))
 
 
 def _print_winners(rows: Sequence[Row], winners: Sequence[Row], console: Console) -> None:

@@ -14,6 +14,7 @@ from torch import Tensor
 from forcebench._torch.batching import one_cotangent_at_a_time
 from forcebench._torch.dispatch import below_autograd
 from forcebench._torch.isolation import never_rewound, without_modes
+from forcebench._torch.labels import labelled
 from forcebench._torch.loops import one_library
 from forcebench._torch.tracing import clone_preserve_strides, holds
 from forcebench.compiler.inputs import Inputs
@@ -71,7 +72,7 @@ class CompiledGraph:
 
     def __call__(self, inputs: Inputs) -> Outputs:
         if inputs.differentiated:
-            outputs = _Node.apply(self, inputs.differentiated, *inputs.tensors)
+            outputs = CompiledForces.apply(self, inputs.differentiated, *inputs.tensors)
         else:
             with torch.no_grad():
                 outputs = self.forward(inputs.tensors)[0]
@@ -104,6 +105,8 @@ class CompiledGraph:
             with one_library(_kept_library):
                 exec(code["source"], module)
             module.update(code["constants"])
+            loops = [name for name in module if name.startswith("cpp_fused")]
+            module.update({name: partial(labelled, name, module[name]) for name in loops})
             self._calls[direction] = module["call"]
         if self._on_gpu:
             arguments[:] = map(_aligned, arguments)
@@ -111,7 +114,7 @@ class CompiledGraph:
             return list(self._calls[direction](arguments))
 
 
-class _Node(torch.autograd.Function):
+class CompiledForces(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any, graph: CompiledGraph, differentiated: tuple[int, ...], *tensors: Tensor

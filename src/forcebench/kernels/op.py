@@ -9,6 +9,7 @@ from torch import Tensor
 
 from forcebench._torch.batching import one_cotangent_at_a_time
 from forcebench._torch.dispatch import below_autograd, is_awaited
+from forcebench._torch.labels import labelled
 from forcebench.errors import InputError
 from forcebench.kernels import cpu, gpu
 from forcebench.kernels.lookup import Lookup, reading_a_table
@@ -107,7 +108,7 @@ def _execute(
     outputs = _empty_outputs(key, inputs, indices, sizes, channels)
     inputs, indices = ([x.contiguous() for x in tensors] for tensors in (inputs, indices))
     backend = gpu if gpu.serves(inputs[0]) else cpu
-    backend.launch(program, items, channels, inputs, indices, outputs)
+    labelled(program.label, backend.launch, program, items, channels, inputs, indices, outputs)
     return outputs
 
 

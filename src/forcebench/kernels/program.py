@@ -66,6 +66,10 @@ class Program:
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 
     @cached_property
+    def label(self) -> str:
+        return f"forcebench::kernel {self.name}"
+
+    @cached_property
     def loads(self) -> tuple[Place, ...]:
         return tuple(node[1] for node in self.nodes if node[0] == "load")
 
@@ -188,7 +192,8 @@ def part_of(program: Program, outputs: range, slot: int) -> Program:
         nodes[number] = "load", place._replace(component=components.index(place.component))
     inputs[slot] = inputs[slot]._replace(components=len(components))
     kept = [program.outputs[output] for output in outputs]
-    return pruned(inputs, kept, list(program.index_widths), Graph(nodes), stores)
+    part = pruned(inputs, kept, list(program.index_widths), Graph(nodes), stores)
+    return replace(part, name=program.name)
 
 
 def pruned(

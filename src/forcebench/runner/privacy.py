@@ -1,6 +1,7 @@
 """Records get published, so they hold no absolute path, user name or host name."""
 
 import getpass
+import os
 import re
 import socket
 from collections.abc import Mapping
@@ -11,15 +12,31 @@ from typing import Any
 from forcebench.runner.overrides import PATH_KEYS
 
 _FOLDERS = re.compile(r"(?<![\w.~/)\]])~?/(?:[^\s/'\"]+/)+")
+# In a traceback's quotes, where a folder's name may have spaces, or bare.
+_MODULES = re.compile(r"(?<=\")~?/[^\"\n]+\.py(?=\")|(?<![\w.~/)\]])~?/[^\s'\"]+\.py\b")
+_INSTALLED = re.compile(r".*/(?:(?:site|dist)-packages|lib/python3[\d.]*)/")
 
 
 def without_paths(content: Any) -> Any:
-    """Strings, at any depth, with each absolute path cut down to its last part."""
+    """Strings, at any depth, with each absolute path cut down to its last part or its module's."""
     if isinstance(content, dict):
         return {key: without_paths(value) for key, value in content.items()}
     if isinstance(content, list):
         return [without_paths(value) for value in content]
-    return _FOLDERS.sub("", _without_home(content)) if isinstance(content, str) else content
+    if not isinstance(content, str):
+        return content
+    return _FOLDERS.sub("", _MODULES.sub(_module_path, _without_home(content)))
+
+
+def _module_path(match: re.Match[str]) -> str:
+    """As it is imported, such as `torch/nn/functional.py`."""
+    if installed := _INSTALLED.match(match[0]):
+        return match[0][installed.end() :]
+    path = Path(re.sub("^~", lambda _: str(Path.home()), match[0]))
+    for root in path.parents:
+        if root == Path.home() or not os.access(root / "__init__.py", os.F_OK):
+            return str(path.relative_to(root))
+    return path.name
 
 
 def public_text(text: str) -> str:

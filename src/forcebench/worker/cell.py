@@ -30,7 +30,7 @@ from forcebench.tasks import Loop, Task
 from forcebench.verify.precision import default_dtype
 from forcebench.verify.verdict import Verdict
 from forcebench.worker import caches, environment
-from forcebench.worker.failures import status_of
+from forcebench.worker.failures import described_errors, status_of
 from forcebench.worker.profiling import save_profile
 from forcebench.worker.timing import Bursts, matmul_rate, sampled, timed
 from forcebench.worker.yardstick import Yardstick
@@ -55,10 +55,13 @@ def run_job(job: dict[str, Any]) -> dict[str, Any]:
         raise
     except Exception as error:
         status, reason = status_of(error, upstream=bool(config["model"].get("peer")))
-        if status == "error":
-            traceback.print_exc()
+        traceback.print_exc()
     if cell.verdict.reason:
         status, reason = "wrong", cell.verdict.reason
+        print(described_errors(cell.verdict))
+    if status != "ok" and cell.profile:
+        with default_dtype(_DTYPES[config["dtype"]]):
+            cell.profile()
     described = environment.describe(job, cell.target) if hasattr(cell, "target") else {}
     outcome = {"status": status, "reason": reason, "environment": described}
     return blank_record() | outcome | cell.fields | cell.verdict.fields()
@@ -71,6 +74,7 @@ class _Cell:
         self.job, self.config = job, job["config"]
         self.verdict = Verdict()
         self.fields: dict[str, Any] = {"seconds": [], "metrics": {}}
+        self.profile: Callable[[], dict[str, float]] | None = None  # until it has been taken
 
     def run(self) -> None:
         config, fields = self.config, self.fields
@@ -103,7 +107,14 @@ class _Cell:
         gate = Gate(self.task, model, fast, reference, probe)
         self.verdict, batch = gate.verdict, gate.case.batch
         fields.update(atoms=len(batch.numbers), edges=len(batch.shifts), structures=len(batch.cell))
-        first_step = timed(self.target, lambda: self.task.step(fast, gate.case))
+
+        def step() -> object:
+            return self.task.step(fast, gate.case)
+
+        if folder := self.job.get("profile"):
+            kind = self.task.trains, self.target.device.type == "cuda"
+            self.profile = partial(save_profile, step, fast, model, Path(folder), *kind)
+        first_step = timed(self.target, step)
         fields["setup_seconds"] = preparing + first_step
         fields["setup_cache"] = caches.cache_state(cached, fast.compilations)
 
@@ -112,7 +123,6 @@ class _Cell:
         if not self.verdict.ok:
             return
 
-        step = partial(self.task.step, fast, gate.case)
         torch.cuda.empty_cache()  # what the gate took would crowd the workers that share the GPU
         warm_up = sampled(self.target, step, 1, min(_WARM_UP_SECONDS, config["min_seconds"]))
         fields["setup_seconds"] = preparing + max(first_step - median(warm_up), 0.0)
@@ -161,9 +171,9 @@ class _Cell:
             least = self.config["min_samples"], self.config["min_seconds"] / 10
             self.fields["overhead_seconds"] = sampled(self.target, work, *least)
         self.fields["matmul_rate"] = matmul_rate(self.target, gate.probe.dtype)
-        if self.job.get("profile"):
-            folder, on_gpu = Path(self.job["profile"]), self.target.device.type == "cuda"
-            self.fields["metrics"] |= save_profile(step, folder, on_gpu)
+        if profile := self.profile:
+            self.profile = None
+            self.fields["metrics"] |= profile()
 
 
 def build_model(config: dict[str, Any], checkpoint: str | None, elements: list[int]) -> nn.Module:

@@ -1,13 +1,12 @@
-"""An exception as a record's status, with a reason of one sentence."""
+"""A failure as a record's status, with a reason of one sentence, and as a log."""
 
 import re
 import traceback
-from pathlib import Path
 
 import torch
 
 from forcebench.errors import Unavailable, Unsupported, WrongDerivative
-from forcebench.verify.verdict import Inconclusive, Wrong
+from forcebench.verify.verdict import Inconclusive, Verdict, Wrong
 
 _STATUSES = {
     Wrong: "wrong",
@@ -45,6 +44,14 @@ def status_of(error: Exception, upstream: bool) -> tuple[str, str]:
     return "error", reason + where
 
 
+def described_errors(verdict: Verdict) -> str:
+    """For the log of a cell that is wrong."""
+    lines = [f"wrong: {verdict.reason}", f"checks: {', '.join(verdict.checks)}"]
+    for name, error in verdict.errors.items():
+        lines.append(f"{name}: relative error {error:.1e}, limit {verdict.tolerances[name]:.1e}")
+    return "\n".join(lines)
+
+
 def _raised_in(error: Exception) -> str:
     frames = traceback.extract_tb(error.__traceback__)
-    return f" in {frames[-1].name} of {Path(frames[-1].filename).name}" if frames else ""
+    return f" in {frames[-1].name} of {frames[-1].filename}" if frames else ""
