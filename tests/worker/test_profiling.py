@@ -14,7 +14,6 @@ def profiled(folder, model, task="train", strategy="eager"):
     request["config"]["model"] = model
     record = run_job(request)
     text = (folder / "profile" / "summary.txt").read_text()
-    print(text)
     tables = {}
     for block in re.sub(r"^The step ended.*\n\n", "", text).split("\n\n"):
         heading, *rows = (re.split(r"  +", line.strip()) for line in block.splitlines())
@@ -61,10 +60,15 @@ def test_every_order_of_derivative_is_charged_to_the_module_that_caused_it(tmp_p
 
 
 def test_kernels_have_their_names(tmp_path):
-    kernels = profiled(tmp_path, small_preset("schnet"), strategy="custom_op")[1]["kernel"]
+    tables = profiled(tmp_path, small_preset("schnet"), strategy="custom_op")[1]
+    kernels = tables["kernel"]
+    assert any(
+        re.fullmatch(r"interactions\.0\S* \(FilterConvolution\)", x) for x in tables["module"]
+    )
     assert any(re.fullmatch(r"forcebench::kernel (d_)+[A-Z]\w+", name) for name in kernels)
 
 
+@pytest.mark.slow
 def test_a_compiled_graph_shows_its_loops(tmp_path, own):
     record, tables, _ = profiled(tmp_path, own(Toy), "forces", "compile")
     assert record["recompilations"] == 0

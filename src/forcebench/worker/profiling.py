@@ -79,10 +79,11 @@ def save_profile(
 
 @contextmanager
 def _labels(fast: nn.Module, model: nn.Module) -> Iterator[None]:
-    paths = {id(module): f"{path} " for path, module in model.named_modules() if path}
+    # By its attributes, which a view of a module shares.
+    paths = {id(vars(module)): f"{path} " for path, module in model.named_modules() if path}
 
     def call_module(call: Callable[..., Any], module: nn.Module, /, *args: Any, **keys: Any) -> Any:
-        name = f"{_MODULE}{paths.get(id(original(module)), '')}({type(module).__name__})"
+        name = f"{_MODULE}{paths.get(id(vars(original(module))), '')}({type(module).__name__})"
         return labelled(_CALL if module is fast else name, call, module, *args, **keys)
 
     with ExitStack() as stack:
@@ -125,7 +126,10 @@ def _shares(events: Sequence[Any], own_time: str, outer_backward: str) -> Iterat
             is_backward = True
         elif not event.fwd_thread:  # the last operation with a number is the one that made a node
             makers[event.thread, event.sequence_nr] = module
-        kernel = event.name if _WORK.match(event.name) else kernel
+        if _WORK.match(event.name):
+            # The one op that runs all kernels takes the name of the kernel.
+            names = (x.name for x in event.cpu_children if x.name.startswith(f"{event.name} "))
+            kernel = next(names, event.name)
         inherited[id(event)] = module, is_backward, kernel
         phase = phases[is_in_call(event), is_backward]
         yield _Share(phase, module, kernel, getattr(event, own_time) / 1e6)
