@@ -99,7 +99,6 @@ class FakeCuda:
             patch.multiple(gpu, serves=lambda tensor: True, launch=launch),
             patch.object(gpu.Launch, "start", start),
             patch.object(groups, "is_traced", lambda: False),
-            patch("forcebench.kernels.tile_search._timeable", lambda device: None),
             patch("torch.cuda.device_of", nullcontext),
         ):
             yield

@@ -16,7 +16,7 @@ from forcebench.kernels import gpu, triton_source
 from forcebench.kernels.op import run
 from forcebench.kernels.program import OWN_ROW, Formula
 from forcebench.kernels.schedule import piece_length
-from forcebench.kernels.tiles import Tile, tiles_for
+from forcebench.kernels.tiles import Tile, tile_for
 
 
 @pytest.fixture(autouse=True)
@@ -39,13 +39,8 @@ def values(*shapes):
     ]
 
 
-@pytest.mark.parametrize("choice", range(3))
-def test_each_tile_of_the_search(choice, monkeypatch):
-    def tile(program, variant, *_):
-        tiles = tiles_for(program, variant.real_bytes, variant.channels)
-        return tiles[choice % len(tiles)]
-
-    monkeypatch.setattr(gpu, "chosen_tile", tile)
+def test_the_tile_of_a_real_device(monkeypatch):
+    monkeypatch.setattr(gpu, "tile_for", tile_for)
     inputs = message_inputs(atoms=2, edges=13, channels=132, dtype=torch.float32)
     assert_same_through_second_order(messages, plain_messages, inputs)
     assert_same_through_second_order(pair_energy, plain_pair_energy, pair_inputs(3, 37))
@@ -63,7 +58,7 @@ def test_uneven_groups(sizes):
 
 @pytest.mark.parametrize("tile", [Tile(1, 8, 1), Tile(2, 4, 1)])
 def test_split_passes_wide_offsets_and_several_tiles_in_an_instance(tile, monkeypatch):
-    monkeypatch.setattr(gpu, "chosen_tile", lambda *_: tile)
+    monkeypatch.setattr(gpu, "tile_for", lambda *_: tile)
     monkeypatch.setattr(triton_source, "most_values", lambda *_: 1)
     monkeypatch.setattr(gpu, "_LARGEST_NARROW", 0)
     monkeypatch.setattr(gpu, "_SHORTEST_GRID", 1)

@@ -24,10 +24,10 @@ from toy_kernels import (
 
 from devtools.binaries import compiled
 from forcebench import prepare
-from forcebench.kernels import gpu, tile_search
+from forcebench.kernels import gpu
 from forcebench.kernels.matmul import matmul
 from forcebench.kernels.program import derivative
-from forcebench.kernels.tiles import tiles_for
+from forcebench.kernels.tiles import tile_for
 from forcebench.kernels.triton_build import compile_kernel
 from forcebench.kernels.triton_source import Variant
 from forcebench.models.layers.pairs import PairVectors
@@ -91,15 +91,14 @@ def test_kernels_compile_for_both_architectures(name, capability, dtype, monkeyp
 
 
 @pytest.mark.parametrize("capability", [80, 90])
-def test_every_tile_and_wide_offsets_compile(capability):
+def test_wide_offsets_compile(capability):
     *values, receiver, sender = message_inputs(channels=256, dtype=torch.float32)
     program = derivative(MESSAGES, (0, 1, 2), (0,))
     inputs, outputs = [*values, values[0]], values
     guides = gpu.guides(program, inputs, [receiver, sender], [len(y) for y in outputs])
-    for tile in tiles_for(program, 4, 256):
-        kernel = gpu.Kernel(program, Variant(4, 256, wide=True), tile)
-        passes, _ = kernel.launches(len(sender), inputs, guides, outputs)
-        assert not compiled(passes, capability).spilled_bytes
+    kernel = gpu.Kernel(program, Variant(4, 256, wide=True), tile_for(program, 4, 256))
+    passes, _ = kernel.launches(len(sender), inputs, guides, outputs)
+    assert not compiled(passes, capability).spilled_bytes
 
 
 def test_a_dry_run_compiles_in_other_processes_all_that_the_step_will_load(monkeypatch, tmp_path):
@@ -142,22 +141,6 @@ def test_offsets_are_wide_only_where_a_tensor_needs_it(monkeypatch):
         indices = [torch.empty(edges, dtype=torch.int64, device="meta")] * 2
         gpu.launch(MESSAGES, edges, 128, inputs, indices, [output])
     assert [variant.wide for variant in variants] == [False, True]
-
-
-def test_a_search_keeps_a_clearly_faster_tile_for_other_processes(monkeypatch, tmp_path):
-    default, other, last = tiles_for(MESSAGES, 4, 128)
-    times, run = {default: 1.0, other: 0.5, last: 0.49}, Mock()
-    monkeypatch.setenv("FORCEBENCH_CACHE", str(tmp_path))
-    monkeypatch.setattr(tile_search, "_timeable", lambda device: "a GPU")
-    monkeypatch.setattr(tile_search, "_milliseconds", lambda run, tile, device: times[tile])
-
-    def chosen(items):
-        monkeypatch.setattr(tile_search, "_chosen", {})
-        return tile_search.chosen_tile(MESSAGES, Variant(4, 128), items, torch.device("cuda"), run)
-
-    assert (chosen(100), run.call_count) == (default, 0)
-    assert (chosen(10**6), run.call_count) == (other, 3)
-    assert (chosen(10**7), run.call_count) == (other, 3)
 
 
 def on_gpu(tensors):

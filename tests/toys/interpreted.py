@@ -41,9 +41,9 @@ def once_for_each_module(patch):
     return patch_for_good
 
 
-def one_large_tile(program, variant, *_):
+def one_large_tile(program, real_bytes, channels):
     """The interpreter's time goes by instances and turns of loops, and hardly by their size."""
-    lanes = 1 << (variant.channels - 1).bit_length() if program.channelled else 2
+    lanes = 1 << (channels - 1).bit_length() if program.channelled else 2
     return Tile(512, lanes, 16 * lanes)
 
 
@@ -56,7 +56,7 @@ builder.options = replace(builder.options, sanitize_overflow=False)
 interpreter._patch_lang = once_for_each_module(interpreter._patch_lang)
 gpu.serves = lambda tensor: True
 gpu.Launch.start = lambda x: x.function[(x.instances,)](*x.arguments, **x.options)
-gpu.chosen_tile, gpu.piece_length = one_large_tile, lambda items: 1
+gpu.tile_for, gpu.piece_length = one_large_tile, lambda items: 1
 del cpu.launch
 # It also computes the lanes that are masked, from zeros.
 sys.exit(pytest.main(["-W", "ignore::RuntimeWarning", "-p", "no:cacheprovider", *sys.argv[1:]]))

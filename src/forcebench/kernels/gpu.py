@@ -17,8 +17,7 @@ from forcebench.kernels.groups import checked, groups
 from forcebench.kernels.program import OWN_ROW, Program
 from forcebench.kernels.registry import real_bytes
 from forcebench.kernels.schedule import Kind, layouts, piece_length
-from forcebench.kernels.tile_search import chosen_tile
-from forcebench.kernels.tiles import Tile
+from forcebench.kernels.tiles import Tile, tile_for
 from forcebench.kernels.triton_build import Specialisation, compile_kernel, functions_in
 from forcebench.kernels.triton_source import MERGE_TILE, Variant, generate, indexed
 
@@ -199,11 +198,8 @@ def launch(
     variant = Variant(
         real_bytes(inputs[0].dtype), channels, _is_wide(program, items, inputs, outputs), scatter
     )
-
-    def run(tile: Tile) -> None:
-        kernel_for(program, variant, tile)(items, inputs, given, outputs)
-
-    run(chosen_tile(program, variant, items, inputs[0].device, run))
+    tile = tile_for(program, variant.real_bytes, channels)
+    kernel_for(program, variant, tile)(items, inputs, given, outputs)
 
 
 def _is_wide(program: Program, items: int, inputs: list[Tensor], outputs: list[Tensor]) -> bool:

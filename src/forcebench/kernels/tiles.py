@@ -1,5 +1,6 @@
-"""The shapes that one instance of a GPU kernel can take."""
+"""The shape of one instance of a GPU kernel."""
 
+from functools import cache
 from typing import NamedTuple
 
 from forcebench.kernels.program import Program
@@ -26,23 +27,16 @@ def most_values(tile: Tile, real_bytes: int) -> int:
     return _REGISTERS_FOR_VALUES // (per_thread * real_bytes // 4)
 
 
-def tiles_for(program: Program, real_bytes: int, channels: int) -> list[Tile]:
-    """The default, then those worth a trial.
+@cache
+def tile_for(program: Program, real_bytes: int, channels: int) -> Tile:
+    """One warp on one row, which needs no barrier and never waits for a longer group beside it.
 
-    By default an instance is one warp on one row. It needs no barrier, and never waits for a
-    longer group beside it.
+    On an H100, no other tile was clearly faster for any of MACE's kernels.
     """
     if not program.channelled:
-        return [Tile(8, 8, 2), Tile(16, 4, 2), Tile(4, _WARP, 4)]
+        return Tile(8, 8, 2)
     whole = (one for layout in layouts(program) for one in passes(program, layout))
     registers = max((one.values for one in whole), default=1) * real_bytes // 4
-    covering = 1 << (channels - 1).bit_length()
-
-    def tile(per_thread: int, warps: int) -> Tile:
-        lanes = min(covering, _WARP * per_thread)
-        return Tile(warps * max(_WARP // lanes, 1), lanes, warps)
-
     fitting = (n for n in (4, 2) if channels % n == 0 and n * registers <= _FEW_REGISTERS)
-    best = next(fitting, 1)
-    other = best // 2 or (2 if 2 * registers <= _REGISTERS_FOR_VALUES else 1)
-    return list(dict.fromkeys([tile(best, 1), tile(other, 1), tile(best, 4)]))
+    lanes = min(1 << (channels - 1).bit_length(), _WARP * next(fitting, 1))
+    return Tile(max(_WARP // lanes, 1), lanes, 1)
