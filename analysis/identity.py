@@ -87,7 +87,7 @@ def with_labels(table: pd.DataFrame) -> pd.DataFrame:
     table = table.copy()
     for group in ("model", "strategy", "task", "target"):
         for name, rows in table.groupby(group):
-            table.loc[rows.index, group] = _variants(str(name), list(rows[f"{group}_config"]))
+            table.loc[rows.index, group] = variants(str(name), list(rows[f"{group}_config"]))
     for _, rows in table.groupby("model"):
         for column, form in (("torch", " (torch {})"), ("torch_build", " (build {:.12})")):
             same = table.loc[rows.index].groupby("model")[column].transform("nunique") == 1
@@ -117,14 +117,14 @@ def _name_differences(table: pd.DataFrame, name: str, sets: str) -> None:
         pairs = combinations(rows["description"], 2)
         fields = sorted({field for pair in pairs for field in differences(*pair, SETS[sets])})
         table.loc[rows.index, "workload"] += [
-            "".join(f", {field} {_short(one[field])}" for field in fields if field in one)
+            "".join(f", {field} {shortened(one[field])}" for field in fields if field in one)
             for one in rows["description"]
         ]
         for unlike in rows["unlike"]:
             unlike.extend(fields)
 
 
-def _short(value: object) -> str:
+def shortened(value: object) -> str:
     if isinstance(value, dict):
         return " ".join(f"{key}={one}" for key, one in value.items()) or "unset"
     return re.sub(r"\b([0-9a-f]{8})[0-9a-f]{8,}", r"\1", str(value))
@@ -142,6 +142,8 @@ def _identity(record: Record) -> dict[str, Any]:
     return {
         **record["cell"],
         **{f"{group}_config": text for group, text in canonical.items()},
+        **{f"{group}.name": record["cell"][group] for group in groups},
+        "settings": _flat(config) | record["cell"],
         "family": groups["model"].get("family") or "",
         "upstream": record["cell"]["model"].startswith("upstream_"),
         "atoms": record.get("atoms"),
@@ -160,6 +162,23 @@ def _identity(record: Record) -> dict[str, Any]:
     }
 
 
+def _flat(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """By the keys of the command line, such as `model.channels`. Lists become tuples."""
+    flat = {}
+    for key, value in config.items():
+        if isinstance(value, dict):
+            flat |= _flat(value, f"{prefix}{key}.")
+        elif not (prefix and key == "name"):
+            flat[prefix + key] = _hashable(value)
+    return flat
+
+
+def _hashable(value: Any) -> Any:
+    if isinstance(value, list):
+        return tuple(map(_hashable, value))
+    return json.dumps(value) if isinstance(value, dict) else value
+
+
 def _fill_in(described: list[tuple[dict[str, Any], Record]]) -> None:
     """A worker that was killed reported nothing, so take its facts from its neighbours."""
     for facts, shared in (
@@ -175,7 +194,7 @@ def _fill_in(described: list[tuple[dict[str, Any], Record]]) -> None:
                 identity.update({fact: source[fact] for fact in facts})
 
 
-def _variants(name: str, configs: list[str]) -> list[str]:
+def variants(name: str, configs: list[str]) -> list[str]:
     """One name for each config: `mace (channels=64)` if another `mace` has other channels."""
     parsed = [json.loads(config) for config in configs]
     keys = sorted({key for one in parsed for key in one if one[key] != parsed[0].get(key)})
@@ -187,7 +206,7 @@ def _variants(name: str, configs: list[str]) -> list[str]:
 
 
 def workload(row: Mapping[Any, Any]) -> str:
-    path = json.loads(row["system_config"]).get("path")
+    path = row["settings"].get("system.path")
     parts = [str(path).rpartition("/")[2] if path else row["system"]]
     if pd.notna(row["structures"]) and row["structures"] > 1:
         parts.append(f"{row['structures']:,.0f} structures")

@@ -1,6 +1,5 @@
 """The page's tables as plain text cells, for HTML and Markdown alike."""
 
-import json
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -138,7 +137,7 @@ def ladder(ladders: pd.DataFrame) -> Listing:
 
 def hessians(ladders: pd.DataFrame) -> Listing:
     def way(row: Row) -> str:
-        by_rows = ", by rows" * bool(json.loads(row["strategy_config"]).get("by_rows"))
+        by_rows = ", by rows" * bool(row["settings"].get("strategy.by_rows"))
         return f"get_hessian{by_rows}" if row["upstream"] else row["strategy"]
 
     columns: Columns = {

@@ -1,6 +1,5 @@
 """The names that readers know, for those of the configs. Any other name is shown as it is."""
 
-import json
 import re
 import shlex
 from collections.abc import Mapping
@@ -87,7 +86,7 @@ def sentence(text: str) -> str:
 
 def config_name(row: Mapping[Any, Any], group: str) -> str:
     """The name of the row's model, strategy, task or target, without the keys that vary."""
-    return json.loads(row[f"{group}_config"])["name"]
+    return row[f"{group}.name"]
 
 
 def family_of(row: Mapping[Any, Any]) -> str:

@@ -47,13 +47,10 @@ _PARTS = {
 
 def named(cells: pd.DataFrame) -> pd.DataFrame:
     """Adds the model's `name` and `trap`, and the strategy's name as `way`."""
-    models, strategies = (
-        cells[f"{group}_config"].map(json.loads) for group in ("model", "strategy")
-    )
     return cells.assign(
-        name=[model["name"] for model in models],
-        trap=[model.get("trap", "") for model in models],
-        way=[strategy["name"] for strategy in strategies],
+        name=cells["model.name"],
+        trap=[keys.get("model.trap", "") for keys in cells["settings"]],
+        way=cells["strategy.name"],
         failed=cells["status"] != "ok",
         profiled=["profile_products_seconds" in metrics for metrics in cells["metrics"]],
     )
@@ -90,7 +87,7 @@ def _gain(cells: pd.DataFrame) -> Columns:
         return times(*time_ratio(plain, row, "relative")) if plain else ""
 
     return {
-        "interpolation": lambda r: json.loads(r["model_config"])["interpolation"],
+        "interpolation": lambda r: r["settings"]["model.interpolation"],
         **verbatim("task"),
         "plain (ms)": lambda r: number(1e3 * eager.get(subject(r), {}).get("seconds", math.nan)),
         "gain from the cache": gain,

@@ -14,7 +14,7 @@ from .identity import EQUAL_SUBJECT
 FLAT_ATOMS = (1_500, 15_500)
 _SIZES_FOR_FIT = 3
 # The keys of a system's config that each kind of sweep changes.
-_SWEPT = {"atoms": {"atoms", "repeat"}, "structures": {"structures"}}
+SWEPT = {"atoms": {"atoms", "repeat"}, "structures": {"structures"}}
 
 
 def sweeps(table: pd.DataFrame) -> pd.DataFrame:
@@ -24,7 +24,7 @@ def sweeps(table: pd.DataFrame) -> pd.DataFrame:
     differ in size and strategy alone.
     """
     found = []
-    for axis, keys in _SWEPT.items():
+    for axis, keys in SWEPT.items():
         fixed = [
             json.dumps({key: value for key, value in json.loads(text).items() if key not in keys})
             for text in table["system_config"]

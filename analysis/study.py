@@ -1,10 +1,12 @@
 """The tables of docs/study.md, from the `study` suite's cells."""
 
-import json
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import pandas as pd
+
+from forcebench.records.identity import differences
 
 from .identity import in_order
 from .listings import Listing, Row, all_cells, break_even, entries, listing_of, ratio, verbatim
@@ -36,13 +38,21 @@ def described(cells: pd.DataFrame) -> pd.DataFrame:
     for (model, strategy, task, condition), row in rows.items():
         found: dict[str, float] = {}
         if usual := rows.get((model, strategy, task, USUAL)):
-            found |= interval("slowdown", time_ratio(row, usual))
+            found |= interval("slowdown", _ratio(row, usual, ["dtype", "allocator", "threads"]))
         if model == "pme_cached":
             plain = rows["pme", strategy, task, condition]
-            found |= interval("cache_gain", time_ratio(plain, row, "relative"))
+            found |= interval("cache_gain", _ratio(plain, row, ["model"], "relative"))
             found["uncached_seconds"] = plain["seconds"]
         ratios.append(found)
     return _by_family(cells.join(pd.DataFrame(ratios, index=cells.index)))
+
+
+def _ratio(
+    baseline: Row, subject: Row, along: Iterable[str], column: str = "seconds"
+) -> tuple[float, float, float]:
+    if differences(baseline["description"], subject["description"], along):
+        return math.nan, math.nan, math.nan
+    return time_ratio(baseline, subject, column)
 
 
 def _by_family(cells: pd.DataFrame) -> pd.DataFrame:
@@ -132,8 +142,8 @@ def pme_cache(cells: pd.DataFrame) -> Listing:
 
 def over_cpu(cells: pd.DataFrame) -> pd.DataFrame:
     """The `targets` suite, with `runtime`, and `over_cpu`: the speed over eager on the CPU."""
-    cells = cells.assign(runtime=[json.loads(one)["name"] for one in cells["target_config"]])
-    keys = ["model", "task", "atoms"]
+    cells = cells.assign(runtime=cells["target.name"])
+    keys = ["same_but_target", "threads"]
     eager = cells.query("runtime == 'cpu' and strategy == 'eager'").set_index(keys)["seconds"]
     cells = cells.join(eager.rename("cpu_seconds"), on=keys)
     return cells.assign(over_cpu=cells["cpu_seconds"] / cells["seconds"])

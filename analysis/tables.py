@@ -21,6 +21,8 @@ def cell_table(records: Iterable[Record]) -> pd.DataFrame:
 
     - `model`, `strategy`, `task`, `system`, `target`, `dtype`, `workload`: names. Two configs
       under one name are told apart, as in `mace (channels=64)`.
+    - `model.name` and its like: the plain names. `settings`: the config, by keys such as
+      `model.channels`.
     - `description`, and the columns of `identity.SETS`: what may be compared. `unlike` lists the
       fields that keep a cell from a ratio with one that would otherwise read the same.
     - `status`, `reason`, `expected`, `as_declared`: one failed process fails the cell, which then

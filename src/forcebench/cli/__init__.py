@@ -11,7 +11,7 @@ from forcebench.runner.ending import exit_status
 
 _COMMANDS = {
     **{name: f"run:{name}_command" for name in ("run", "bisect", "list")},
-    **{name: f"results:{name}_command" for name in ("report", "compare", "merge")},
+    **{name: f"results:{name}_command" for name in ("report", "plot", "compare", "merge")},
     **{name: f"export:{name}_command" for name in ("export", "audit")},
     "check": "check:check_command",
     "launch": "launch:launch_command",

@@ -67,6 +67,16 @@ def make_parser() -> argparse.ArgumentParser:
         command.add_argument("--stress", action="store_true", help="include the stress")
     report = commands.add_parser("report", help="write DIR/site/index.html and the figures")
     report.add_argument("directory", type=Path, metavar="DIR", help="the out folder of a run")
+    plot = commands.add_parser(
+        "plot",
+        help="draw time or memory against any key",
+        epilog="example: forcebench plot results/local --x model.channels --out a.pdf task=train",
+    )
+    plot.add_argument("directory", type=Path, metavar="DIR", help="the out folder of a run")
+    plot.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="only cells with a,b")
+    plot.add_argument("--x", required=True, metavar="KEY", help="such as system.atoms or threads")
+    plot.add_argument("--y", choices=("time", "memory"), default="time", help="default time")
+    plot.add_argument("--out", required=True, type=Path, metavar="FILE", help=".pdf, .svg or .png")
     compare = commands.add_parser("compare", help="find what is slower, larger or no longer right")
     compare.add_argument("first", type=Path, metavar="DIR_A", help="the out folder to compare with")
     compare.add_argument("second", type=Path, metavar="DIR_B", help="the out folder to judge")

@@ -1,8 +1,9 @@
-"""`forcebench report`, `compare` and `merge`."""
+"""`forcebench report`, `plot`, `compare` and `merge`."""
 
 from argparse import Namespace
 
 from forcebench.analysis.comparison import compare
+from forcebench.analysis.figures.against import plot
 from forcebench.analysis.report import write_report
 from forcebench.runner.listing import print_table
 from forcebench.runner.merge import merge
@@ -11,6 +12,11 @@ from forcebench.runner.progress import make_console
 
 def report_command(options: Namespace) -> int:
     print(write_report(options.directory))
+    return 0
+
+
+def plot_command(options: Namespace) -> int:
+    print(*plot(options.directory, options.x, options.y, options.overrides, options.out), sep="\n")
     return 0
 
 

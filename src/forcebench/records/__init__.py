@@ -7,10 +7,13 @@ import re
 import secrets
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from forcebench.errors import InputError
 from forcebench.records.migration import migrated
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 SCHEMA = 1
 AXES = ("model", "strategy", "task", "system", "target", "dtype")
@@ -174,6 +177,13 @@ def read_records(directory: str | Path) -> list[Record]:
         raise InputError(f"{directory} has no records folder; `forcebench run out=DIR` makes one")
     records = (read_record(path) for path in sorted(folder.glob("*.json")))
     return converted + [record for record in records if record is not None]
+
+
+def to_frame(directory: str | Path) -> "DataFrame":
+    """A row for each cell in `directory`, and a column for each key, such as `model.channels`."""
+    from forcebench.analysis.axes import tidy
+
+    return tidy(read_records(directory))
 
 
 def _converted(path: Path) -> list[Record]:
