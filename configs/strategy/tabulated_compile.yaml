@@ -4,4 +4,3 @@ expect:
   - when: {model: [pme, pme_small, pme_cached, dpa3, dpa3_small, upstream_dpa3]}
     status: unsupported
     reason: no network of one distance
-  - {when: {dtype: float64}, status: unsupported, reason: accuracy of float32}

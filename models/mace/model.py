@@ -135,14 +135,18 @@ class MACE(Potential):
         one, other = (topology["species"][topology[end]] for end in ("first", "second"))
         return torch.minimum(one, other) * len(self.elements) + torch.maximum(one, other)
 
-    def radial_functions(self, distances: Tensor, kinds: Tensor | None) -> Iterator[Tensor]:
+    def radial_functions(
+        self, distances: Tensor, kinds: Tensor | None
+    ) -> Iterator[tuple[Tensor, Tensor]]:
         count = len(self.elements)
         species = torch.arange(count, device=distances.device)
         ends = (None, None) if kinds is None else (kinds // count, kinds % count)
         basis = self.basis(distances, species, *ends)
-        for layer, weights in zip(self._layers, self._weights(basis), strict=True):
+        for layer in self._layers:
+            hidden, matrix = layer.radial.unfinished(basis)
             counts, parts = layer.convolution.path_counts, layer.convolution.table_parts()
-            yield from weights.split([sum(counts[ell] for ell in ells) for ells in parts], 1)
+            widths = [sum(counts[ell] for ell in ells) * self.embedding.shape[1] for ells in parts]
+            yield from ((hidden, columns) for columns in matrix.split(widths, 1))
 
     @property
     def _layers(self) -> list["Layer"]:

@@ -73,12 +73,16 @@ class NormalisedNetwork(nn.Module):
         self.product = TallProduct()
 
     def forward(self, x: Tensor) -> Tensor:
+        return self.product(*self.unfinished(x))
+
+    def unfinished(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The last layer's input and matrix."""
         first, *later = self.weights
-        x = self.product(x, first / math.sqrt(first.shape[0]))
+        matrix = first / math.sqrt(first.shape[0])
         for weight in later:
-            scaled = weight * (self.silu_norm / math.sqrt(weight.shape[0]))
-            x = self.product(self.activation(x), scaled)
-        return x
+            x = self.activation(self.product(x, matrix))
+            matrix = weight * (self.silu_norm / math.sqrt(weight.shape[0]))
+        return x, matrix
 
 
 class Repulsion(nn.Module):

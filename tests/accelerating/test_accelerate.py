@@ -216,11 +216,6 @@ def test_a_table_is_fitted_to_the_package_s_weights_in_every_step(monkeypatch, c
     assert len(fits) == 1 + 3 and "our SchNet (tabulated)" in capsys.readouterr().err
 
 
-def test_a_model_in_float64_gets_the_exact_kernels_instead_of_a_table(on_kernels, capsys):
-    assert on_kernels(accelerate(Toy(), "tabulated"))
-    assert "Toy gets custom_op: a table has only the accuracy of float32" in capsys.readouterr().err
-
-
 def test_auto_reads_a_table_unless_the_forces_may_be_differentiated_in_the_positions(monkeypatch):
     monkeypatch.setattr(auto, "_EDGES_FOR_A_FIT", 0)
     model, positions = accelerate(Toy().float()), POSITIONS.float()

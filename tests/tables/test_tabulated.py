@@ -1,4 +1,4 @@
-"""The tabulated strategies in float32, against eager autograd in float64."""
+"""The tabulated strategies, against eager autograd in float64."""
 
 import copy
 import pickle
@@ -16,7 +16,8 @@ from toy_potential import job, small_preset, workload
 from forcebench import Batch, check, prepare
 from forcebench.errors import Unsupported
 from forcebench.tables import adaptive
-from forcebench.verify.tolerances import FLOAT32_FLOOR
+from forcebench.tables.fitting import Attempts
+from forcebench.verify.tolerances import tolerance
 from forcebench.worker.cell import run_job
 
 FAMILIES = ["schnet", "tensornet", "mace", "deepmd"]
@@ -39,11 +40,14 @@ def results(model, fast, batch):
 
 
 def assert_right(model, fast, atoms, skin=0.0):
-    batch, exact = Batch.from_atoms(atoms, CUTOFF + skin, torch.float32), copy.deepcopy(model)
+    dtype = next(model.parameters()).dtype
+    batch, exact = Batch.from_atoms(atoms, CUTOFF + skin, dtype), copy.deepcopy(model)
     found = results(model, fast, batch)
     expected = results(exact.double(), prepare(exact, "eager"), batch.to(torch.float64))
     for name, value in expected.items():
-        assert (found[name] - value).abs().max() <= FLOAT32_FLOOR * value.abs().max(), name
+        assert (found[name] - value).abs().max() <= tolerance(
+            "forces", dtype
+        ) * value.abs().max(), name
     return fast._strategy.metrics()
 
 
@@ -62,11 +66,23 @@ def trimer(distance):
 )
 def test_it_is_right_from_the_shortest_distances_to_beyond_the_cutoff(name):
     model, fast = tabulated(name)
+    for weight in (x for name, x in model.named_parameters() if ".density." in name):
+        weight.data *= 0.1  # in a saturated tanh, eager float32 loses this gradient too
     first = assert_right(model, fast, [crystal(), molecule()], skin=0.5)
     assert first["table_pieces"] > 5
     for distance in (0.05, CUTOFF - 1e-3, CUTOFF):
         last = assert_right(model, fast, trimer(distance), skin=0.5)
     assert last["table_pieces"] > first["table_pieces"]
+
+
+@pytest.mark.usefixtures("always_pays")
+@pytest.mark.parametrize(
+    "name", [FAMILIES[0], *(pytest.param(name, marks=pytest.mark.slow) for name in FAMILIES[1:3])]
+)
+def test_it_meets_the_limit_of_float64(name):
+    fast = prepare(model := tiny_model(name).double(), "tabulated")
+    for atoms in ([crystal(), molecule()], trimer(0.3)):
+        assert assert_right(model, fast, atoms, skin=0.5)["table_pieces"]
 
 
 def test_a_table_follows_weights_that_grow_rough():
@@ -83,15 +99,37 @@ def test_a_smooth_result_does_not_hide_a_rough_layer_from_the_gradients():
     assert_right(model, fast, crystal())
 
 
-def test_a_kink_is_closed_in_on_and_a_jump_is_refused():
+def test_a_kink_is_closed_in_on_and_a_jump_yields_to_the_exact_kernels():
     model, fast = tabulated("schnet")
     hook = model.basis.register_forward_hook(lambda _, r, y: y + (r[0] - 1.3).relu()[:, None] ** 2)
     for distance in (1.29, 1.2999, 1.3001):
         assert_right(model, fast, trimer(distance))
     hook.remove()
-    model.basis.register_forward_hook(lambda _, r, y: y + (r[0] > 1.3)[:, None])
-    with pytest.raises(Unsupported, match=r"too rough for a table near 1\.3 Å"):
-        fast(Batch.from_atoms(crystal(), CUTOFF, torch.float32))
+    hook = model.basis.register_forward_hook(lambda _, r, y: y + (r[0] > 1.3)[:, None])
+    assert assert_right(model, fast, crystal())["table_pieces"] == 0
+    assert "too rough for a table near 1.3 Å" in fast._strategy.why_exact()
+    hook.remove()
+    assert assert_right(model, fast, crystal())["table_pieces"]
+    assert fast._strategy.why_exact() is None
+
+
+def test_a_function_that_is_not_finite_where_no_pair_lies_yields():
+    model, fast = tabulated("schnet")
+    model.basis.register_forward_hook(lambda _, r, y: y + (r[0] - 0.1).log()[:, None])
+    assert_right(model, fast, crystal())
+    assert "not finite" in fast._strategy.why_exact()
+
+
+def test_a_fit_that_keeps_failing_is_tried_ever_more_rarely():
+    attempts, tried = Attempts(), []
+
+    def fail(call):
+        tried.append(call)
+        raise Unsupported("too rough")
+
+    for call in range(1000):
+        assert attempts(partial(fail, call)) is None and attempts.why_exact == "too rough"
+    assert tried == [0, 1, 3, 7, 15, 31, 63, 127, 255, 511, 768]
 
 
 @torch.no_grad()
@@ -127,12 +165,20 @@ def test_more_nodes_than_pairs_leave_the_model_exact():
 
 
 @pytest.mark.parametrize("layer", [nn.Dropout(0.1), nn.BatchNorm1d(6)])
-def test_a_network_that_is_no_function_of_one_distance_is_refused(layer):
+def test_a_network_that_is_no_function_of_one_distance_yields(layer):
     model, fast = tabulated("schnet")
     assert_right(model, fast, molecule())
     model.interactions[0].filter.append(layer)
-    with pytest.raises(Unsupported, match="depend on more than one distance"):
-        fast(Batch.from_atoms(molecule(), CUTOFF, torch.float32))
+    batch, exact, found = (
+        Batch.from_atoms(molecule(), CUTOFF, torch.float32),
+        copy.deepcopy(model),
+        [],
+    )
+    for one in (fast, prepare(exact, "custom_op")):
+        torch.manual_seed(0)
+        found.append(one(batch)["forces"])
+    assert torch.equal(*found) and "more than one distance" in fast._strategy.why_exact()
+    torch.testing.assert_close(model.state_dict(), exact.state_dict())
 
 
 @pytest.mark.slow
@@ -156,8 +202,6 @@ def test_a_lone_atom_and_a_pickle():
 def test_what_has_no_table_is_refused():
     with pytest.raises(Unsupported, match="PME has no network of one distance"):
         prepare(tiny_model("pme"), "tabulated")
-    with pytest.raises(Unsupported, match="accuracy of float32"):
-        prepare(tiny_model("schnet"), "tabulated")(Batch.from_atoms(molecule(), 3, torch.float64))
 
 
 @pytest.mark.slow

@@ -6,7 +6,6 @@ from functools import cached_property, partial
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor, nn
 
 from forcebench.accelerating.by_module import ReplacedCall
@@ -142,7 +141,4 @@ def _called(name: str, arguments: Arguments) -> Iterator[Tensor]:
 def _against_a_table(native: nn.Module, strategy: str) -> str | None:
     if not issubclass(load_strategy(strategy), Tabulated):
         return None
-    if not tables_of(native):
-        return "it has no network of one distance to tabulate"
-    is_float32 = first_tensor(native).dtype == torch.float32
-    return None if is_float32 else "a table has only the accuracy of float32"
+    return None if tables_of(native) else "it has no network of one distance to tabulate"

@@ -24,7 +24,6 @@ from forcebench.integrations.e3nn.replacement import Replacement
 from forcebench.models.layers.potential import sum_per_structure
 from forcebench.strategies import Strategy, load_strategy
 from forcebench.strategies.auto import Work
-from forcebench.tables.adaptive import require_float32
 
 
 def strategy_for(name: str, model: Any, stress: bool, **options: Any) -> Strategy:
@@ -48,8 +47,6 @@ class _Replaced(Strategy):
         self._choice = Choice(name, ways.__getitem__, first_tensor(model), has_tables=True)
 
     def __call__(self, batch: Batch) -> Outputs:
-        if self._name == "tabulated":
-            require_float32(batch.positions.dtype)
         higher = torch.is_grad_enabled() and batch.positions.requires_grad
         work = Work(batch.positions, batch.edges.shape[1], refits=True, higher=higher)
         return by_autograd(partial(self._choice.way_for(work), self.model), batch, self.stress)

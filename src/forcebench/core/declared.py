@@ -36,8 +36,10 @@ class ModelProtocol(Protocol):
     def portable_topology(self, batch: "Batch", pairs: "Topology") -> "Topology":
         """`topology` inside an exported graph, in ops whose shapes do not depend on values."""
 
-    def radial_functions(self, distances: Tensor, kinds: Tensor | None) -> Iterator[Tensor]:
-        """Each network of one distance, for a table."""
+    def radial_functions(
+        self, distances: Tensor, kinds: Tensor | None
+    ) -> Iterator[Tensor | tuple[Tensor, Tensor]]:
+        """Each network of one distance, for a table: its result, or the two factors of that."""
 
     def radial_kinds(self, topology: "Topology") -> Tensor | None:
         """Which of those networks each pair has, where they depend on its elements."""

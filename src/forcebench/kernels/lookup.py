@@ -14,14 +14,14 @@ from forcebench.core.batch import Topology
 from forcebench.kernels.expression import LEAVES, Expression, Graph
 from forcebench.kernels.program import OWN_ROW, Operand, Place, Program, Row, pruned
 
-TERMS = 8  # of each polynomial
+TERMS = {torch.float32: 8, torch.float64: 14}  # of each polynomial
 PREFIX = "table_"
 
 
 class Lookup(NamedTuple):
     """Stands for a kernel input with one row for each pair, which then never exists."""
 
-    table: Tensor  # (pieces, TERMS * width), by rising power
+    table: Tensor  # (pieces, terms * width), by rising power
     piece: Tensor  # (pairs,)
     offset: Tensor  # (pairs, 1): from -1 to 1 within the piece
 
@@ -55,14 +55,14 @@ def lookups(topology: Topology, distances: Tensor, kinds: Tensor | None = None) 
 
 
 @cache
-def reading_a_table(program: Program, slot: int) -> Program:
+def reading_a_table(program: Program, slot: int, terms: int) -> Program:
     """Input `slot` becomes the table. The offset is a last input, and the piece a last index."""
     graph, piece = Graph(), Row(len(program.index_widths))
     components = program.inputs[slot].components
     offset = graph.node("load", Place(len(program.inputs), OWN_ROW, 0))
 
     def polynomial(component: int) -> Expression:
-        places = (Place(slot, piece, power * components + component) for power in range(TERMS))
+        places = (Place(slot, piece, power * components + component) for power in range(terms))
         return offset.polynomial([graph.node("load", place) for place in places])
 
     moved: list[int] = []
@@ -73,7 +73,7 @@ def reading_a_table(program: Program, slot: int) -> Program:
             arguments = arguments if operation in LEAVES else [moved[old] for old in arguments]
             moved.append(graph.node(operation, *arguments).number)
     inputs = [*program.inputs, Operand(1, channelled=False)]
-    inputs[slot] = Operand(TERMS * components, channelled=True)
+    inputs[slot] = Operand(terms * components, channelled=True)
     stores = [(place, moved[number]) for place, number in program.stores]
     reading = pruned(inputs, list(program.outputs), [*program.index_widths, 1], graph, stores)
     return replace(reading, name=f"{program.name}_on_a_table")

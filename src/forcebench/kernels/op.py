@@ -12,7 +12,7 @@ from forcebench._torch.dispatch import below_autograd, is_awaited
 from forcebench._torch.labels import labelled
 from forcebench.errors import InputError
 from forcebench.kernels import cpu, gpu
-from forcebench.kernels.lookup import Lookup, reading_a_table
+from forcebench.kernels.lookup import TERMS, Lookup, reading_a_table
 from forcebench.kernels.program import OWN_ROW, Operand, Program, derivative
 from forcebench.kernels.registry import register
 
@@ -33,7 +33,8 @@ def run(
     tensors, offsets = list[Tensor](), list[Tensor]()
     for slot, x in enumerate(inputs):
         if isinstance(x, Lookup):
-            program, indices = reading_a_table(program, slot), [*indices, x.piece]
+            program = reading_a_table(program, slot, TERMS[x.table.dtype])
+            indices = [*indices, x.piece]
             offsets.append(x.offset)
             x = x.table.unflatten(1, (program.inputs[slot].components, -1))
         tensors.append(x)

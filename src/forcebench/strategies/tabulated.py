@@ -46,6 +46,10 @@ class Tabulated(Strategy):
             totals.update(table.used)
         return dict(totals)
 
+    def why_exact(self) -> str | None:
+        """Why the last call read no table, or None if it read all."""
+        return next(filter(None, (table.attempts.why_exact for table in self._tables)), None)
+
     def on(self, inputs: Inputs) -> Outputs:
         return self._exact.on(inputs)
 

@@ -1,5 +1,6 @@
 """A model's tables from call to call: fitted anew while it trains, and kept while it does not."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -8,11 +9,11 @@ from torch import Tensor, nn
 from forcebench._torch.deferring import saves_through_hooks
 from forcebench.core.batch import Batch, Topology
 from forcebench.core.declared import offered
-from forcebench.errors import Unsupported
 from forcebench.guard import ModelGuard
 from forcebench.kernels.lookup import as_topology, has_tables
-from forcebench.tables.fitting import fitted, require_one_distance
-from forcebench.tables.pieces import NODES, Pieces
+from forcebench.tables.fitting import Attempts, fitted, require_one_distance
+from forcebench.tables.pieces import Pieces
+from forcebench.verify.copies import copied
 
 # A table for each kind of pair is used while it has at most this many nodes for each pair. In
 # training it must pay in every step, and otherwise over a few.
@@ -44,6 +45,7 @@ class AdaptiveTable:
         self._kept: _Kept | None = None
         self._guard: ModelGuard | None = None  # of the model when last found fit for a table
         self.used = {"table_pieces": 0, "table_kinds": 0}
+        self.attempts = Attempts()
 
     def __reduce__(self) -> tuple[type, tuple[nn.Module, nn.Module]]:
         return AdaptiveTable, (self._owner, self._key)
@@ -51,16 +53,16 @@ class AdaptiveTable:
     def add_to(self, batch: Batch) -> None:
         topology = batch.topology(self._key)
         if not has_tables(topology):
-            batch._topologies[self._key] = topology | self._tables(batch, topology)
-
-    def _tables(self, batch: Batch, topology: Topology) -> Topology:
-        require_float32(batch.positions.dtype)
-        if saves_through_hooks():  # a checkpoint's second run would find a finer table
             self.used = dict.fromkeys(self.used, 0)
-            return {}
-        owner, pieces, device = self._owner, self._pieces, batch.positions.device
-        if pieces is None or (pieces.borders[-1], pieces.device) != (owner.cutoff, device):
-            self._pieces = pieces = Pieces.within(owner.cutoff, device)
+            if tables := self.attempts(partial(self._tables, batch, topology)):
+                batch._topologies[self._key] = topology | tables
+
+    def _tables(self, batch: Batch, topology: Topology) -> Topology | str:
+        if saves_through_hooks():
+            return "a checkpoint's second run would find a finer table"
+        owner, pieces, like = self._owner, self._pieces, batch.positions
+        if pieces is None or pieces.borders[-1] != owner.cutoff or not pieces.suits(like):
+            self._pieces = pieces = Pieces.within(owner.cutoff, like)
         # Kept only once they are fitted, so that a batch that fails leaves nothing behind.
         pieces = pieces.reaching(shortest_distance(batch))
         trains = torch.is_grad_enabled() and any(x.requires_grad for x in owner.parameters())
@@ -72,19 +74,19 @@ class AdaptiveTable:
             self.used = {"table_pieces": len(pieces), "table_kinds": count}
             return kept.tables
         if not (count and _pays(pieces, count, of_pairs, trains)):
-            self.used = dict.fromkeys(self.used, 0)
-            return {}
+            return "the batch has too few pairs for a table of each pair of elements"
 
         source = owner if owner is self._key else owner.with_weights()
         if (guard := self._guard) is None or guard.tensors() is None:
-            require_one_distance(source.radial_functions, pieces, kinds)
+            probed: Any = copied(owner) if source is owner else source  # a norm would learn from it
+            require_one_distance(probed.radial_functions, pieces, kinds)
             self._guard = guard = ModelGuard(owner)
         self._pieces, tables, read = fitted(source.radial_functions, pieces, kinds)
         self.used = {"table_pieces": len(self._pieces), "table_kinds": count}
         slots = None
         if kinds is not None:
             slots = kinds.new_zeros(int(kinds[-1]) + 2)  # a compiler takes a size of 1 as special
-            slots[kinds] = torch.arange(count, device=device)
+            slots[kinds] = torch.arange(count, device=like.device)
         made = as_topology(self._pieces.places, slots, tables)
         if not (trains or any(table.requires_grad for table in tables)):
             guard.remember(lambda _, x: id(x) in read or source is not owner)
@@ -92,15 +94,10 @@ class AdaptiveTable:
         return made
 
 
-def require_float32(dtype: torch.dtype) -> None:
-    if dtype != torch.float32:
-        raise Unsupported(f'a table has the accuracy of float32: for {dtype}, use "custom_op"')
-
-
 def _pays(pieces: Pieces, kinds: int, of_pairs: Tensor | None, trains: bool) -> bool:
     if of_pairs is None or kinds == 1:
         return True
-    return kinds * len(pieces) * NODES <= _NODES_PER_PAIR[trains] * len(of_pairs)
+    return kinds * len(pieces.nodes) <= _NODES_PER_PAIR[trains] * len(of_pairs)
 
 
 @torch.no_grad()

@@ -17,7 +17,8 @@ FLOAT32_CAP = 2e-3
 
 # The most that a table's slope may err, in 1/Å and relative to the function's size. The error peaks
 # at a piece's ends, so forces keep float32's own error, and a Hessian stays well within its limit.
-TABLE_SLOPE = 3e-6
+# Float64's is about the same share of its limit.
+TABLE_SLOPE = {torch.float32: 3e-6, torch.float64: 3e-11}
 
 # Central differences in float64 reach 1e-7 or better, unless a large offset is in the energy.
 FINITE_DIFFERENCES = 1e-5

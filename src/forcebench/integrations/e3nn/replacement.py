@@ -108,6 +108,11 @@ class Replacement:
         tables = (x.table for x in self.stand_ins.values() if isinstance(x, ForConvolution))
         return [table.pieces_used for table in tables if table.pieces_used]
 
+    def why_exact(self) -> str | None:
+        """Why a convolution read no table in the last call with tables, or None if all did."""
+        tables = (x.table for x in self.stand_ins.values() if isinstance(x, ForConvolution))
+        return next(filter(None, (table.attempts.why_exact for table in tables)), None)
+
     def __str__(self) -> str:
         counts = Counter(stand_in.label for stand_in in self.stand_ins.values())
         counts.update("table" for _ in self.table_pieces())
