@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from forcebench.core.batch import Batch, Topology
 from forcebench.core.padding import Padding
 from forcebench.errors import InputError
+from forcebench.frozen.layers import Layers
 from forcebench.kernels.lookup import Lookup, has_tables, lookups
 
 from ..layers.blocks import blocks_for_any, blocks_of_one_shape, sort_into_blocks
@@ -18,6 +19,7 @@ from ..layers.potential import Potential, require_at_least, sum_per_structure, s
 from .contraction import SymmetricContraction
 from .convolution import TensorConvolution
 from .couplings import Couplings
+from .frozen import frozen_layers
 from .harmonics import Harmonics
 from .radial import BesselBasis, NormalisedNetwork, Repulsion
 
@@ -155,6 +157,9 @@ class MACE(Potential):
     def _weights(self, basis: Tensor) -> Iterator[Tensor]:
         for layer in self._layers:
             yield layer.radial(basis).unflatten(1, (-1, self.embedding.shape[1]))
+
+    def layers_for_simulation(self) -> Layers:
+        return frozen_layers(self)
 
     def forward(self, batch: Batch) -> Tensor:
         topology = batch.topology(self)

@@ -49,6 +49,9 @@ class ModelProtocol(Protocol):
     def portable_pairs(self, batch: "Batch") -> "Topology":
         """What an exported graph is given, beside the atoms and their cells."""
 
+    def layers_for_simulation(self) -> Any:
+        """Its `frozen.layers.Layers`. It is called on a copy whose weights never change."""
+
     def makers_compile(self, stress: bool) -> "Callable[[Batch], Outputs]":
         """The model under the compile recipe of its package."""
 

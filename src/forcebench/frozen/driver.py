@@ -1,0 +1,172 @@
+"""Runs a model's layers forwards and backwards, one block of atoms at a time.
+
+Only each layer's input and its adjoint exist for the whole system. The rest is computed again on
+the way back, inside the block. Between two layers, ranks exchange the rows of their ghosts.
+"""
+
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from forcebench.core.declared import cutoff_of, declared_elements, first_tensor
+from forcebench.core.pairs import stable_order
+from forcebench.errors import InputError
+from forcebench.frozen.layers import Block, Layers, Rows, blocks_of
+
+
+class Exchange(Protocol):
+    """Works in place, on contiguous rows of the owned atoms and then the ghosts."""
+
+    def fill(self, rows: Tensor) -> None:
+        """Gives each ghost its owner's row."""
+
+    def collect(self, rows: Tensor) -> None:
+        """Adds each ghost's row to its owner's."""
+
+
+class _Run(NamedTuple):
+    inputs: tuple[Tensor, Tensor, Tensor]
+    outputs: Rows
+
+
+class Frozen:
+    """From `freeze`. The total energy is the sum over the atoms, plus `offset`."""
+
+    def __init__(self, model: Any) -> None:
+        self.cutoff, self.elements = cutoff_of(model), declared_elements(model)
+        self.dtype = first_tensor(model).dtype
+        self._model: Layers = model.layers_for_simulation()
+        self.offset = self._model.offset
+
+    def species(self, numbers: Any) -> Tensor:
+        """Each atomic number's place in `elements`."""
+        present, places = torch.as_tensor(numbers, device="cpu").unique(return_inverse=True)
+        if unknown := [number for number in present.tolist() if number not in self.elements]:
+            raise InputError(
+                f"the structure has atomic numbers {unknown}, "
+                f"but the model knows only {self.elements}"
+            )
+        return places.new_tensor([self.elements.index(x) for x in present.tolist()])[places]
+
+    def __call__(
+        self,
+        species: Tensor,
+        owned: int,
+        receivers: Tensor,
+        senders: Tensor,
+        vectors: Tensor,
+        exchange: Exchange | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """The owned atoms' energies in float64, and the total's gradient in each of the `vectors`.
+
+        `species` lists the `owned` atoms and then any ghosts. An edge's vector runs from its
+        receiver, which is owned, to its sender. Edges beyond the cutoff are left out.
+        """
+        self._check(species, owned, receivers, senders, vectors, exchange)
+        with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
+            vectors, count = vectors.to(self.dtype), len(vectors)
+            # NaN stays, and reaches the results.
+            used = (~(torch.linalg.vector_norm(vectors, dim=1) >= self.cutoff)).nonzero()[:, 0]
+            if (receivers[1:] < receivers[:-1]).any():
+                used = used[stable_order(receivers[used])]
+            ends = (x.index_select(0, used) for x in (receivers, senders))
+            blocks = list(blocks_of(species.clone(), owned, *ends))
+            vectors = vectors.index_select(0, used)
+            energies, gradients = self._both_ways(species, owned, blocks, vectors, exchange)
+            return energies, gradients.new_zeros(count, 3).index_put_((used,), gradients)
+
+    def _check(
+        self,
+        species: Tensor,
+        owned: int,
+        receivers: Tensor,
+        senders: Tensor,
+        vectors: Tensor,
+        exchange: Exchange | None,
+    ) -> None:
+        """Native code trusts these."""
+        if not 0 <= owned <= len(species):
+            raise InputError(f"owned must be between 0 and {len(species)} atoms, not {owned}")
+        if owned < len(species) and exchange is None and len(self._model.layers) > 1:
+            raise InputError("with ghost atoms, a model of several layers needs an exchange")
+        if vectors.shape != (len(receivers), 3) or senders.shape != receivers.shape:
+            shapes = [tuple(x.shape) for x in (receivers, senders, vectors)]
+            raise InputError(f"each edge needs a receiver, a sender and a vector, not {shapes}")
+        for name, index, limit in (
+            ("species", species, len(self.elements)),
+            ("receivers", receivers, owned),
+            ("senders", senders, len(species)),
+        ):
+            if index.dtype != torch.int64 or index.ndim != 1:
+                raise InputError(f"{name} must be int64 with one axis, not {index.dtype}")
+            if len(index) and not (index.numpy().min() >= 0 and index.numpy().max() < limit):
+                raise InputError(f"{name} must be at least 0 and below {limit}")
+
+    def _both_ways(
+        self,
+        species: Tensor,
+        owned: int,
+        blocks: list[Block],
+        vectors: Tensor,
+        exchange: Exchange | None,
+    ) -> tuple[Tensor, Tensor]:
+        model = self._model
+        inputs = [(model.sent, model.kept)]
+
+        def run(depth: int, block: Block, recorded: bool) -> _Run:
+            sent, kept = inputs[depth]
+            sent = sent.index_select(0, block.sources if depth else block.source_species)
+            kept = kept[block.atoms] if depth else kept.index_select(0, block.species)
+            own = (
+                sent.requires_grad_(depth > 0),
+                kept.detach().requires_grad_(depth > 0),
+                vectors[block.edges].detach().requires_grad_(),
+            )
+            with torch.set_grad_enabled(recorded):
+                return _Run(own, model.layers[depth](*own, block))
+
+        # The last layer needs no way forwards, and each layer's last block keeps its graph.
+        graphs: dict[tuple[int, Block], _Run] = {}
+        for depth, layer in enumerate(model.layers[:-1]):
+            sent = vectors.new_empty(len(species), layer.sends)
+            kept = vectors.new_empty(owned, layer.keeps)
+            for block in blocks:
+                graph = run(depth, block, recorded=block is blocks[-1])
+                sent[block.atoms], kept[block.atoms] = graph.outputs[:2]  # type: ignore[assignment]
+                if block is blocks[-1]:
+                    graphs[depth, block] = graph
+            if exchange is not None:
+                exchange.fill(sent)
+            inputs.append((sent, kept))
+
+        energies = model.references.double()[species[:owned]]
+        gradients, later = torch.zeros_like(vectors), list[Tensor]()
+        for depth in reversed(range(len(model.layers))):
+            adjoints = [torch.zeros_like(x) for x in inputs[depth]]
+            for block in reversed(blocks):
+                graph = graphs.pop((depth, block), None) or run(depth, block, recorded=True)
+                if graph.outputs.energies is not None:
+                    energies[block.atoms] += graph.outputs.energies
+                of_sent, of_kept, of_vectors = _pulled_back(graph, [x[block.atoms] for x in later])
+                if of_sent is not None:
+                    adjoints[0].index_add_(0, block.sources, of_sent)
+                if of_kept is not None:
+                    adjoints[1][block.atoms] = of_kept
+                if of_vectors is not None:
+                    gradients[block.edges] += of_vectors
+            if exchange is not None and depth:
+                exchange.collect(adjoints[0])
+            later = adjoints
+            del inputs[depth]
+        return energies, gradients
+
+
+def _pulled_back(run: _Run, adjoints: list[Tensor]) -> list[Tensor | None]:
+    """The gradient of the total energy in each input of one layer and block."""
+    pairs = list(zip(run.outputs, adjoints, strict=False))
+    if (energies := run.outputs.energies) is not None:
+        pairs.append((energies, torch.ones_like(energies)))
+    if followed := [(x, seed) for x, seed in pairs if x is not None and x.requires_grad]:
+        torch.autograd.backward(*zip(*followed, strict=True))
+    return [x.grad for x in run.inputs]
