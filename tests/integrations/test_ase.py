@@ -13,7 +13,8 @@ from tiny_models import tiny_model
 from tiny_structures import crystal
 from torch import nn
 
-from forcebench import Batch, Calculator
+from forcebench import Calculator
+from forcebench.core import skin
 from forcebench.errors import InputError, Unsupported
 
 
@@ -28,15 +29,56 @@ def test_forces_and_stress_equal_ases_own_differences():
     )
 
 
-def test_a_skin_spares_searches_and_changes_nothing(monkeypatch):
+@pytest.mark.parametrize("strained", [False, True])
+def test_a_skin_spares_searches_and_changes_nothing(monkeypatch, strained):
     model, atoms, searches = tiny_model("schnet"), crystal(), []
-    search = Batch.from_atoms
-    monkeypatch.setattr(Batch, "from_atoms", lambda *a: searches.append(a[1]) or search(*a))
-    exact, skinned = Calculator(model, "eager"), Calculator(model, "eager", skin=0.5)
+    search = skin.lists_on
+    monkeypatch.setattr(skin, "lists_on", lambda *a: searches.append(a[1]) or search(*a))
+    atoms.calc = Calculator(model, "eager")
     for seed in range(12):
         atoms.rattle(0.05, seed=seed)
-        np.testing.assert_allclose(skinned.get_forces(atoms), exact.get_forces(atoms), atol=1e-12)
-    assert 1 < searches.count(model.cutoff + 0.5) < 6
+        strain = np.random.default_rng(seed).uniform(-0.012, 0.004, (3, 3)) * strained
+        atoms.set_cell(atoms.cell + atoms.cell @ strain, scale_atoms=True)
+        assert_follows(atoms, model)
+    assert 1 < len(searches) < 7
+
+
+@pytest.fixture
+def layered():
+    model, atoms = tiny_model("mace", max_l=1, channels=19, correlation=2).float(), crystal() * 2
+    atoms.rattle(0.05, seed=0)
+    atoms.calc = Calculator(model)
+    return model, atoms
+
+
+def test_auto_runs_layers_whose_atoms_sum_to_the_whole(layered, capsys):
+    model, atoms = layered
+    atoms.positions += np.random.default_rng(0).integers(-999, 999, (32, 3)) @ atoms.cell
+    expected = evaluate(copy.deepcopy(model).double(), atoms)
+    assert_follows(atoms, model, 5e-5)
+    assert "layer by layer" in capsys.readouterr().err
+    assert relative_error(atoms.get_potential_energy(), expected["energy"][0]) < 5e-5
+    assert relative_error(atoms.get_stress(voigt=False), expected["stress"][0]) < 5e-5
+    assert relative_error(atoms.get_stresses().sum(0), atoms.get_stress()) < 1e-6
+    energies, stresses = atoms.get_potential_energies(), atoms.get_stresses()
+    assert energies.sum() == pytest.approx(atoms.get_potential_energy())
+    backwards = atoms[::-1]
+    backwards.calc = pickle.loads(pickle.dumps(atoms.calc))
+    assert relative_error(backwards.get_potential_energies(), energies[::-1].copy()) < 5e-5
+    assert relative_error(backwards.get_stresses(), stresses[::-1].copy()) < 5e-5
+
+
+def test_frozen_layers_follow_the_model(layered):
+    model, atoms = layered
+    before = atoms.get_forces()
+    model.layers[0].radial.weights[0].data.numpy()[:] *= 1.5
+    assert relative_error(atoms.get_forces(), before) > 1e-3
+    assert_follows(atoms, model, 5e-5)
+    atoms.numbers[:3] = 1
+    assert_follows(atoms, model, 5e-5)
+    model.register_forward_hook(lambda *call: 2 * call[2])
+    assert atoms.calc._fastest() == atoms.calc._by_strategy
+    assert atoms.calc.check_state(atoms) == ["model"]
 
 
 def test_a_molecule_has_no_stress():
@@ -215,7 +257,7 @@ def test_a_stress_that_was_refused_is_not_asked_for_again():
     assert (atoms.get_forces() == -1).all()
 
 
-def test_a_model_that_weighs_every_listed_pair_gets_no_skin(caplog):
+def test_a_model_that_weighs_every_listed_pair_sees_none_in_the_skin():
     class Unclamped(nn.Module):
         cutoff = 3.0
 
@@ -230,4 +272,3 @@ def test_a_model_that_weighs_every_listed_pair_gets_no_skin(caplog):
     for atoms in (molecule("H2"), crystal(), crystal() * (2, 1, 1)):
         atoms.calc = calculator
         assert_follows(atoms, model)
-    assert caplog.text.count("no skin") == 1

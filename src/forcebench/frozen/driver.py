@@ -65,16 +65,20 @@ class Frozen:
         """
         self._check(species, owned, receivers, senders, vectors, exchange)
         with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
-            vectors, count = vectors.to(self.dtype), len(vectors)
-            # NaN stays, and reaches the results.
-            used = (~(torch.linalg.vector_norm(vectors, dim=1) >= self.cutoff)).nonzero()[:, 0]
-            if (receivers[1:] < receivers[:-1]).any():
-                used = used[stable_order(receivers[used])]
-            ends = (x.index_select(0, used) for x in (receivers, senders))
-            blocks = list(blocks_of(species.clone(), owned, *ends))
-            vectors = vectors.index_select(0, used)
+            vectors, used = vectors.to(self.dtype), None
+            is_beyond = torch.linalg.vector_norm(vectors, dim=1) > self.cutoff  # NaN is not
+            is_sorted = not (receivers[1:] < receivers[:-1]).any()
+            if is_beyond.any() or not is_sorted:
+                used = (~is_beyond).nonzero()[:, 0]
+                used = used if is_sorted else used[stable_order(receivers[used])]
+                receivers, senders, vectors = (
+                    x.index_select(0, used) for x in (receivers, senders, vectors)
+                )
+            blocks = list(blocks_of(species.clone(), owned, receivers, senders))
             energies, gradients = self._both_ways(species, owned, blocks, vectors, exchange)
-            return energies, gradients.new_zeros(count, 3).index_put_((used,), gradients)
+            if used is None:
+                return energies, gradients
+            return energies, gradients.new_zeros(len(is_beyond), 3).index_put_((used,), gradients)
 
     def _check(
         self,
@@ -121,7 +125,7 @@ class Frozen:
             own = (
                 sent.requires_grad_(depth > 0),
                 kept.detach().requires_grad_(depth > 0),
-                vectors[block.edges].detach().requires_grad_(),
+                vectors[block.edges].clone().requires_grad_(),
             )
             with torch.set_grad_enabled(recorded):
                 return _Run(own, model.layers[depth](*own, block))

@@ -1,9 +1,8 @@
 """A model under any strategy, as an ASE calculator."""
 
-import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,63 +12,65 @@ from ase.stress import full_3x3_to_voigt_6_stress
 from numpy.typing import NDArray
 from torch import nn
 
-from forcebench.core.batch import Batch
 from forcebench.core.charges import stated_by
-from forcebench.core.declared import cutoff_of, first_tensor, is_long_range, plain_model
+from forcebench.core.declared import cutoff_of, first_tensor, offered, plain_model
 from forcebench.core.derivatives import Outputs
 from forcebench.core.frames import Frame
-from forcebench.core.listing import Geometry, Listing
+from forcebench.core.progress import say
 from forcebench.core.settings import require_positive
+from forcebench.core.skin import SkinList
+from forcebench.errors import InputError, Unavailable, Unsupported
+from forcebench.frozen import freeze
+from forcebench.frozen.structures import evaluated
 from forcebench.guard import ModelGuard
 from forcebench.preparing import Prepared, prepare
 from forcebench.preparing.eval_mode import InEvalMode
 from forcebench.verify.comparison import relative_errors
-from forcebench.verify.tolerances import SAME_CRYSTAL, TYPICAL_SHARE, tolerance
+from forcebench.verify.tolerances import TYPICAL_SHARE, tolerance
 from forcebench.verify.verdict import doubt_about
 
 _FAR = 64.0  # Å; from here on, float32 holds a coordinate no better than to 4e-6 Å
 # A perfect crystal has no forces to measure rounding against. A share of these takes their place.
 _TYPICAL = {"forces": 0.1 / TYPICAL_SHARE, "stress": 0.01 / TYPICAL_SHARE}  # eV and Å
 
-_log = logging.getLogger("forcebench")
-
-
-class _KeptList(NamedTuple):
-    model: nn.Module
-    batch: Batch
-    listing: Listing
-    cells: NDArray[np.float64]  # by which each atom was moved into the cell
+# From a structure and the names of the properties that are wanted.
+Evaluator = Callable[[Atoms, set[str]], Outputs]
 
 
 class Calculator(ase_calculator.Calculator):
     """The model as it is at each call, in eval mode.
 
-    With a `skin`, in Å, the neighbour list is kept until an atom has moved half of it.
+    The neighbour list reaches `skin` Å beyond the cutoff, and is kept while it holds every pair.
+    The model sees only those within its cutoff.
     """
 
-    implemented_properties = ["energy", "free_energy", "forces", "stress"]  # noqa: RUF012
+    implemented_properties = [  # noqa: RUF012
+        *("energy", "free_energy", "forces", "stress"),
+        *("energies", "stresses"),  # where the model runs layer by layer
+    ]
 
     def __init__(
         self,
         model: nn.Module,
         strategy: str = "auto",
-        skin: float = 0.0,
+        skin: float = 0.5,
         *,
         cuda_graphs: bool = False,
     ) -> None:
         super().__init__()
         require_positive("skin", skin, or_zero=True)
-        self._model, self._skin = (model := plain_model(model)), skin
+        self._model = model = plain_model(model)
+        self._list, self._may_freeze = SkinList(skin), strategy == "auto" and not cuda_graphs
         build = partial(_without_and_with_stress, strategy=strategy, cuda_graphs=cuda_graphs)
         self._fast = InEvalMode(model, build, build(model))
         cutoff_of(model)
-        self._stress = False
+        self._wanted: set[str] = set()  # whoever has had a property will ask for it again
         self._guard: ModelGuard | None = None  # of the model that gave `results`
-        self._kept: _KeptList | None = None
-        self._takes_skin: bool | None = None  # until a list has had a pair in its skin
+        self._evaluator: Evaluator | None = None
+        self._said: str | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_guard": None, "_kept": None}
+        return vars(self) | {"_guard": None, "_evaluator": None, "_list": SkinList(self._list.skin)}
 
     def check_state(self, atoms: Atoms, tol: float = 1e-15) -> list[str]:
         """ASE knows of the atoms only, and not of their charge or of the model."""
@@ -94,41 +95,56 @@ class Calculator(ase_calculator.Calculator):
         super().calculate(atoms, properties, system_changes)
         assert self.atoms is not None
         self.results = {}
-        if self._guard and not self._guard.holds():
-            self._guard = self._kept = self._takes_skin = None
+        if not len(self.atoms):
+            raise InputError("a structure needs at least one atom")
         has_stress = self.atoms.pbc.any() and self.atoms.cell.rank == 3
-        # Whoever has had it once will ask again, after the forces of the same step.
-        stress = bool(has_stress and (self._stress or "stress" in properties))
+        absent = set() if has_stress else {"stress", "stresses"}
+        wanted, self._wanted = self._wanted.union(properties), set()  # the model may refuse one
         with torch.inference_mode(False), torch.no_grad():
-            try:
-                outputs = self._outputs(self._fast()[stress], self.atoms)
-            except BaseException:
-                self._stress, self._kept = False, None  # either may be what the model refused
-                raise
+            if self._evaluator is None or not (self._guard and self._guard.holds()):
+                self._guard, self._evaluator = None, self._fastest()
+            outputs = self._evaluator(self.atoms, wanted - absent)
             if self._guard is None or self._guard.tensors() is None:
                 self._guard = ModelGuard(self._model).remember()
-        self._stress |= stress
-        values = {name: value.double().cpu().numpy() for name, value in outputs.items()}
-        energy = float(values["energy"][0])
-        self.results = {"energy": energy, "free_energy": energy, "forces": values["forces"]}
-        if "stress" in values and has_stress:
-            self.results["stress"] = full_3x3_to_voigt_6_stress(values["stress"][0])
+        self._wanted = wanted
+        found = {
+            name: x.double().cpu().numpy() for name, x in outputs.items() if name not in absent
+        }
+        energy = float(found["energy"][0])
+        self.results = {"energy": energy, "free_energy": energy, "forces": found["forces"]}
+        if "stress" in found:
+            self.results["stress"] = full_3x3_to_voigt_6_stress(found["stress"][0])
+        if "energies" in found:
+            self.results["energies"] = found["energies"]
+        if "stresses" in found:
+            self.results["stresses"] = full_3x3_to_voigt_6_stress(found["stresses"])
 
-    def _outputs(self, fast: Prepared, atoms: Atoms) -> Outputs:
-        batch, positions = self._batch(plain_model(fast), atoms)
+    def _fastest(self) -> Evaluator:
+        """For the model as it is now."""
+        model, name = self._model, type(self._model).__name__
+        is_on_cpu = first_tensor(model).is_cpu
+        if not (self._may_freeze and is_on_cpu and offered(model, "layers_for_simulation")):
+            return self._by_strategy
+        try:
+            frozen = freeze(model)
+        except (Unsupported, Unavailable, InputError) as reason:
+            self._say(f"auto runs {name} as a whole: {reason}")
+            return self._by_strategy
+        self._say(f"auto runs {name} layer by layer, on frozen weights")
+        return lambda atoms, wanted: evaluated(
+            frozen, Frame.from_atoms(atoms), self._list, "stresses" in wanted
+        )
+
+    def _say(self, line: str) -> None:
+        if line != self._said:
+            say(line)
+        self._said = line
+
+    def _by_strategy(self, atoms: Atoms, wanted: set[str]) -> Outputs:
+        fast, frame = self._fast()["stress" in wanted], Frame.from_atoms(atoms)
+        batch, positions = self._list.batch(frame, cutoff_of(fast), first_tensor(fast))
+        batch.info = (stated_by(atoms),)
         outputs, like = fast(batch), batch.positions
-        if self._skin and self._takes_skin is None:
-            exact = Batch.from_atoms(atoms, fast.cutoff, like.dtype, like.device)
-            if len(exact.shifts) < len(batch.shifts):
-                # A sum over images that is cut short only gains from further pairs.
-                least = SAME_CRYSTAL if is_long_range(self._model) else 0.0
-                self._takes_skin = _agree(outputs, fast(exact), least)
-            if self._takes_skin is False:
-                _log.warning(
-                    "no skin is used, as the model gives weight to pairs beyond its cutoff"
-                )
-                self._kept = None
-                return self._outputs(fast, atoms)
         if like.dtype == torch.float64 or not (away := _far_centre(atoms)).any():
             return outputs
         # Nearer to the origin the atoms keep their digits, but a model may feel where they are.
@@ -136,39 +152,16 @@ class Calculator(ase_calculator.Calculator):
             return fast(batch.moved(like.new_tensor(positions - away)))
         return outputs
 
-    def _batch(self, model: nn.Module, atoms: Atoms) -> tuple[Batch, NDArray[np.float64]]:
-        """With its positions in full. The list is checked here, where a GPU need not wait."""
-        like, frame, cutoff = first_tensor(model), Frame.from_atoms(atoms), cutoff_of(model)
-        kept, wraps = self._kept, like.dtype != torch.float64
-        if kept and kept.model is model and kept.cells.shape == frame.positions.shape:
-            now = Geometry.of([shifted := frame.shifted(kept.cells)])
-            if (
-                kept.listing.keeps_topology(now)
-                and kept.listing.reach_at(now) >= cutoff
-                and kept.batch.info == (stated_by(atoms),)
-                and not (wraps and shifted.cells_away().any())  # all may have moved alike
-            ):
-                return kept.batch.moved(like.new_tensor(now.positions)), now.positions
-        reach = cutoff if self._takes_skin is False else cutoff + self._skin
-        cells = -frame.cells_away() * wraps
-        batch = Batch.from_atoms(atoms, reach, like.dtype, like.device).on_fixed_list()
-        now = Geometry.of([frame.shifted(cells)])
-        listing = Listing(batch.edges, batch.shifts, now, reach, cutoff)
-        self._kept = _KeptList(model, batch := batch.indexed(model), listing, cells)
-        return batch, now.positions
-
 
 def _without_and_with_stress(model: nn.Module, **arguments: Any) -> list[Prepared]:
     return [prepare(model, stress=stress, **arguments) for stress in (False, True)]
 
 
-def _agree(found: Outputs, expected: Outputs, least: float = 0.0) -> bool | None:
-    """None where there is nothing to compare, as with NaN."""
+def _agree(found: Outputs, expected: Outputs) -> bool:
     dtype, wide = found["forces"].dtype, {name: x.cpu().double() for name, x in expected.items()}
-    if doubt_about(wide, []):
-        return None
     errors = relative_errors(found, wide, dtype, typical=_TYPICAL)
-    return all(error <= max(tolerance(name, dtype), least) for name, error in errors.items())
+    are_right = (error <= tolerance(name, dtype) for name, error in errors.items())
+    return not doubt_about(wide, []) and all(are_right)
 
 
 def _far_centre(atoms: Atoms) -> NDArray[np.float64]:

@@ -10,6 +10,7 @@ from sevenn.util import load_checkpoint
 from torch_geometric.data import Batch
 
 import forcebench
+from forcebench.integrations.sevennet.benchmark import UpstreamSevenNet
 
 CRYSTAL = bulk("MgO", "rocksalt", a=4.2).repeat((1, 1, 2))
 CRYSTAL.rattle(0.1)
@@ -32,17 +33,25 @@ def check_the_published_weights():
             assert_equal(results(forcebench.accelerate(model)), expected, torch.float32)
 
 
+def computed(calculator):
+    names = ("energy", "forces", "stress")
+    return {name: torch.tensor(calculator.get_property(name, CRYSTAL)).double() for name in names}
+
+
 def check_its_calculator():
     torch.set_default_dtype(torch.float32)
-
-    def computed(calculator):
-        names = ("energy", "forces", "stress")
-        return {name: torch.tensor(calculator.get_property(name, CRYSTAL)) for name in names}
-
     plain, fast = (SevenNetCalculator("7net-0", device="cpu") for _ in range(2))
     with saying("replaced modules"):
         forcebench.accelerate(fast.model)
         assert_equal(computed(fast), computed(plain), torch.float32)
+
+
+def check_its_layers_in_simulation():
+    torch.set_default_dtype(torch.float32)
+    for name in ("7net-0", "7net-0_22may2024"):
+        with saying("layer by layer"):
+            found = computed(forcebench.Calculator(UpstreamSevenNet([], name)))
+        assert_equal(found, computed(SevenNetCalculator(name, device="cpu")), torch.float32)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,9 @@ from torch import Tensor, nn
 
 from forcebench.core.batch import Batch, Topology
 from forcebench.core.derivatives import Outputs
+from forcebench.frozen.layers import Layers
 from forcebench.integrations.common.benchmark import element_indices
+from forcebench.integrations.nequip.frozen import frozen_layers
 from forcebench.verify.precision import default_dtype
 
 
@@ -41,6 +43,9 @@ class UpstreamNequIP(nn.Module):
 
     def package_model(self) -> tuple[nn.Module, dict[str, Any]]:
         return self.network, {}
+
+    def layers_for_simulation(self) -> Layers:
+        return frozen_layers(self.network, len(self.elements), self.cutoff)
 
     def topology(self, batch: Batch) -> Topology:
         counts = batch.structure.bincount(minlength=len(batch.cell))

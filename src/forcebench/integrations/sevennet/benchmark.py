@@ -11,6 +11,8 @@ from sevenn.util import load_checkpoint
 from torch import Tensor, nn
 
 from forcebench.core.batch import Batch
+from forcebench.frozen.layers import Layers
+from forcebench.integrations.sevennet.frozen import frozen_layers
 from forcebench.verify.precision import Widened, default_dtype
 
 
@@ -27,6 +29,9 @@ class UpstreamSevenNet(nn.Module):
 
     def package_model(self) -> tuple[nn.Module, dict[str, Any]]:
         return self.network, {}
+
+    def layers_for_simulation(self) -> Layers:
+        return frozen_layers(self.network, self.elements)
 
     def forward(self, batch: Batch) -> Tensor:
         data = {
