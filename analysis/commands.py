@@ -1,6 +1,7 @@
 """The command that measures a record's cell again."""
 
 import json
+import re
 import shlex
 from collections.abc import Mapping
 from functools import cache
@@ -17,6 +18,8 @@ _KEYS = (
     *("min_samples", "min_seconds", "budget_seconds", "time_limit", "memory_limit"),
 )
 _FIXED = ("name", "_target_", "family", "peer", "module")
+# Text that Hydra reads as text without quotes.
+_PLAIN = re.compile(r"(?!(true|false|null|inf|nan)$)[a-z_][\w./:-]*", re.IGNORECASE | re.ASCII)
 
 
 def command(record: Record) -> str:
@@ -24,6 +27,8 @@ def command(record: Record) -> str:
     if make_target := (record.get("environment") or {}).get("converted_from"):
         return make_target
     config, words = record.get("config") or {}, ["forcebench", "run"]
+    for folder in (record.get("environment") or {}).get("config_dirs") or []:
+        words += ["--config-dir", folder]
     for group in GROUPS:
         name = record["cell"][group]
         words += [
@@ -50,12 +55,16 @@ def shipped(group: str, name: str | None) -> dict[str, Any]:
 
 
 def _changed(values: Mapping[str, Any], defaults: Mapping[str, Any], prefix: str = "") -> list[str]:
-    changed = (key for key in values if key not in _FIXED and values[key] != defaults.get(key))
-    return [f"{prefix}{key}={_spelled(values[key])}" for key in changed]
+    words = []
+    for key, value in values.items():
+        is_argument = "factory" in defaults and key not in defaults
+        if key not in _FIXED and (is_argument or value != defaults.get(key)):
+            words.append(f"{'+' * is_argument}{prefix}{key}={_spelled(value)}")
+    return words
 
 
 def _spelled(value: Any) -> str:
     if isinstance(value, dict):  # Hydra takes no quotes around a key
         return "{" + ",".join(f"{key}:{_spelled(one)}" for key, one in value.items()) + "}"
-    is_plain = isinstance(value, str) and value.replace("-", "_").isidentifier()
+    is_plain = isinstance(value, str) and _PLAIN.fullmatch(value)
     return value if is_plain else json.dumps(value, separators=(",", ":"), ensure_ascii=False)

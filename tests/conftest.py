@@ -38,7 +38,6 @@ def cells_in_this_process_skip_what_none_of_them_tests():
     read_once = Mock(
         wraps=metadata,
         distributions=cache(distributions),
-        packages_distributions=cache(metadata.packages_distributions),
         version=cache(metadata.version),
     )
     with pytest.MonkeyPatch.context() as patch:

@@ -39,7 +39,7 @@ def test_bad_input_is_one_message(source, arguments, words, tmp_path, monkeypatc
     assert words in line
 
 
-def test_a_custom_model_is_measured_anew_by_every_run(tmp_path, monkeypatch):
+def test_a_custom_model_is_measured_anew_after_an_edit(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     file = tmp_path / "my model.py"
     cell = ["run", "model=custom", f"model.factory={file}:Mine", "task=train", f"out={tmp_path}"]

@@ -1,6 +1,5 @@
 """The `forcebench` command."""
 
-import os
 import sys
 import traceback
 from collections.abc import Sequence
@@ -43,8 +42,8 @@ def _dispatch(arguments: list[str]) -> int:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     options.overrides = getattr(options, "overrides", []) + rest
     if folders := getattr(options, "config_dir", None):
-        # As a variable, which launched jobs inherit.
-        folders = [*map(os.path.abspath, folders), os.environ.get("FORCEBENCH_CONFIGS", "")]
-        os.environ["FORCEBENCH_CONFIGS"] = os.pathsep.join(filter(None, folders))
+        from forcebench.runner.catalog import add_folders
+
+        add_folders(folders)
     # Each is imported only now, since most need neither torch nor pandas.
     return exit_status(lambda: resolve_name(f"{__name__}.{_COMMANDS[options.command]}")(options))

@@ -41,7 +41,9 @@ def make_parser() -> argparse.ArgumentParser:
         "arguments", nargs=argparse.REMAINDER, default=[], metavar="ARGS", help="passed on"
     )
     check = commands.add_parser("check", help="check the derivatives of your own model")
-    check.add_argument("factory", metavar="FILE.py:FACTORY", help="a function that makes the model")
+    check.add_argument(
+        "factory", metavar="FILE.py:FACTORY", help="or MODULE:FACTORY; it makes the model"
+    )
     check.add_argument(
         "overrides", nargs="*", metavar="KEY=VALUE", help="strategy, system, system.*, dtype, seed"
     )

@@ -38,7 +38,8 @@ _KINDS = {
     },
     "environment": {
         **dict.fromkeys(["machine", "workload", "commit", "fingerprint", "torch", "date"], str),
-        **dict.fromkeys(["packages", "sources", "variables"], dict),
+        **dict.fromkeys(["packages", "sources", "files", "variables"], dict),
+        "config_dirs": [str],
         "hardware": {"cores": int, "memory_bytes": _NUMBER},
     },
 }

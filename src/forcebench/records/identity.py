@@ -13,7 +13,7 @@ from typing import Any
 
 from forcebench.records import AXES
 
-# By field. Those of `packages` and `sources` have one each, such as `packages.e3nn`.
+# By field. Those of `packages`, `sources` and `files` have one each, such as `packages.e3nn`.
 Description = dict[str, Any]
 
 # Keys of the config that say where records go, and how many samples there are.
@@ -32,8 +32,9 @@ BOOKKEEPING = (
 )
 _HARMLESS = (
     *("date", "fingerprint"),
-    *("commit", "dirty", "packages.forcebench"),  # `code` says more
-    "system",  # and so does `workload`
+    *("commit", "dirty", "forcebench_commit", "packages.forcebench"),  # `code` says more
+    "config_dirs",  # and so does the config
+    "system",  # and `workload`
     *("memory_bytes", "gpu_memory_bytes"),  # two boots of one machine differ in them
 )
 # The fields that change along each axis. Any other field is an axis of its own.
@@ -41,8 +42,8 @@ _AXES = {
     "model": ("model", "checkpoint"),
     "system": ("workload", "labels"),
     "target": ("target", "tf32"),
-    "code": ("code", "sources"),
-    "software": ("python", "torch", "torch_build", "packages", "tf32", "cuda", "ipu"),
+    "code": ("code", "sources", "files"),
+    "software": ("python", "torch", "torch_build", "packages", "compiler", "tf32", "cuda", "ipu"),
     "variables": ("variables",),
     "machine": (
         *("machine", "cpu", "processor", "cores", "instruction_set"),
@@ -71,7 +72,7 @@ def description(record: Mapping[str, Any]) -> Description:
     found = {key: value for key, value in config.items() if key not in (*BOOKKEEPING, "python")}
     found |= {"checkpoint": None} | record["cell"] | groups | (record.get("environment") or {})
     found |= found.pop("hardware", None) or {}
-    for field in ("packages", "sources"):
+    for field in ("packages", "sources", "files"):
         found |= {f"{field}.{name}": one for name, one in (found.pop(field, None) or {}).items()}
     if "instruction_set" in json.loads(groups["target"]):  # then it is not the machine's
         found.pop("instruction_set", None)

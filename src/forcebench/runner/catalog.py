@@ -32,10 +32,18 @@ def unknown(kind: str, given: object, choices: Iterable[object]) -> InputError:
     return InputError(f"unknown {kind} {given!r}{hint}; choose from {', '.join(names)}")
 
 
+def named_folders() -> list[str]:
+    return list(dict.fromkeys(filter(None, os.environ.get(USER_CONFIGS, "").split(os.pathsep))))
+
+
+def add_folders(folders: Iterable[str]) -> None:
+    """In a variable, which launched jobs inherit."""
+    os.environ[USER_CONFIGS] = os.pathsep.join([*folders, *named_folders()])
+
+
 def user_folders() -> tuple[Path, ...]:
     """Folders of the user's own groups and suites. A worker can import the modules in them."""
-    named = filter(None, os.environ.get(USER_CONFIGS, "").split(os.pathsep))
-    return tuple(Path(name).expanduser().absolute() for name in named)
+    return tuple(dict.fromkeys(Path(name).expanduser().resolve() for name in named_folders()))
 
 
 def make_user_modules_importable() -> None:

@@ -63,9 +63,6 @@ def build_cell(entry: Entry) -> Cell:
     config = _interpolated(config)
     check_combination(config, settings)
     drop_unset_keys(config)
-    targets = (config[group].get("_target_", "forcebench.") for group in GROUPS)
-    if "factory" in config["model"] or not all(name.startswith("forcebench.") for name in targets):
-        config["resume"] = False  # there is no telling which code and files outside code reads
     if config["model"].get("checkpoint"):
         # The file fixes the architecture, so the preset's sizes would misdescribe the cell.
         for key in architecture_keys(config["model"]):

@@ -7,11 +7,13 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Mapping
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from forcebench.core.installation import WARM_HEAP, environment_for, peer_python
 from forcebench.errors import Unavailable
+from forcebench.integrations import PACKAGES
 from forcebench.runner import instruction_sets
 from forcebench.runner.catalog import user_folders
 from forcebench.runner.provenance import digest
@@ -20,23 +22,26 @@ from forcebench.runner.provenance import digest
 _INFLUENTIAL = (
     *("ATEN_", "CC", "CUDA_", "CXX", "DNNL_", "FORCEBENCH_", "GLIBC_", "GOMP_", "KMP_"),
     *("LD_PRELOAD", "MKL_", "OMP_", "ONEDNN_", "NVIDIA_TF32", "PYTORCH_", "TORCH", "TRITON_"),
+    *("CUBLAS", "CUDNN_", "LD_LIBRARY_PATH", "NPY_", "OPENBLAS_", "ORT_"),
+    *("PYTHONDEVMODE", "PYTHONMALLOC", "PYTHONOPTIMIZE", "PYTHONTRACEMALLOC"),
+    *("CUEQ", "DP_", "MACE_", "NEQUIP_", "OEQ_", "WARP_"),
 )
 # Of those, the ones that say where things are, and the ones that each worker gets anew.
 _HARMLESS = re.compile(
-    r"FORCEBENCH_(CACHE|CONFIGS|LOCK|PEERS|STRUCTURES)|CUDA_VISIBLE_DEVICES|(OMP|MKL)_NUM_THREADS"
-    r"|\w+_(DIR|HOME)"
+    r"FORCEBENCH_(CACHE|CONFIGS|LOCK|PEERS|PROJECT|STRUCTURES)|CUDA_VISIBLE_DEVICES"
+    r"|(OMP|MKL|OPENBLAS)_NUM_THREADS|\w+_(DIR|HOME)"
 )
 # Lists what is installed without importing it. torch's version.py tells source builds apart.
 _PROBE = """
-import importlib.util, json, os, sys
+import importlib.util, json, os, pathlib, sys
 torch = importlib.util.find_spec("torch")
 version = torch and torch.origin and os.path.join(os.path.dirname(torch.origin), "version.py")
 print(json.dumps({
     "python": sys.version_info[:3],
     "torch": version and open(version).read(),
     "packages": sorted(
-        name for folder in sys.path if os.path.isdir(folder)
-        for name in os.listdir(folder) if name.endswith(".dist-info")
+        [found.name, *(origin.read_text() for origin in found.glob("direct_url.json"))]
+        for folder in sys.path for found in pathlib.Path(folder).glob("*.*-info")
     ),
 }))
 """
@@ -56,8 +61,20 @@ def find_python(config: Mapping[str, Any]) -> str:
     if peer := config["model"].get("peer"):
         if peer_python(peer).exists():
             return str(peer_python(peer))
+        if _is_installed_here(config["model"]):
+            return sys.executable
         raise Unavailable(f"the {peer} environment is not built: run `{peer_command(peer)}`")
     return sys.executable
+
+
+def _is_installed_here(model: Mapping[str, Any]) -> bool:
+    """Whether the model's package is, as for its maintainers, who have no use for `make peers`."""
+    return any(
+        model["_target_"].startswith(f"forcebench.integrations.{name}.")
+        and model["peer"] == package.peer
+        and find_spec(package.import_name)
+        for name, package in PACKAGES.items()
+    )
 
 
 def worker_environment(python: str, config: Mapping[str, Any], scratch: Path) -> dict[str, str]:

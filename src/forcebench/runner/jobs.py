@@ -1,6 +1,8 @@
 """Everything that a cell's worker needs, made ready before the first cell starts."""
 
+import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,11 +11,16 @@ from typing import Any, NamedTuple
 from forcebench.core.cache import cache_directory, file_hash
 from forcebench.core.machine import gpu_label, processor
 from forcebench.errors import Unavailable
+from forcebench.factories import own_module
+from forcebench.kernels.build import toolchain
 from forcebench.records.identity import BOOKKEEPING
+from forcebench.runner.catalog import named_folders
 from forcebench.runner.cells import Cell
 from forcebench.runner.checkpoints import converted
 from forcebench.runner.interpreters import find_python, installed, variables, worker_environment
-from forcebench.runner.provenance import digest, machine_label, revision
+from forcebench.runner.own_code import located
+from forcebench.runner.privacy import public_path
+from forcebench.runner.provenance import Revision, digest, machine_label, revision
 from forcebench.systems import Workload, build_workload
 from forcebench.systems.sizes import require_within_limits
 from forcebench.worker.code import code_hash
@@ -69,10 +76,13 @@ class JobFactory:
         commit, dirty = revision()
         self._source = {"commit": commit, "dirty": dirty, "code": code_hash()}
         self._setting = {"processor": processor(), "variables": variables()}
+        with suppress(Unavailable):
+            self._setting["compiler"] = digest(toolchain())
         self._hardware = machine_label()
         self._workloads: dict[str, tuple[Workload, SavedWorkload]] = {}
         self._within_limits: set[str] = set()
         self._checkpoints: dict[str, Path] = {}
+        self._own_models: dict[object, tuple[list[str], Revision]] = {}
         self._interpreters: dict[str, tuple[str, dict[str, str]]] = {}
 
     def validate(self, cells: Sequence[Cell]) -> None:
@@ -93,23 +103,41 @@ class JobFactory:
         labels = {"labels": workload.label_keys or None}
         job = Job(cell, workload, {"machine": machine, **self._source, **inputs, **labels})
         job.provenance |= self._setting
-        packages = None
+        if folders := named_folders():
+            job.provenance["config_dirs"] = list(map(public_path, folders))
+        packages, own = None, None
         try:
             job.python = find_python(config)
             job.environment = worker_environment(job.python, config, self._scratch)
             if job.python not in self._interpreters:
                 self._interpreters[job.python] = installed(job.python, job.environment)
             packages, job.torch = self._interpreters[job.python]
+            own = self._own_model(job)
             if checkpoint:
                 job.checkpoint = self._converted(checkpoint, config["model"], workload)
         except Unavailable as error:
             job.unavailable = str(error)
         request = {k: v for k, v in config.items() if k not in _FREE_TO_CHANGE}
         request["cache"] = str(cache_directory())  # an empty one is how a cold set-up is asked for
+        request["imports"] = [own, os.environ.get("PYTHONPATH")]
         job.provenance["fingerprint"] = digest(
             [self._source["code"], request, inputs, packages, hardware, self._setting]
         )
         return job
+
+    def _own_model(self, job: Job) -> list[str] | None:
+        """Where the user's model lies. Its repository's commit becomes the job's."""
+        model = job.cell.config["model"]
+        if not (module := own_module(model)):
+            return None
+        if (key := (job.python, module, model.get("factory"))) not in self._own_models:
+            places = located(job, [module]).get(module, [])
+            self._own_models[key] = places, revision(*map(Path, places)) if places else (None, None)
+        places, (commit, dirty) = self._own_models[key]
+        if commit:
+            ours = self._source["commit"]
+            job.provenance |= {"commit": commit, "dirty": dirty, "forcebench_commit": ours}
+        return [*places, str(Path.cwd())]  # from which it reads by relative paths
 
     def _workload(self, config: dict[str, Any]) -> SavedWorkload:
         """Held to the limits under this cell's model and task."""

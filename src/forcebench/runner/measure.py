@@ -18,6 +18,7 @@ from forcebench.errors import InputError
 from forcebench.records import Record, blank_record, write_json
 from forcebench.runner import memory
 from forcebench.runner.jobs import Job
+from forcebench.runner.own_code import keep_paths
 from forcebench.runner.privacy import public_config, public_text, without_paths
 from forcebench.runner.process import Process, guarded
 
@@ -80,6 +81,8 @@ class Worker(ExitStack):
         # The result is written last and whole, so it stands even if the exit then hangs or crashes.
         if self._result.exists():
             measured = json.loads(self._result.read_text(encoding="utf-8"))
+            if paths := measured.pop("paths_read", None):
+                keep_paths(self.job, measured["environment"]["files"], paths)
         else:
             measured = _failure(self.process, log)
         if measured["status"] != "ok":

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from forcebench.factories import own_module
 from forcebench.runner.overrides import PATH_KEYS
 
 _FOLDERS = re.compile(r"(?<![\w.~/)\]])~?/(?:[^\s/'\"]+/)+")
@@ -58,15 +59,24 @@ def public_config(config: Mapping[str, Any]) -> dict[str, Any]:
         for key, value in config.items()
         if key not in ("out", "resume")
     }
-    for key in PATH_KEYS:
+    arguments = [f"model.{key}" for key in public["model"]] if own_module(public["model"]) else []
+    for key in {*PATH_KEYS, *arguments}:
         group, _, field = key.rpartition(".")
         holder = public[group] if group else public
-        if holder.get(field) and Path(holder[field]).is_absolute():
+        if isinstance(holder.get(field), str):
             # Every interpreter is called python: its environment's folder tells them apart.
-            kept = 3 if key == "python" else 1
-            parts = Path(_without_home(holder[field]).lstrip("/")).parts
-            holder[field] = "/".join(parts[-kept:])
+            holder[field] = public_path(holder[field], kept=3 if key == "python" else 1)
     return public
+
+
+def public_path(text: str, kept: int = 1) -> str:
+    """An absolute path from the current folder on, so that a command finds it, or else its end."""
+    path, here = Path(text), Path.cwd()
+    if not path.is_absolute():
+        return text
+    if here in path.parents and here not in Path.home().parents:
+        kept = max(kept, len(path.parts) - len(here.parts))
+    return "/".join(Path(_without_home(text).lstrip("/")).parts[-kept:])
 
 
 def _without_home(text: str) -> str:

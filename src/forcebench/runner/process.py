@@ -10,6 +10,9 @@ from pathlib import Path
 
 from forcebench.runner import memory
 
+# Seconds between two looks at a process. After a longer gap, the whole job had been suspended.
+_LONGEST_GAP = 2.0
+
 
 class Process:
     """Limits are in resident bytes, and in seconds while it is not paused."""
@@ -21,8 +24,7 @@ class Process:
         # A status and a reason, if it was stopped for its time or its memory.
         self.stopped: tuple[str, str] | None = None
         self._kills_before = memory.kernel_kills()
-        self._deadline = time.monotonic() + time_limit
-        self._paused_at = time.monotonic()
+        self._seconds, self._seen_at = 0.0, time.monotonic()
         memory.offer_first(child.pid)
 
     def has_ended(self) -> bool:
@@ -32,7 +34,9 @@ class Process:
             if was_killed and memory.kernel_kills() > self._kills_before:
                 self.stopped = "out_of_memory", "the system ran out of memory and killed the worker"
             return True
-        if time.monotonic() > self._deadline:
+        before, self._seen_at = self._seen_at, time.monotonic()
+        self._seconds += min(self._seen_at - before, _LONGEST_GAP)
+        if self._seconds > self._time_limit:
             self.stopped = "timeout", f"the worker passed its time limit of {self._time_limit:g} s"
         elif memory.resident_bytes(self.child.pid) > self._memory_limit:
             limit = f"{self._memory_limit / 1e9:.3g} GB"
@@ -44,10 +48,9 @@ class Process:
     def pause(self) -> None:
         """By a signal, since the idle threads of OpenMP and ONNX Runtime would go on spinning."""
         self.child.send_signal(signal.SIGSTOP)
-        self._paused_at = time.monotonic()
 
     def resume(self) -> None:
-        self._deadline += time.monotonic() - self._paused_at
+        self._seen_at = time.monotonic()
         self.child.send_signal(signal.SIGCONT)
 
 

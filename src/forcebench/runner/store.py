@@ -11,6 +11,7 @@ from forcebench.records import Record, is_measurement, read_record, write_json
 from forcebench.records.identity import description, differences, part
 from forcebench.runner import memory
 from forcebench.runner.jobs import Job
+from forcebench.runner.own_code import is_unchanged
 
 _SAME_LIMIT = 1.05  # the default follows the free memory, which is never quite the same
 
@@ -21,6 +22,7 @@ class Store:
         self.superseded = Counter[Path]()  # how many records were moved to each folder
         self._read: dict[Path, Record | None] = {}
         self._saved: set[Path] = set()
+        self._is_current: dict[tuple[Job, Path], bool] = {}
         for directory in directories:
             try:
                 (directory / "records").mkdir(parents=True, exist_ok=True)
@@ -72,10 +74,14 @@ class Store:
         return path
 
     def _current(self, job: Job) -> dict[Path, Record]:
+        records = self._records(job)
+        for path in records.keys() - self._saved:
+            if (job, path) not in self._is_current:
+                self._is_current[job, path] = self._can_reuse(records[path], job)
         return {
             path: record
-            for path, record in self._records(job).items()
-            if path in self._saved or self._can_reuse(record, job)
+            for path, record in records.items()
+            if path in self._saved or self._is_current[job, path]
         }
 
     def _can_reuse(self, record: Record, job: Job) -> bool:
@@ -86,6 +92,7 @@ class Store:
             and (job.cell.config["resume"] or record["run"] == self.run)
             and is_measurement(record)
             and not _may_fit_now(record, job)
+            and is_unchanged(record, job)
         )
 
     def _records(self, job: Job) -> dict[Path, Record]:

@@ -16,6 +16,7 @@ from forcebench.runner.suites import GROUPS, Settings, spelled
 from forcebench.strategies import require_strategy
 
 _FIXED = ("name", "_target_", "family", "peer", "expect", "module")
+_NO_ARGUMENTS = (*_FIXED, "elements", "checkpoint", "trust_checkpoint")
 _CHOICES = {
     "dtype": ("float32", "float64"),
     "allocator": ("warm", "stock"),
@@ -79,7 +80,11 @@ def set_value(config: dict[str, Any], key: str, value: object) -> None:
         settable = settable_keys(holder)
         if not settable:
             raise InputError(f"unknown key {key!r}: {group}={holder['name']} has no keys")
-        if field not in settable:
+        if "factory" in holder and field not in settable:
+            if not field.isidentifier() or field in _NO_ARGUMENTS:
+                raise InputError(f"{key} cannot go to a factory: give its argument another name")
+            holder[field] = None  # the worker holds it to the factory's signature
+        elif field not in settable:
             raise unknown(f"key of {group}={holder['name']}:", field, settable)
     default = holder[field]
     if default is None and (value is None or key not in _LIKE_NULL):
@@ -161,6 +166,7 @@ def check_combination(config: Mapping[str, Any], settings: Settings) -> None:
 def _check_model(model: Mapping[str, Any], settings: Settings) -> None:
     if "factory" in model:
         locate(model["factory"])
+        return  # its other keys mean what the factory takes them for
     if model.get("checkpoint"):
         if not Path(model["checkpoint"]).expanduser().is_file():
             raise InputError(f"model.checkpoint: there is no file {model['checkpoint']}")

@@ -18,6 +18,7 @@ from forcebench.core.batch import TENSOR_FIELDS, Batch
 from forcebench.core.declared import cutoff_of, declared_elements, offered
 from forcebench.core.settings import instantiate
 from forcebench.errors import InputError
+from forcebench.factories import own_module
 from forcebench.gate import Gate
 from forcebench.gate.probe import Probe
 from forcebench.gate.reference import Reference
@@ -30,6 +31,7 @@ from forcebench.tasks import Loop, Task
 from forcebench.verify.precision import default_dtype
 from forcebench.verify.verdict import Verdict
 from forcebench.worker import caches, environment
+from forcebench.worker.code import files_read
 from forcebench.worker.failures import described_errors, status_of
 from forcebench.worker.profiling import save_profile
 from forcebench.worker.timing import Bursts, matmul_rate, sampled, timed
@@ -62,8 +64,10 @@ def run_job(job: dict[str, Any]) -> dict[str, Any]:
     if status != "ok" and cell.profile:
         with default_dtype(_DTYPES[config["dtype"]]):
             cell.profile()
-    described = environment.describe(job, cell.target) if hasattr(cell, "target") else {}
-    outcome = {"status": status, "reason": reason, "environment": described}
+    described = environment.describe(job, cell.target, cell.read) if hasattr(cell, "target") else {}
+    outcome: dict[str, Any] = {"status": status, "reason": reason, "environment": described}
+    if described.get("files"):
+        outcome["paths_read"] = sorted(map(str, cell.read))  # for the runner, not for the record
     return blank_record() | outcome | cell.fields | cell.verdict.fields()
 
 
@@ -73,6 +77,7 @@ class _Cell:
     def __init__(self, job: dict[str, Any]) -> None:
         self.job, self.config = job, job["config"]
         self.verdict = Verdict()
+        self.read: set[Path] = set()
         self.fields: dict[str, Any] = {"seconds": [], "metrics": {}}
         self.profile: Callable[[], dict[str, float]] | None = None  # until it has been taken
 
@@ -92,7 +97,7 @@ class _Cell:
         probe = self.task.first_probe(whole.on(workload))
 
         build = partial(build_model, config, self.job.get("checkpoint"), workload.elements)
-        model = build().to(self.target.device)
+        model = self._noting_files(build).to(self.target.device)
         require_within_limits(workload, {"cutoff": cutoff_of(model)}, config["task"])
         if known := declared_elements(model):
             workload.require_elements(known)
@@ -139,6 +144,14 @@ class _Cell:
         fields["metrics"] |= strategy.metrics()
         gate.after_timing(self.target.dynamic_shapes and getattr(strategy, "dynamic_shapes", True))
         fields.update(compilations=fast.compilations, recompilations=fast.compilations - warm)
+
+    def _noting_files(self, build: Callable[[], nn.Module]) -> nn.Module:
+        if not own_module(model := self.config["model"]):
+            return build()
+        with files_read() as self.read:
+            # Readers that are not written in Python, such as h5py, are not seen to open theirs.
+            self.read.update(Path(x).absolute() for x in model.values() if isinstance(x, str))
+            return build()
 
     def _measure_step(self, step: Callable[[], object], gate: Gate) -> None:
         self.fields["seconds"] = self.bursts.steps(step, self.yardstick)

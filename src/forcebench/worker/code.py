@@ -1,16 +1,21 @@
-"""Hashes of the code that a process runs: forcebench's, and the user's."""
+"""Hashes of the code that a process runs, forcebench's and the user's, and of what that reads."""
 
 import math
 import os
 import secrets
 import sys
 import time
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from forcebench.core.cache import cache_directory, digest, file_hash
 from forcebench.core.installation import package_folder
+
+_SYSTEM = [("dev",), ("etc",), ("proc",), ("sys",)]
 
 
 def code_hash(started: float = math.inf) -> str:
@@ -27,7 +32,7 @@ def code_hash(started: float = math.inf) -> str:
 
 
 def own_sources(started: float, built_here: set[str]) -> dict[str, str]:
-    """A hash of the Python files of each imported module or package that no version describes.
+    """A hash of the code of each imported module or package that no version describes.
 
     Those lie outside site-packages, or are among `built_here`.
     """
@@ -37,18 +42,54 @@ def own_sources(started: float, built_here: set[str]) -> dict[str, str]:
             continue
         facts = getattr(module, "__dict__", {})
         places = map(Path, filter(None, facts.get("__path__") or [facts.get("__file__")]))
-        files = {
-            relative: path
-            for place in places
-            if name in built_here or not _is_installed(place)
-            for relative, path in (_files(place) if place.is_dir() else [("", place)])
-            if path.suffix == ".py" and path.is_file()
-        }
-        if files:
-            # No random name here: a module that a library generates is new in every process.
-            hashed, is_edited = _hashed(files, started)
-            found[name] = "edited-" * is_edited + hashed
+        own = [place for place in places if name in built_here or not _is_installed(place)]
+        if hashed := source_hash(own, started):
+            found[name] = hashed
     return found
+
+
+def source_hash(places: Iterable[Path], started: float = math.inf) -> str | None:
+    """Of the code in a module's file or a package's folders; None if there is none."""
+    files = {
+        relative: path
+        for place in places
+        for relative, path in (_files(place) if place.is_dir() else [("", place)])
+        if path.suffix in (".py", ".so") and path.is_file()
+    }
+    return _marked_hash(files, started) if files else None
+
+
+@contextmanager
+def files_read() -> Iterator[set[Path]]:
+    """The data that Python opens in this block, such as a model's weights or its settings."""
+    found: set[Path] = set()
+    is_open = True
+
+    def note(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and is_open and not isinstance(arguments[0], int):
+            path = Path(os.fsdecode(arguments[0])).absolute()
+            is_data = path.suffix not in (".py", ".pyc") and path.parts[1:2] not in _SYSTEM
+            if is_data and not arguments[2] & (os.O_WRONLY | os.O_RDWR) and not _is_installed(path):
+                found.add(path)
+
+    sys.addaudithook(note)  # which cannot be removed
+    try:
+        yield found
+    finally:
+        is_open = False
+
+
+def file_hashes(paths: Iterable[Path], started: float = math.inf) -> dict[str, str]:
+    """By the files' names, which several may share."""
+    named: dict[str, dict[str, Path]] = defaultdict(dict)
+    for path in sorted(filter(os.path.isfile, paths)):
+        named[path.name][str(len(named[path.name]))] = path
+    return {name: _marked_hash(files, started) for name, files in named.items()}
+
+
+def edit_mark(path: str | Path | None, started: float) -> str:
+    """What goes before the hash or version of a file that was written or replaced since then."""
+    return "edited-" * bool(path and Path(path).exists() and _is_edited(Path(path), started))
 
 
 def _is_installed(place: Path) -> bool:
@@ -66,12 +107,22 @@ def _files(root: Path) -> Iterator[tuple[str, Path]]:
                 yield str(path.relative_to(root)), path
 
 
+def _marked_hash(files: dict[str, Path], started: float) -> str:
+    # No random name here: a module that a library generates is new in every process.
+    hashed, is_edited = _hashed(files, started)
+    return "edited-" * is_edited + hashed
+
+
 def _hashed(files: dict[str, Path], started: float) -> tuple[str, bool]:
-    written = {path: path.stat().st_mtime for path in files.values()}
-    hashes = {name: _file_hash(path, written[path]) for name, path in files.items()}
-    return digest(hashes), any(started < moment <= time.time() for moment in written.values())
+    hashes = {name: _file_hash(path, path.stat().st_ctime_ns) for name, path in files.items()}
+    return digest(hashes), any(_is_edited(path, started) for path in files.values())
+
+
+def _is_edited(path: Path, started: float) -> bool:
+    # Not by its time of modification, which `mv`, `cp -p` and `rsync` carry over from the old file.
+    return started < path.stat().st_ctime <= time.time()
 
 
 @cache
-def _file_hash(path: Path, _written: float) -> str:
+def _file_hash(path: Path, _changed: int) -> str:
     return file_hash(path)

@@ -3,6 +3,8 @@
 import math
 import platform
 import sys
+from collections.abc import Iterable, Mapping
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -11,38 +13,57 @@ import torch
 
 from forcebench.core.cache import digest, file_hash
 from forcebench.core.machine import processor
+from forcebench.factories import own_module
 from forcebench.targets import Target
-from forcebench.worker.code import code_hash, own_sources
+from forcebench.worker.code import code_hash, edit_mark, file_hashes, own_sources
 
 _OWN_MODELS = ("forcebench.models.", "forcebench.integrations.")
 
 
-def describe(job: dict[str, Any], target: Target) -> dict[str, Any]:
-    """Call it last: a package counts once it is imported, and may have changed torch's flags."""
+def describe(job: dict[str, Any], target: Target, read: Iterable[Path] = ()) -> dict[str, Any]:
+    """Call it last: a package counts once it is imported, and may have changed torch's flags.
+
+    `read` are the files that the user's model was built from.
+    """
     config, started = job["config"], job.get("started", math.inf)
-    imported = {
-        module: names
-        for module, names in metadata.packages_distributions().items()
-        if module in sys.modules
+    versions = {
+        name: edit_mark(vars(sys.modules[module]).get("__file__"), started) + metadata.version(name)
+        for module, names in _imported().items()
+        for name in names
     }
-    built_here = {module for module, names in imported.items() if any(map(_is_from_source, names))}
-    packages = sorted({name for names in imported.values() for name in names})
+    found: dict[str, Any] = {"files": files} if (files := file_hashes(read, started)) else {}
     # Any other checkpoint was converted when the run began, and the runner knows its hash.
-    checkpoint = config["model"].get("peer") and job.get("checkpoint")
-    return {
-        **({"checkpoint": file_hash(Path(checkpoint))} if checkpoint else {}),
+    if checkpoint := config["model"].get("peer") and job.get("checkpoint"):
+        found["checkpoint"] = edit_mark(checkpoint, started) + file_hash(Path(checkpoint))
+    return found | {
         "code": code_hash(started),
-        "sources": own_sources(started, built_here),
+        "sources": _sources(config, started),
         "processor": processor(),
         "python": platform.python_version(),
         "torch": str(torch.__version__),
         "torch_build": torch.version.git_version,
-        "packages": {name: metadata.version(name) for name in packages},
+        "packages": dict(sorted(versions.items())),
         "threads": torch.get_num_threads(),
         "allocator": config.get("allocator"),
         "tf32": torch.get_float32_matmul_precision() != "highest",
         "hardware": target.hardware(),
     }
+
+
+def _imported() -> dict[str, list[str]]:
+    """The distributions behind each top-level module that has been imported."""
+    return {name: found for name, found in _distributions().items() if sys.modules.get(name)}
+
+
+@cache
+def _distributions() -> Mapping[str, list[str]]:
+    return metadata.packages_distributions()
+
+
+def _sources(config: dict[str, Any], started: float = math.inf) -> dict[str, str]:
+    built_here = {name for name, found in _imported().items() if any(map(_is_from_source, found))}
+    named = (own_module(option) for option in config.values() if isinstance(option, dict))
+    return own_sources(started, built_here | set(filter(None, named)))
 
 
 def _is_from_source(package: str) -> bool:
@@ -61,7 +82,8 @@ def reference_identity(
         [config[key] for key in ("model", "task", "target", "dtype", "seed", "threads")],
         sorted(f"{each.name} {each.version}" for each in metadata.distributions()),
         [sys.version, torch.__version__, torch.version.git_version, target.hardware()],
-        [code_hash(), processor()],
+        # A package's checkout keeps its version through every edit.
+        [code_hash(), processor(), config["model"].get("peer") and _sources(config)],
         checkpoint and file_hash(Path(checkpoint)),
     ]
     return digest(sources)
