@@ -23,12 +23,15 @@ class Potential(nn.Module):
             raise InputError(f"cutoff must be a positive number of Å, not {cutoff}")
 
     def species(self, batch: Batch) -> Tensor:
+        return self.species_of(batch.numbers)
+
+    def species_of(self, numbers: Tensor) -> Tensor:
         """Each atom's place in `elements`."""
-        matches = batch.numbers[:, None] == batch.numbers.new_tensor(self.elements)
+        matches = numbers[:, None] == numbers.new_tensor(self.elements)
         known, species = matches.max(1)
         if not known.all():
             raise InputError(
-                f"the structure has atomic numbers {batch.numbers[~known].unique().tolist()}, "
+                f"the structure has atomic numbers {numbers[~known].unique().tolist()}, "
                 f"but the model knows only {list(self.elements)}"
             )
         return species

@@ -48,7 +48,7 @@ class Spread(Fusable):
         self.coefficients = Constant(spline_coefficients(nodes))
 
     def plain(self, charges: Tensor, offsets: Tensor, stencil: Tensor, points: int) -> Tensor:
-        x, y, z = _horner(self.coefficients.value.unbind(), offsets[:, :, None]).unbind(1)
+        x, y, z = horner(self.coefficients.value.unbind(), offsets[:, :, None]).unbind(1)
         shares = ((charges[:, None] * x)[:, :, None] * y[:, None])[..., None] * z[:, None, None]
         return sum_rows(shares.flatten(), stencil.flatten(), points)
 
@@ -57,7 +57,7 @@ class Spread(Fusable):
             return run(self.program, [charges[:, None], offsets], [stencil], [points])[0].squeeze(1)
         # One item for each plane of an atom's points. A GPU needs more items than there are atoms,
         # and Triton takes a minute to compile a whole cube.
-        planes = charges[:, None] * _horner(self.coefficients.value.unbind(), offsets[:, :1])
+        planes = charges[:, None] * horner(self.coefficients.value.unbind(), offsets[:, :1])
         inputs = [planes.view(-1, 1), offsets[:, None, 1:].expand(-1, self.nodes, 2).flatten(0, 1)]
         return run(self._planes, inputs, [stencil.view(-1, self.nodes**2)], [points])[0].squeeze(1)
 
@@ -66,7 +66,7 @@ class Spread(Fusable):
         charge = formula.input(1, channelled=False)[OWN_ROW]
         offsets = formula.input(axes, channelled=False)[OWN_ROW]
         shares = reduce(
-            np.multiply.outer, _horner(self.coefficients.exact, offsets[:, None]), charge
+            np.multiply.outer, horner(self.coefficients.exact, offsets[:, None]), charge
         )
         mesh = formula.output(1, channelled=False)
         for row, share in zip(stencil, shares.ravel(), strict=True):
@@ -79,11 +79,15 @@ class Spread(Fusable):
         return formula.program()
 
 
-def _horner(coefficients: Any, t: Any) -> Any:
+def horner(coefficients: Any, t: Any) -> Any:
     value = coefficients[-1]
     for coefficient in coefficients[-2::-1]:
         value = value * t + coefficient
     return value
+
+
+def signed_waves(index: Tensor, size: int) -> Tensor:
+    return torch.where(2 * index > size, index - size, index)
 
 
 def multiplicity(size: int, like: Tensor) -> Tensor:

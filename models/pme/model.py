@@ -1,5 +1,5 @@
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +12,16 @@ from forcebench.errors import InputError, Unsupported
 from ..layers.pairs import pair_topology
 from ..layers.potential import Potential, sum_per_structure
 from .cache import CellCache
-from .mesh import Spectrum, Spread, for_both_parts, mesh_size, multiplicity, spectrum_by_products
+from .frozen import FrozenPME
+from .mesh import (
+    Spectrum,
+    Spread,
+    for_both_parts,
+    mesh_size,
+    multiplicity,
+    signed_waves,
+    spectrum_by_products,
+)
 from .pair_sum import ScreenedPairSum
 
 COULOMB = 14.399645478425667  # e^2 / (4 pi eps_0), in eV Å
@@ -61,11 +70,13 @@ class PME(Potential):
         if periodic.any():
             # One mesh size serves the batch. Only the lengths of these tensors carry information.
             longest = batch.cell.detach()[periodic].norm(dim=2).amax(0).tolist()
-            require_small_mesh(longest, self.mesh_spacing, len(periodic), "the batch")
-            for axis, length in zip("xyz", longest, strict=True):
-                size = mesh_size(length, self.mesh_spacing)
+            for axis, size in zip("xyz", self.mesh_sizes(longest, len(periodic)), strict=True):
                 topology[f"mesh_{axis}"] = torch.arange(size, device=periodic.device)
         return {**topology, "species": self.species(batch)}
+
+    def mesh_sizes(self, lengths: Collection[float], meshes: int) -> list[int]:
+        require_small_mesh(lengths, self.mesh_spacing, meshes, "the batch")
+        return [mesh_size(length, self.mesh_spacing) for length in lengths]
 
     def portable_pairs(self, batch: Batch) -> Topology:
         return {name: value for name, value in self.topology(batch).items() if name != "species"}
@@ -77,24 +88,29 @@ class PME(Potential):
     def portable_topology(self, batch: Batch, pairs: Topology) -> Topology:
         return {**pairs, "species": self.portable_species(batch)}
 
+    def periodic_simulation(self, skin: float) -> FrozenPME:
+        if type(self) is not PME:
+            raise Unsupported(f"{type(self).__name__} is not PME itself")
+        return FrozenPME(self, skin, COULOMB)
+
     def forward(self, batch: Batch) -> Tensor:
         topology = batch.topology(self)
         charges = self.charges.index_select(0, topology["species"])
         periodic = batch.pbc[:, 0].to(charges.dtype)
         # Without screening, the pair sum of a molecule is the whole Coulomb energy.
-        alpha = periodic[batch.structure] / (math.sqrt(2) * self.smearing)
+        alpha = (periodic / (math.sqrt(2) * self.smearing)).index_select(0, batch.structure)
         pairs = topology["first"], topology["second"], topology["shifts"]
-        own = charges.square() * alpha / math.sqrt(math.pi)
         is_portable = "is_real" in topology
         if is_portable:  # no distance is far enough for a molecule's padding to weigh nothing
             near = self.pair_sum.plain(batch, charges, alpha, *pairs, weights=topology["is_real"])
         else:
             near = self.pair_sum(batch, charges, alpha, *pairs)
-        energy = sum_per_structure(near - own, batch)
-        if "mesh_x" in topology:
-            axes = [topology[f"mesh_{axis}"] for axis in "xyz"]
-            energy = energy + periodic * self._smooth_energy(batch, charges, axes, is_portable)
-        return COULOMB * energy
+        if "mesh_x" not in topology:
+            return COULOMB * sum_per_structure(near, batch)
+        own = charges.square() * (alpha / math.sqrt(math.pi))
+        axes = [topology[f"mesh_{axis}"] for axis in "xyz"]
+        smooth = self._smooth_energy(batch, charges, axes, is_portable)
+        return COULOMB * (sum_per_structure(near - own, batch) + periodic * smooth)
 
     def _smooth_energy(
         self, batch: Batch, charges: Tensor, axes: list[Tensor], is_portable: bool
@@ -109,10 +125,10 @@ class PME(Potential):
         mesh = self._mesh(batch, charges, reciprocal, axes)
         spectrum = spectrum_by_products(mesh, axes) if is_portable else Spectrum.apply(mesh)
         if self.cache is None:
-            influence = self._influence(reciprocal, axes)
+            influence = self.influence(reciprocal, axes)
         else:
             settings = (self.smearing, *(axis.shape for axis in axes))
-            influence = self.cache(lambda: self._influence(reciprocal, axes), reciprocal, settings)
+            influence = self.cache(lambda: self.influence(reciprocal, axes), reciprocal, settings)
         # Not `square`, whose derivative a compiler would keep as two more spectra.
         power = for_both_parts(influence) * spectrum * spectrum
         background = math.pi * self.smearing**2 * sum_per_structure(charges, batch).square()
@@ -138,31 +154,32 @@ class PME(Potential):
         mesh = self.spread(charges, coordinates - corners, stencil.flatten(1), points)
         return mesh.view(reciprocal.shape[0], *shape)
 
-    def _influence(self, reciprocal: Tensor, axes: list[Tensor]) -> Tensor:
+    def influence(self, reciprocal: Tensor, axes: list[Tensor]) -> Tensor:
         """exp(-(smearing k)^2 / 2) / k^2 over the splines' own spectrum, for the stored waves."""
-        x, y, z = axes
-        (mx, wx), (my, wy) = self._waves(x, x.shape[0]), self._waves(y, y.shape[0])
-        mz = torch.arange(z.shape[0] // 2 + 1, dtype=mx.dtype, device=z.device)
-        _, wz = self._waves(mz, z.shape[0])
-        weights = (wx[:, None] * wy)[..., None] * (wz * multiplicity(z.shape[0], wz))
-        mx, my = mx[:, None, None], my[:, None]
-        g = ((2 * math.pi) ** 2 * reciprocal @ reciprocal.mT)[..., None, None, None]
-        in_plane = g[:, 0, 0] * mx**2 + 2 * g[:, 0, 1] * mx * my + g[:, 1, 1] * my**2
-        k2 = in_plane + (2 * (g[:, 0, 2] * mx + g[:, 1, 2] * my) + g[:, 2, 2] * mz) * mz
+        x, y, z = (self._unsmoothing(axis) for axis in axes)
+        size, k2 = z.shape[0], self.wave_squares(reciprocal, axes)
+        weights = (x[:, None] * y)[..., None] * (z[: size // 2 + 1] * multiplicity(size, z))
         # Waves weaker than exp(-50) are below rounding, and would make slow subnormal numbers.
         exponent = self.smearing**2 / 2 * k2
         counts = (k2 > 0) & (exponent < 50)
         return torch.exp(-exponent.clamp(max=50)) * (weights * counts) / torch.where(counts, k2, 1)
 
-    def _waves(self, index: Tensor, size: int) -> tuple[Tensor, Tensor]:
-        """Signed wave numbers, and the factor that undoes the splines' smoothing of each."""
-        at_mesh_points = self.spread.coefficients.value[0]
-        waves = torch.where(2 * index > size, index - size, index).to(at_mesh_points.dtype)
+    def wave_squares(self, reciprocal: Tensor, axes: list[Tensor]) -> Tensor:
+        x, y, z = (signed_waves(axis, axis.shape[0]).to(reciprocal.dtype) for axis in axes)
+        x, y, z = x[:, None, None], y[:, None], z[: z.shape[0] // 2 + 1]
+        g = ((2 * math.pi) ** 2 * reciprocal @ reciprocal.mT)[..., None, None, None]
+        in_plane = g[:, 0, 0] * x**2 + 2 * g[:, 0, 1] * x * y + g[:, 1, 1] * y**2
+        return in_plane + (2 * (g[:, 0, 2] * x + g[:, 1, 2] * y) + g[:, 2, 2] * z) * z
+
+    def _unsmoothing(self, index: Tensor) -> Tensor:
+        """For each wave of an axis, the factor that undoes the splines' smoothing."""
+        at_mesh_points, size = self.spread.coefficients.value[0], index.shape[0]
+        waves = signed_waves(index, size).to(at_mesh_points.dtype)
         steps = torch.arange(self.nodes, device=index.device) - self.nodes / 2
         modulus = (torch.cos(waves[:, None] * steps * (2 * math.pi) / size) * at_mesh_points).sum(1)
         # The highest wave has no sign, and splines of odd order cannot represent it.
         kept = 2 * index != size
-        return waves, kept / torch.where(kept, modulus, 1).square()
+        return kept / torch.where(kept, modulus, 1).square()
 
 
 def _with_whole_molecules(pairs: Topology, batch: Batch, periodic: Tensor) -> Topology:

@@ -12,6 +12,7 @@ from forcebench.errors import InputError
 if TYPE_CHECKING:
     from forcebench.core.batch import Batch, Topology
     from forcebench.core.derivatives import Outputs
+    from forcebench.core.frames import Frame
     from forcebench.core.padding import Padding
 
 
@@ -51,6 +52,9 @@ class ModelProtocol(Protocol):
 
     def layers_for_simulation(self) -> Any:
         """Its `frozen.layers.Layers`. It is called on a copy whose weights never change."""
+
+    def periodic_simulation(self, skin: float) -> "Callable[[Frame], Outputs]":
+        """For a model that sees beyond its cutoff and so has no layers; on such a copy too."""
 
     def makers_compile(self, stress: bool) -> "Callable[[Batch], Outputs]":
         """The model under the compile recipe of its package."""

@@ -32,7 +32,21 @@ def neighbour_lists(frames: Sequence[Frame], cutoff: float) -> list[tuple[Indice
     return [_listed(frame, cutoff) for frame in frames]
 
 
+def pair_list(frame: Frame, cutoff: float) -> Pairs:
+    """One direction of each edge, in no order."""
+    require_listable([frame], cutoff)
+    return _pairs(frame, cutoff)
+
+
 def _listed(frame: Frame, cutoff: float) -> tuple[Indices, Indices]:
+    first, second, shifts = _pairs(frame, cutoff)
+    # Mirroring a half list keeps both directions of a pair that rounding puts on the cutoff.
+    edges = np.concatenate([first, second, second, first]).reshape(2, -1)
+    order = stable_argsort(edges[0] * len(frame.numbers) + edges[1])
+    return edges.take(order, 1), np.concatenate([shifts, -shifts]).take(order, 0)
+
+
+def _pairs(frame: Frame, cutoff: float) -> Pairs:
     cell = _completed_cell(frame)
     inverse = np.linalg.inv(cell)
     spans = np.where(frame.pbc, 1.0, np.ptp(frame.positions @ inverse, axis=0))
@@ -41,11 +55,7 @@ def _listed(frame: Frame, cutoff: float) -> tuple[Indices, Indices]:
     is_compact = bins.prod() <= (_MOST_BINS_IF_THIN if bins.min() < _THIN else _MOST_BINS_FOR_VESIN)
     # A worker must also run where only torch and NumPy are installed.
     search = _search_by_vesin if is_compact and find_spec("vesin") else _search_occupied_bins
-    first, second, shifts = search(frame, cell, cutoff)
-    # Mirroring a half list keeps both directions of a pair that rounding puts on the cutoff.
-    edges = np.concatenate([first, second, second, first]).reshape(2, -1)
-    order = stable_argsort(edges[0] * len(frame.numbers) + edges[1])
-    return edges.take(order, 1), np.concatenate([shifts, -shifts]).take(order, 0)
+    return search(frame, cell, cutoff)
 
 
 def stable_argsort(keys: Indices) -> Indices:

@@ -1,6 +1,10 @@
 """One derivative of weights that no longer change: in blocks of atoms, on any number of ranks."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from itertools import product
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,7 +12,13 @@ from torch import nn
 
 from forcebench._torch.calls import has_hooks
 from forcebench.core.batch import Batch
-from forcebench.core.declared import first_tensor, offered, plain_model
+from forcebench.core.declared import (
+    cutoff_of,
+    declared_elements,
+    first_tensor,
+    offered,
+    plain_model,
+)
 from forcebench.core.derivatives import Outputs, by_autograd
 from forcebench.core.frames import Frame
 from forcebench.errors import Unsupported
@@ -18,34 +28,49 @@ from forcebench.verify.copies import copied
 from forcebench.verify.driver import verify
 from forcebench.verify.probes import Trial, noise
 
-__all__ = ["Exchange", "Frozen", "forces_from", "freeze", "virials_from"]
+__all__ = ["Exchange", "Frozen", "forces_from", "freeze", "freeze_periodic", "virials_from"]
+
+_TILTED = np.array([[0.9, 0.0, 0.1], [0.2, 1.1, 0.0], [0.1, -0.3, 1.3]])  # a cell, in cutoffs
 
 
 def freeze(model: nn.Module) -> Frozen:
     """A copy of the model for simulation on a CPU, checked against it on a few atoms."""
-    model = plain_model(model)
-    _require_known(model)
     with torch.inference_mode(False), torch.no_grad():
-        model = copied(model).eval().requires_grad_(False)
-        frozen = Frozen(model)
-        probes = [Batch.from_atoms(_cluster(frozen), frozen.cutoff, frozen.dtype, "cpu")]
-        verdict = verify(
-            "frozen",
-            lambda batch, trial: _outputs(frozen, trial, batch),
-            lambda batch, trial: by_autograd(model, trial.of(batch), stress=False),
-            probes,
-            frozen.dtype,
-            in_float64=False,
-        )
-    if not verdict.ok:
-        raise Unsupported(f"its layers disagree with the model: {verdict.reason or verdict.doubt}")
+        frozen = Frozen(model := _frozen_copy(model, "layers_for_simulation"))
+        _verify(model, partial(_outputs, frozen), _cluster(model))
     return frozen
 
 
-def _require_known(model: nn.Module) -> None:
-    """The layers stand in for one `forward`, and read the weights of its modules."""
+def freeze_periodic(model: nn.Module, skin: float) -> Callable[[Frame], Outputs]:
+    """The same for a model without layers. It takes whole periodic structures."""
+    with torch.inference_mode(False), torch.no_grad():
+        whole: Any = _frozen_copy(model, "periodic_simulation")
+        simulation, cell = whole.periodic_simulation(skin), _TILTED * cutoff_of(model)
+        _verify(whole, simulation, replace(_cluster(whole), cell=cell, pbc=np.ones(3, bool)))
+    return simulation
+
+
+def _verify(model: nn.Module, candidate: Callable[[Frame], Outputs], probe: Frame) -> None:
+    dtype = first_tensor(model).dtype
+
+    def tried(frame: Frame, trial: Trial) -> Frame:
+        positions = trial.rattled(torch.tensor(frame.positions, dtype=dtype, device="cpu"))
+        return replace(frame, positions=positions.double().numpy())
+
+    def reference(frame: Frame, trial: Trial) -> Outputs:
+        batch = Batch.from_atoms(tried(frame, trial), cutoff_of(model), dtype, "cpu")
+        return by_autograd(model, batch, stress=bool(frame.pbc.any()))
+
+    sides = (lambda frame, trial: candidate(tried(frame, trial)), reference)
+    if not (verdict := verify("frozen", *sides, [probe], dtype, in_float64=False)).ok:
+        raise Unsupported(f"its layers disagree with the model: {verdict.reason or verdict.doubt}")
+
+
+def _frozen_copy(model: nn.Module, method: str) -> nn.Module:
+    """What `method` gives stands in for one `forward`, and reads the weights of its modules."""
+    model = plain_model(model)
     name, like = type(model).__name__, first_tensor(model)
-    if not offered(model, "layers_for_simulation"):
+    if not offered(model, method):
         raise Unsupported(f"{name} cannot be run one layer at a time")
     if not like.is_cpu or like.dtype not in (torch.float32, torch.float64):
         raise Unsupported(
@@ -61,18 +86,20 @@ def _require_known(model: nn.Module) -> None:
         is_patched = "forward" in vars(module) and not isinstance(module, torch.jit.ScriptModule)
         if is_foreign or is_patched:
             raise Unsupported(f"{path or name} has code of its own, which the layers would not run")
+    return copied(model).eval().requires_grad_(False)
 
 
-def _cluster(frozen: Frozen) -> Frame:
+def _cluster(model: nn.Module) -> Frame:
     """A crooked cube, with the first, a middle and the last element."""
+    elements = declared_elements(model)
     corners = np.array([*product((0, 1), repeat=3)]) + 0.1 * noise((8, 3)).numpy()
-    places = np.resize([0, len(frozen.elements) // 2, -1], 8)
-    positions = corners * min(2.0, frozen.cutoff / 2)
-    return Frame(np.array(frozen.elements)[places], positions, np.zeros((3, 3)), np.zeros(3, bool))
+    places = np.resize([0, len(elements) // 2, -1], 8)
+    positions = corners * min(2.0, cutoff_of(model) / 2)
+    return Frame(np.array(elements)[places], positions, np.zeros((3, 3)), np.zeros(3, bool))
 
 
-def _outputs(frozen: Frozen, trial: Trial, batch: Batch) -> Outputs:
-    batch, atoms = trial.of(batch), len(batch.numbers)
+def _outputs(frozen: Frozen, frame: Frame) -> Outputs:
+    batch, atoms = Batch.from_atoms(frame, frozen.cutoff, frozen.dtype, "cpu"), len(frame.numbers)
     receivers, senders = batch.edges
     species = frozen.species(batch.numbers)
     energies, gradients = frozen(species, atoms, receivers, senders, batch.vectors())

@@ -20,7 +20,7 @@ from forcebench.core.progress import say
 from forcebench.core.settings import require_positive
 from forcebench.core.skin import SkinList
 from forcebench.errors import InputError, Unavailable, Unsupported
-from forcebench.frozen import freeze
+from forcebench.frozen import Frozen, freeze, freeze_periodic
 from forcebench.frozen.structures import evaluated
 from forcebench.guard import ModelGuard
 from forcebench.preparing import Prepared, prepare
@@ -122,18 +122,29 @@ class Calculator(ase_calculator.Calculator):
     def _fastest(self) -> Evaluator:
         """For the model as it is now."""
         model, name = self._model, type(self._model).__name__
-        is_on_cpu = first_tensor(model).is_cpu
-        if not (self._may_freeze and is_on_cpu and offered(model, "layers_for_simulation")):
+        if not (self._may_freeze and first_tensor(model).is_cpu):
             return self._by_strategy
         try:
-            frozen = freeze(model)
+            if offered(model, "layers_for_simulation"):
+                evaluator = partial(self._by_layers, freeze(model))
+                self._say(f"auto runs {name} layer by layer, on frozen weights")
+                return evaluator
+            if offered(model, "periodic_simulation"):
+                return partial(self._if_periodic, freeze_periodic(model, self._list.skin))
         except (Unsupported, Unavailable, InputError) as reason:
             self._say(f"auto runs {name} as a whole: {reason}")
-            return self._by_strategy
-        self._say(f"auto runs {name} layer by layer, on frozen weights")
-        return lambda atoms, wanted: evaluated(
-            frozen, Frame.from_atoms(atoms), self._list, "stresses" in wanted
-        )
+        return self._by_strategy
+
+    def _by_layers(self, frozen: Frozen, atoms: Atoms, wanted: set[str]) -> Outputs:
+        return evaluated(frozen, Frame.from_atoms(atoms), self._list, "stresses" in wanted)
+
+    def _if_periodic(
+        self, simulation: Callable[[Frame], Outputs], atoms: Atoms, wanted: set[str]
+    ) -> Outputs:
+        if not atoms.pbc.all():
+            return self._by_strategy(atoms, wanted)
+        self._say(f"auto runs {type(self._model).__name__} on frozen weights")
+        return simulation(Frame.from_atoms(atoms))
 
     def _say(self, line: str) -> None:
         if line != self._said:

@@ -144,6 +144,10 @@ class Expression:
     def tanh(self) -> "Expression":
         return self._apply("tanh")
 
+    def step(self) -> "Expression":
+        """One above zero, and otherwise zero."""
+        return self._apply("step")
+
     def polynomial(self, coefficients: Sequence["Expression"], order: int = 0) -> "Expression":
         if order >= len(coefficients):
             return self._lift(0)
@@ -168,6 +172,8 @@ class Expression:
                 return [adjoint * self]
             case "erfc":
                 return [adjoint * (-2 / math.sqrt(math.pi) * (-(x * x)).exp())]
+            case "step":
+                return [self._lift(0)]
             case "sigmoid":
                 return [adjoint * (self * (1 - self))]
             case "tanh":

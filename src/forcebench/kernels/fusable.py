@@ -1,7 +1,6 @@
 """A model's hot spot, written twice: in plain PyTorch and as a native kernel."""
 
 from abc import ABC, abstractmethod
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -47,7 +46,7 @@ class Fusable(HotSpot):
     def _program(self) -> Program:
         formula = Formula()
         self.describe(formula)
-        return replace(formula.program(), name=type(self).__name__)
+        return formula.program(type(self).__name__)
 
 
 def hot_spots(model: nn.Module) -> list[HotSpot]:

@@ -137,9 +137,10 @@ class Formula:
             place = Place(output, row, component)
             self._stores[place] = self._stores.get(place, self._graph.node("constant", 0.0)) + value
 
-    def program(self) -> Program:
+    def program(self, name: str = Program.name) -> Program:
         stores = [(place, value.number) for place, value in self._stores.items()]
-        return pruned(self._inputs, self._outputs, self._index_widths, self._graph, stores)
+        program = pruned(self._inputs, self._outputs, self._index_widths, self._graph, stores)
+        return replace(program, name=name)
 
 
 @dataclass(frozen=True)

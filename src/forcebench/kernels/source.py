@@ -7,7 +7,13 @@ from importlib.resources import files
 from forcebench.kernels.expression import LEAVES, needed_nodes
 from forcebench.kernels.program import OWN_ROW, Operand, Place, Program, Row
 
-_ARITHMETIC = {"add": "{} + {}", "multiply": "{} * {}", "negate": "-{}", "reciprocal": "1 / {}"}
+_ARITHMETIC = {
+    "add": "{} + {}",
+    "multiply": "{} * {}",
+    "negate": "-{}",
+    "reciprocal": "1 / {}",
+    "step": "splat({}) > 0 ? splat(Real(1)) : splat(Real(0))",
+}
 _SHORT = 24  # nodes; the processor sees several turns of such a loop at once
 
 

@@ -13,6 +13,7 @@ _OPERATIONS = {
     "multiply": "{} * {}",
     "negate": "-{}",
     "reciprocal": "1 / {}",
+    "step": "({0} > 0).to({0}.dtype)",
     "sqrt": "libdevice.sqrt_rn({})",
     "exp": "libdevice.exp({})",
     "erfc": "libdevice.erfc({})",

@@ -11,13 +11,13 @@ from forcebench.models.pme import PME
 @pytest.fixture
 def kernels(monkeypatch):
     """A list that grows whenever a caching model computes its kernel."""
-    computed, influence = [], PME._influence
+    computed, influence = [], PME.influence
 
     def counted(model, *arguments):
         computed.extend([None] * (model.cache is not None))
         return influence(model, *arguments)
 
-    monkeypatch.setattr(PME, "_influence", counted)
+    monkeypatch.setattr(PME, "influence", counted)
     return computed
 
 
