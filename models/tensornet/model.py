@@ -1,8 +1,10 @@
 from collections.abc import Iterator, Sequence
+from functools import reduce
 
 import torch
 from torch import Tensor, nn
 
+from forcebench._torch.calls import has_hooks
 from forcebench.core.batch import Batch, Topology
 from forcebench.core.padding import Padding, extended
 from forcebench.errors import InputError
@@ -16,10 +18,10 @@ from ..layers.linear import TallLinear
 from ..layers.pairs import PairVectors, pair_topology
 from ..layers.potential import Potential, require_at_least
 from ..layers.torchmd import EnergyHead, RadialBasis, cosine_envelope
-from .tensors import PARTS, EmbeddingSum, Normalised, TensorProduct, orthonormal_basis
+from .tensors import PARTS, Coupling, EmbeddingSum, Gated, Residual, SquaredNorms, orthonormal_basis
 
-# A table holds the filters after their activation.
-_ON_A_TABLE = FilterConvolution(PARTS)
+# The constant that a bias multiplies. A table's error is judged by its largest column.
+_BIAS_INPUT = 2.0**-20
 
 
 class TensorNet(Potential):
@@ -44,10 +46,13 @@ class TensorNet(Potential):
             raise InputError(f"unknown group {group!r}; choose from O(3), SO(3)")
         self.vectors = PairVectors()
         self.basis = RadialBasis(radial_basis, radial_functions, self.cutoff, trainable_basis)
-        self.embedding = TensorEmbedding(len(elements), channels, radial_functions, activation)
+        # An interaction takes normalised tensors, from the last kernel of the step before it.
+        sizes = channels, radial_functions, activation
+        self.embedding = TensorEmbedding(len(elements), *sizes, normalise=layers > 0)
         self.interactions = nn.ModuleList(
-            Interaction(channels, radial_functions, activation, group) for _ in range(layers)
+            Interaction(*sizes, group, normalise=index + 1 < layers) for index in range(layers)
         )
+        self.norms = SquaredNorms()
         self.readout = nn.Sequential(
             nn.LayerNorm(3 * channels), nn.Linear(3 * channels, channels), Activation(activation)
         )
@@ -64,11 +69,19 @@ class TensorNet(Potential):
     def portable_topology(self, batch: Batch, pairs: Topology) -> Topology:
         return _with_loops(self.portable_species(batch), pairs)
 
-    def radial_functions(self, distances: Tensor, kinds: None = None) -> Iterator[Tensor]:
-        filters = self._filters(distances)
-        yield next(filters)
-        for interaction, each in zip(self.interactions, filters, strict=True):
-            yield interaction.convolution.activation.plain(each)  # type: ignore[union-attr, operator]
+    def radial_functions(
+        self, distances: Tensor, kinds: None = None
+    ) -> Iterator[Tensor | tuple[Tensor, Tensor]]:
+        """Before the activation, so that the last and widest layer acts on the coefficients."""
+        basis = self.basis(distances)
+        for module in (self.embedding, *self.interactions):
+            *earlier, last = _layers(module.filter)
+            hidden = reduce(lambda x, layer: layer(x), earlier, basis)
+            if type(last) is TallLinear and not has_hooks(last):
+                matrix = torch.cat([last.weight.T, last.bias[None] / _BIAS_INPUT])
+                yield nn.functional.pad(hidden, (0, 1), value=_BIAS_INPUT), matrix
+            else:
+                yield last(hidden)
 
     def _filters(self, distances: Tensor) -> Iterator[Tensor]:
         basis = self.basis(distances)
@@ -92,8 +105,11 @@ class TensorNet(Potential):
         x = self.embedding(species, directions, next(filters), pairs)
         for interaction in self.interactions:
             x = interaction(x, next(filters), pairs)
-        norms = torch.cat([part.sum(1) for part in x.square().split(PARTS, 1)], 1)
-        return self.head(self.readout(norms), species, batch)
+        return self.head(self.readout(self.norms(x).flatten(1)), species, batch)
+
+
+def _layers(network: nn.Module) -> list[nn.Module]:
+    return list(network) if type(network) is nn.Sequential and not has_hooks(network) else [network]
 
 
 def _with_loops(species: Tensor, pairs: Topology) -> Topology:
@@ -110,14 +126,14 @@ def _with_loops(species: Tensor, pairs: Topology) -> Topology:
 
 class TensorEmbedding(nn.Module):
     def __init__(
-        self, elements: int, channels: int, radial_functions: int, activation: str
+        self, elements: int, channels: int, radial_functions: int, activation: str, normalise: bool
     ) -> None:
         super().__init__()
         self.embedding = nn.Embedding(elements, channels)
         self.pair = nn.Linear(2 * channels, channels)
         self.filter = TallLinear(radial_functions, 3 * channels)
         self.symmetric_basis = Constant(orthonormal_basis()[4:].T)
-        self.sum = EmbeddingSum()
+        self.sum, self.norms = EmbeddingSum(), SquaredNorms()
         self.gate = nn.Sequential(
             nn.LayerNorm(channels),
             nn.Linear(channels, 2 * channels),
@@ -125,7 +141,7 @@ class TensorEmbedding(nn.Module):
             nn.Linear(2 * channels, 3 * channels),
             Activation(activation),
         )
-        self.mix = IrrepLinear(PARTS, channels)
+        self.mix, self.gated = IrrepLinear(PARTS, channels), Gated(normalise)
 
     def forward(
         self,
@@ -144,13 +160,13 @@ class TensorEmbedding(nn.Module):
         geometry = torch.cat([identity, 2**0.5 * directions, outer @ self.symmetric_basis.value], 1)
         x = self.sum(terms, filters, geometry * envelope[:, None], first, second)
 
-        gates = self.gate(x.square().sum(1)).unflatten(1, (3, -1)).split(1, 1)
-        parts = zip(self.mix(x).split(PARTS, 1), gates, strict=True)
-        return torch.cat([part * gate for part, gate in parts], 1)
+        return self.gated(self.mix(x), self.gate(self.norms(x).sum(1)).unflatten(1, (3, -1)))
 
 
 class Interaction(nn.Module):
-    def __init__(self, channels: int, radial_functions: int, activation: str, group: str) -> None:
+    def __init__(
+        self, channels: int, radial_functions: int, activation: str, group: str, normalise: bool
+    ) -> None:
         super().__init__()
         self.filter = nn.Sequential(
             TallLinear(radial_functions, channels),
@@ -159,17 +175,13 @@ class Interaction(nn.Module):
             Activation(activation),
             TallLinear(2 * channels, 3 * channels),
         )
-        self.normalised = Normalised()
         self.send = IrrepLinear(PARTS, channels)
         self.convolution = FilterConvolution(PARTS, activation)
-        self.couple = TensorProduct(symmetric=group == "O(3)")
+        self.couple = Coupling(symmetric=group == "O(3)")
         self.update = IrrepLinear(PARTS, channels)
-        self.square = TensorProduct(symmetric=False)
+        self.residual = Residual(normalise)
 
     def forward(self, x: Tensor, filters: Tensor | Lookup, pairs: tuple[Tensor, ...]) -> Tensor:
-        x = self.normalised(x)
         sent = self.send(x)
-        convolve = _ON_A_TABLE.native if isinstance(filters, Lookup) else self.convolution
-        coupled = self.couple(sent, convolve(sent, filters, *pairs))
-        change = self.update(self.normalised(coupled if self.couple.symmetric else 2 * coupled))
-        return x + change + self.square(change, change)
+        coupled = self.couple(sent, self.convolution(sent, filters, *pairs))
+        return self.residual(x, self.update(coupled))

@@ -30,44 +30,89 @@ def orthonormal_basis() -> NDArray[np.float64]:
     return basis / np.linalg.norm(basis, axis=1, keepdims=True)
 
 
-class TensorProduct(Fusable):
-    """Per atom and channel, the matrix product `a b`, or `a b + b a` if `symmetric`."""
+class OnTensors(Fusable):
+    """A function of each atom's and channel's own tensors. `normalise` divides the result by one
+    plus its squared norm.
+    """
 
-    def __init__(self, symmetric: bool) -> None:
+    def __init__(self, normalise: bool) -> None:
         super().__init__()
-        self.symmetric = symmetric
-        self.basis = Constant(orthonormal_basis())
+        self.normalise, self.basis = normalise, Constant(orthonormal_basis())
 
-    def plain(self, a: Tensor, b: Tensor) -> Tensor:
+    def native(self, *tensors: Tensor) -> Tensor:
+        return run(self.program, tensors, [], [tensors[0].shape[0]])[0]
+
+    def _product(self, a: Tensor, b: Tensor, symmetric: bool = False) -> Tensor:
         basis = self.basis.value
         a, b = (torch.tensordot(basis.T, x, ([1], [1])).unflatten(0, (3, 3)) for x in (a, b))
         product = (a[:, :, None] * b).sum(1)
-        if self.symmetric:
+        if symmetric:
             product = product + (b[:, :, None] * a).sum(1)
         return torch.tensordot(basis, product.flatten(0, 1), 1).transpose(0, 1)
 
-    def native(self, a: Tensor, b: Tensor) -> Tensor:
-        return run(self.program, [a, b], [], [a.shape[0]])[0]
+    def _finished(self, x: Tensor) -> Tensor:
+        return x * (x.square().sum(1, keepdim=True) + 1).reciprocal() if self.normalise else x
+
+    def _matrix(self, components: NDArray[np.object_]) -> NDArray[np.object_]:
+        return (components @ self.basis.exact).reshape(3, 3)
+
+    def _finish(self, formula: Formula, x: NDArray[np.object_]) -> None:
+        scale = (x @ x + 1).reciprocal() if self.normalise else 1
+        formula.add(formula.output(9), OWN_ROW, x * scale)
+
+
+class Gated(OnTensors):
+    """Each part times its own of the `gates`, (atoms, 3, channels)."""
+
+    def plain(self, x: Tensor, gates: Tensor) -> Tensor:
+        parts = zip(x.split(PARTS, 1), gates.split(1, 1), strict=True)
+        return self._finished(torch.cat([part * gate for part, gate in parts], 1))
 
     def describe(self, formula: Formula) -> None:
-        basis = self.basis.exact
-        a, b = ((formula.input(9)[OWN_ROW] @ basis).reshape(3, 3) for _ in range(2))
-        product = a @ b + b @ a if self.symmetric else a @ b
-        formula.add(formula.output(9), OWN_ROW, basis @ product.ravel())
+        x, gates = formula.input(9)[OWN_ROW], formula.input(3)[OWN_ROW]
+        self._finish(formula, x * np.repeat(gates, PARTS))
 
 
-class Normalised(Fusable):
-    """Each tensor over one plus its squared norm."""
+class Coupling(OnTensors):
+    """The matrix products `a b + b a` if `symmetric`, or else `2 a b`, normalised."""
+
+    def __init__(self, symmetric: bool) -> None:
+        super().__init__(normalise=True)
+        self.symmetric = symmetric
+
+    def plain(self, a: Tensor, b: Tensor) -> Tensor:
+        return self._finished(self._product(a if self.symmetric else 2 * a, b, self.symmetric))
+
+    def describe(self, formula: Formula) -> None:
+        a, b = (self._matrix(formula.input(9)[OWN_ROW]) for _ in range(2))
+        product = a @ b + (b @ a if self.symmetric else a @ b)
+        self._finish(formula, self.basis.exact @ product.ravel())
+
+
+class Residual(OnTensors):
+    """`x + change + change change`."""
+
+    def plain(self, x: Tensor, change: Tensor) -> Tensor:
+        return self._finished(x + change + self._product(change, change))
+
+    def describe(self, formula: Formula) -> None:
+        x, change = (formula.input(9)[OWN_ROW] for _ in range(2))
+        matrix = self._matrix(change)
+        self._finish(formula, x + change + self.basis.exact @ (matrix @ matrix).ravel())
+
+
+class SquaredNorms(Fusable):
+    """Of each part: (atoms, 3, channels)."""
 
     def plain(self, x: Tensor) -> Tensor:
-        return x * (x.square().sum(1, keepdim=True) + 1).reciprocal()
+        return torch.stack([part.sum(1) for part in x.square().split(PARTS, 1)], 1)
 
     def native(self, x: Tensor) -> Tensor:
         return run(self.program, [x], [], [x.shape[0]])[0]
 
     def describe(self, formula: Formula) -> None:
-        x = formula.input(9)[OWN_ROW]
-        formula.add(formula.output(9), OWN_ROW, x * (x @ x + 1).reciprocal())
+        parts = np.split(formula.input(9)[OWN_ROW], np.cumsum(PARTS[:-1]))
+        formula.add(formula.output(3), OWN_ROW, [part @ part for part in parts])
 
 
 class EmbeddingSum(Fusable):

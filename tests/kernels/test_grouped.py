@@ -20,6 +20,14 @@ def test_equals_a_copy_of_the_matrix_for_each_block(group):
     assert_same_through_second_order(by_group, lambda x, m, g: x @ m[g], operands(group))
 
 
+def test_the_components_of_rows_are_multiplied_in_their_own_layout():
+    x, matrices, group = operands([0, 1, 1, 1])
+    x = x.detach().transpose(0, 1).contiguous().transpose(0, 1).requires_grad_()
+    assert by_group(x, matrices, group).transpose(0, 1).is_contiguous()
+    assert_same_through_second_order(by_group, lambda x, m, g: x @ m[g], (x, matrices, group))
+    torch.library.opcheck(torch.ops.forcebench.by_group.default, (x, matrices, group))
+
+
 def test_opcheck_and_gradgradcheck():
     x, matrices, group = operands([0, 2, 2])
     y = by_group(x, matrices, group).detach().requires_grad_()

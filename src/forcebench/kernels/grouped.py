@@ -17,11 +17,19 @@ from forcebench.errors import InputError
 from forcebench.kernels.registry import register
 
 
+def _is_interleaved(x: Tensor) -> bool:
+    """Whether the blocks are the components of a tensor of (rows, components, channels)."""
+    return x.stride(0) < x.stride(1)
+
+
 def _runs(group: Tensor, *blocks: Tensor) -> Iterator[tuple[int, list[Tensor]]]:
     """Each stretch of blocks with one group, as one matrix of each tensor."""
     if any(x.ndim != 3 or x.shape[:1] != group.shape for x in blocks):
         shapes = [tuple(x.shape) for x in (group, *blocks)]
         raise InputError(f"each block (rows, columns) needs one group, but the shapes are {shapes}")
+    if any(map(_is_interleaved, blocks)):  # BLAS reads one such block in place, but not several
+        yield from ((which, each) for which, *each in zip(group.tolist(), *blocks, strict=True))
+        return
     start = 0
     for which, run in groupby(group.tolist()):
         end = start + len(list(run))
@@ -30,6 +38,8 @@ def _runs(group: Tensor, *blocks: Tensor) -> Iterator[tuple[int, list[Tensor]]]:
 
 
 def _empty_products(x: Tensor, matrices: Tensor, group: Tensor) -> Tensor:
+    if _is_interleaved(x):
+        return x.new_empty(x.shape[1], x.shape[0], matrices.shape[2]).transpose(0, 1)
     return x.new_empty(*x.shape[:2], matrices.shape[2])
 
 
