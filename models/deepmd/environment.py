@@ -1,4 +1,4 @@
-"""The rows of the environment matrices, and their contraction with the embedding."""
+"""The rows of the environment matrices: which there are, and their values."""
 
 from collections.abc import Sequence
 
@@ -14,16 +14,16 @@ from forcebench.kernels.program import OWN_ROW, Formula
 
 from ..layers.blocks import blocks_of_one_shape, sort_into_blocks
 from ..layers.pairs import pair_topology
-from ..layers.potential import sum_rows
-from .network import ResidualActivation
 
 
-def environment_rows(batch: Batch, species: Tensor, slots: Tensor, one_side: bool) -> Topology:
+def environment_rows(
+    batch: Batch, species: Tensor, slots: Tensor, one_side: bool, mirrored: bool = True
+) -> Topology:
     """One row per evaluation of an embedding network, in blocks that share the network.
 
     A row counts `weight` times for its `centre` and `mirror` times for its `neighbour`:
 
-    - Two atoms of one element see the same embedding, so one row serves both.
+    - Two atoms of one element see the same embedding, so if `mirrored`, one row serves both.
     - DeePMD pads each atom to `slots` neighbours per element, and an empty slot adds to the
       descriptor as a neighbour on the cutoff would. One row per atom and element stands for all
       of them. Its weight goes negative past `slots`, so no neighbour is dropped and the energy
@@ -33,7 +33,7 @@ def environment_rows(batch: Batch, species: Tensor, slots: Tensor, one_side: boo
     first, second, shifts = pairs["first"], pairs["second"], pairs["shifts"]
     atoms, elements = len(species), len(slots)
     ends = species.index_select(0, first), species.index_select(0, second)
-    alike = ends[0] == ends[1]
+    alike = (ends[0] == ends[1]) & mirrored
     unlike = (~alike).nonzero()[:, 0]
     filled = torch.cat([first * elements + ends[1], second * elements + ends[0]])
     filled = filled.bincount(minlength=atoms * elements)
@@ -115,46 +115,43 @@ def rows_for_any_elements(
     }
 
 
-class EnvironmentSum(Fusable):
-    """Each atom's (4, width) sum of environment row times embedding row.
+class Environments(Fusable):
+    """(rows, 1): what the embedding reads, and (rows, 8): the four numbers that the centre sees,
+    then the four that the neighbour sees.
 
-    The embedding is `finish(*unfinished)`, the widest tensor of the model; the kernel never stores
-    it. `environments` is (rows, 8): the four numbers that the centre sees, then the four that the
-    neighbour sees.
+    `statistics` is (kinds, 8), the means and then the deviations. `counts` is (rows, 2), how often
+    a row counts for each end.
     """
-
-    def __init__(self, finish: ResidualActivation) -> None:
-        super().__init__()
-        self.finish = finish
 
     def plain(
         self,
-        unfinished: tuple[Tensor, Tensor],
-        environments: Tensor,
-        centre: Tensor,
-        neighbour: Tensor,
-        atoms: int,
-    ) -> Tensor:
-        embedding = self.finish(*unfinished).flatten(0, 1)[:, None]
-        seen, mirrored = environments[:, :, None].split(4, 1)
-        sums = sum_rows(seen * embedding, centre, atoms)
-        return sums.index_add(0, neighbour, mirrored * embedding)
+        vectors: Tensor,
+        distances: Tensor,
+        strength: Tensor,
+        counts: Tensor,
+        statistics: Tensor,
+        kind: Tensor,
+    ) -> list[Tensor]:
+        angular = vectors * (strength / distances)
+        mean, std = statistics.index_select(0, kind).split(4, 1)
+        seen = (torch.cat([strength, angular], 1) - mean) / std
+        mirrored = (torch.cat([strength, -angular], 1) - mean) / std
+        return [seen[:, :1], torch.cat([seen * counts[:, :1], mirrored * counts[:, 1:]], 1)]
 
-    def native(
-        self,
-        unfinished: tuple[Tensor, Tensor],
-        environments: Tensor,
-        centre: Tensor,
-        neighbour: Tensor,
-        atoms: int,
-    ) -> Tensor:
-        inputs = [*self.finish.kernel_inputs(*unfinished), environments]
-        return run(self.program, inputs, [centre, neighbour], [atoms])[0].view(atoms, 4, -1)
+    def native(self, *tensors: Tensor) -> list[Tensor]:
+        *inputs, kind = tensors
+        return run(self.program, inputs, [kind], [kind.shape[0]] * 2)
 
     def describe(self, formula: Formula) -> None:
-        centre, neighbour = formula.index(), formula.index()
-        embedding = self.finish.values(formula)
-        environments = formula.input(8, channelled=False)[OWN_ROW]
-        sums = formula.output(4 * len(embedding))
-        formula.add(sums, centre, np.outer(environments[:4], embedding))
-        formula.add(sums, neighbour, np.outer(environments[4:], embedding))
+        kind = formula.index()
+        vector, (distance,), (strength,), counts = (
+            formula.input(size, channelled=False)[OWN_ROW] for size in (3, 1, 1, 2)
+        )
+        mean, std = np.split(formula.input(8, channelled=False)[kind], 2)
+        angular = vector * (strength * distance.reciprocal())
+        scale = np.array([each.reciprocal() for each in std])
+        seen = np.array(
+            [(np.array([strength, *(sign * angular)]) - mean) * scale for sign in (1, -1)]
+        )
+        formula.add(formula.output(1, channelled=False), OWN_ROW, seen[0, 0])
+        formula.add(formula.output(8, channelled=False), OWN_ROW, seen * counts[:, None])

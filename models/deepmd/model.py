@@ -8,19 +8,19 @@ from forcebench._torch.dispatch import is_traced, is_transformed
 from forcebench.core.batch import Batch, Topology
 from forcebench.core.padding import Padding
 from forcebench.errors import InputError
-from forcebench.kernels.lookup import Lookup, has_tables, lookups
-from forcebench.kernels.op import run
+from forcebench.kernels.lookup import has_tables, lookups
 
 from ..layers.blocks import Blocks, blocks_for_any, blocks_of_one_shape, sort_into_blocks
 from ..layers.pairs import PairVectors, polynomial_switch
 from ..layers.potential import Potential, require_at_least, sum_per_structure, sum_rows
-from .environment import EnvironmentSum, environment_rows, padded_rows, rows_for_any_elements
-from .network import ElementLinear, ElementNetworks, ResidualActivation
+from .environment import Environments, environment_rows, padded_rows, rows_for_any_elements
+from .network import ElementLinear, ElementNetworks
+from .sums import EnvironmentSum, sums_on_a_table
 
 # Neighbour slots per Å^3 if none are given: the 138 within 6 Å of DeePMD's model of water.
 _SLOT_DENSITY = 0.1525
-# A table holds the finished embedding.
-_ON_A_TABLE = EnvironmentSum(ResidualActivation("identity", copies=0))
+# Of the cutoff: the table's variable stays below its last piece, which has no slope.
+_REACH = 0.999
 
 
 class DeepPot(Potential):
@@ -66,7 +66,7 @@ class DeepPot(Potential):
         self.std = nn.Buffer(torch.tensor([0.13, 0.08, 0.08, 0.08]).repeat(count, count, 1))
         self.references = nn.Buffer(torch.zeros(count))
 
-        self.vectors = PairVectors()
+        self.vectors, self.environments = PairVectors(), Environments()
         self.embedding = ElementNetworks(
             count if one_side else count**2,
             [1, *embedding],
@@ -83,6 +83,12 @@ class DeepPot(Potential):
         rows = environment_rows(batch, species, species.new_tensor(self.slots), self.one_side)
         return rows | _atom_topology(species, sort_into_blocks(species))
 
+    def directed_rows(self, batch: Batch) -> Topology:
+        """In place of those of `topology`, for a gradient in each edge's own vector."""
+        species = self.species(batch)
+        slots = species.new_tensor(self.slots)
+        return environment_rows(batch, species, slots, self.one_side, mirrored=False)
+
     def padded_topology(self, topology: Topology, padding: Padding) -> Topology:
         species, count = padding.of_atoms(topology, "species")["species"], len(self.elements)
         rows = padded_rows(topology, padding, count if self.one_side else count**2)
@@ -96,11 +102,19 @@ class DeepPot(Potential):
     def radial_kinds(self, topology: Topology) -> Tensor:
         return topology["kind"].flatten()
 
-    def radial_functions(self, distances: Tensor, kinds: Tensor) -> Iterator[Tensor]:
-        """`distances` come in one run of equal length for each of the sorted `kinds`."""
+    def radial_variable(self, distances: Tensor) -> Tensor:
+        return self._variable(self._strength(distances))
+
+    def _variable(self, strength: Tensor) -> Tensor:
+        """Much like the distance, but the embedding has no kink in it where the switch starts."""
+        return _REACH * self.cutoff / (1 + self.cutoff * strength)
+
+    def radial_functions(self, variable: Tensor, kinds: Tensor) -> Iterator[Tensor]:
+        """Its values come in one run of equal length for each of the sorted `kinds`."""
         present = kinds.unique_consecutive()
         mean, std = (table.flatten(0, 1)[present, None, :1] for table in (self.mean, self.std))
-        seen = (self._strength(distances).view(len(present), -1, 1) - mean) / std
+        strength = _REACH / variable - 1 / self.cutoff
+        seen = (strength.view(len(present), -1, 1) - mean) / std
         network = present % len(self.elements) if self.one_side else present
         yield self.embedding(seen, network).flatten(0, 1)
 
@@ -115,12 +129,13 @@ class DeepPot(Potential):
     def learnt_energies(self, batch: Batch, topology: Topology) -> Tensor:
         """Of each atom, without its element's reference."""
         atoms, network = topology["atoms"], topology["atom_species"]
-        sums = self._environment_sums(batch, topology).index_select(0, atoms.flatten())
+        sums = self._environment_sums(batch, topology)
         descriptors = (sums.mT @ sums[:, :, : self.axis]).flatten(1).unflatten(0, atoms.shape)
         energies = self.output(self.fitting(descriptors, network), network).flatten()
         return energies.index_select(0, topology["atom_slot"])
 
     def _environment_sums(self, batch: Batch, topology: Topology) -> Tensor:
+        """Of the atoms in their blocks."""
         centre, neighbour, kind, is_real, weight, mirror = (
             topology[name].flatten()
             for name in ("centre", "neighbour", "kind", "is_real", "weight", "mirror")
@@ -128,27 +143,32 @@ class DeepPot(Potential):
         vectors = self.vectors(batch, centre, neighbour, topology["shifts"].flatten(0, 1))
         distances = torch.where(is_real, vectors.square().sum(-1), 4 * self.cutoff**2).sqrt()
         strength = self._strength(distances)
-        radial, angular = strength[:, None], vectors * (strength / distances)[:, None]
-
-        mean, std = (table.flatten(0, 1).index_select(0, kind) for table in (self.mean, self.std))
-        seen = (torch.cat([radial, angular], 1) - mean) / std
-        mirrored = (torch.cat([radial, -angular], 1) - mean) / std
-        environments = torch.cat([seen * weight[:, None], mirrored * mirror[:, None]], 1)
+        counts = torch.stack([weight.to(vectors.dtype), mirror.to(vectors.dtype)], 1)
+        statistics = torch.cat([self.mean, self.std], 2).flatten(0, 1)
+        seen, environments = self.environments(
+            vectors,
+            distances[:, None],
+            strength[:, None],
+            counts / sum(self.slots),
+            statistics,
+            kind,
+        )
         atoms = batch.numbers.shape[0]
         if has_tables(topology):
-            inputs: list[Tensor | Lookup] = [*lookups(topology, distances, kind), environments]
-            sums = run(_ON_A_TABLE.program, inputs, [centre, neighbour], [atoms])[0]
+            (table,) = lookups(topology, self._variable(strength), kind)
+            sums = sums_on_a_table(table, environments, topology, len(self.elements))
         else:
-            blocks = seen[:, :1].unflatten(0, topology["centre"].shape)
+            blocks = seen.unflatten(0, topology["centre"].shape)
             embedding = self.embedding.unfinished(blocks, topology["network"])
             sums = self.contraction(embedding, environments, centre, neighbour, atoms)
+            sums = sums.index_select(0, topology["atoms"].flatten())
         if self.within_slots:
             kinds, near = kind % len(self.slots), distances < self.cutoff
             rows = torch.cat([end * len(self.slots) + kinds for end in (centre, neighbour)])
             uses = torch.cat([near * weight, near * mirror.long()])
-            counts = sum_rows(uses, rows, atoms * len(self.slots))
-            sums = sums * self._one_if_they_fit(counts.view(-1, len(self.slots)))
-        return sums / sum(self.slots)
+            filled = sum_rows(uses, rows, atoms * len(self.slots))
+            sums = sums * self._one_if_they_fit(filled.view(-1, len(self.slots)))
+        return sums
 
     def _one_if_they_fit(self, counts: Tensor) -> Tensor:
         """A graph cannot raise, and a GPU would have to wait, so those give NaN."""

@@ -15,6 +15,8 @@ from toy_potential import job, small_preset, workload
 
 from forcebench import Batch, check, prepare
 from forcebench.errors import Unsupported
+from forcebench.kernels.grouped import by_group
+from forcebench.models.deepmd import sums
 from forcebench.tables import adaptive
 from forcebench.tables.fitting import Attempts
 from forcebench.verify.tolerances import tolerance
@@ -77,8 +79,9 @@ def test_it_is_right_from_the_shortest_distances_to_beyond_the_cutoff(name):
 
 @pytest.mark.usefixtures("always_pays")
 @pytest.mark.parametrize(
-    "name", [FAMILIES[0], *(pytest.param(name, marks=pytest.mark.slow) for name in FAMILIES[1:3])]
+    "name", [FAMILIES[0], *(pytest.param(name, marks=pytest.mark.slow) for name in FAMILIES[1:])]
 )
+@pytest.mark.usefixtures("always_pays")
 def test_it_meets_the_limit_of_float64(name):
     fast = prepare(model := tiny_model(name).double(), "tabulated")
     for atoms in ([crystal(), molecule()], trimer(0.3)):
@@ -157,6 +160,25 @@ def test_a_kept_table_is_replaced_for_new_elements():
     model, fast = tabulated("deepmd")
     assert assert_right(model, fast, Atoms("H2", [[0, 0, 0], [1, 0, 0]]))["table_kinds"] == 3
     assert assert_right(model, fast, trimer(1.0))["table_kinds"] == 9
+
+
+@pytest.mark.usefixtures("always_pays")
+@pytest.mark.parametrize(
+    "strategy", ["tabulated", pytest.param("tabulated_compile", marks=pytest.mark.slow)]
+)
+def test_deepmd_sums_by_pieces_where_atoms_have_many_neighbours(strategy, monkeypatch):
+    products = []
+    monkeypatch.setattr(sums, "by_group", lambda *x: products.append(x) or by_group(*x))
+    fast = prepare(model := tiny_model("deepmd").double(), strategy)
+    assert_right(model, fast, molecule())
+    assert not products
+    without_hydrogen = crystal()
+    without_hydrogen.numbers[without_hydrogen.numbers == 1] = 8
+    for atoms in ([crystal(), molecule(), crystal()], without_hydrogen):
+        assert_right(model, fast, atoms, skin=7.0)
+        assert products
+        if strategy == "tabulated":
+            products.clear()
 
 
 def test_more_nodes_than_pairs_leave_the_model_exact():

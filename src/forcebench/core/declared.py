@@ -45,6 +45,9 @@ class ModelProtocol(Protocol):
     def radial_kinds(self, topology: "Topology") -> Tensor | None:
         """Which of those networks each pair has, where they depend on its elements."""
 
+    def radial_variable(self, distances: Tensor) -> Tensor:
+        """What those networks and `lookups` take in place of a distance: it rises with that."""
+
     # On the model itself.
 
     def portable_pairs(self, batch: "Batch") -> "Topology":

@@ -64,7 +64,10 @@ class AdaptiveTable:
         if pieces is None or pieces.borders[-1] != owner.cutoff or not pieces.suits(like):
             self._pieces = pieces = Pieces.within(owner.cutoff, like)
         # Kept only once they are fitted, so that a batch that fails leaves nothing behind.
-        pieces = pieces.reaching(shortest_distance(batch))
+        shortest = shortest_distance(batch)
+        if offered(self._key, "radial_variable"):
+            shortest = float(self._key.radial_variable(torch.tensor(shortest, device="cpu")))
+        pieces = pieces.reaching(shortest)
         trains = torch.is_grad_enabled() and any(x.requires_grad for x in owner.parameters())
 
         of_pairs = self._key.radial_kinds(topology) if offered(self._key, "radial_kinds") else None
