@@ -59,7 +59,7 @@ def test_it_is_the_same_object_and_trains_to_the_same_weights(on_kernels, capsys
     assert not torch.equal(weights[0], next(Toy().parameters()))
     assert on_kernels(model) and not on_kernels(plain)
     (line,) = capsys.readouterr().err.splitlines()
-    assert "replaced the forward of Toy with our SchNet (custom_op)" in line
+    assert "replaced the forward of Toy with our SchNet (tabulated where" in line
 
 
 def test_the_check_leaves_no_trace():

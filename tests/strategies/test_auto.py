@@ -21,7 +21,7 @@ SINGLE, DOUBLE = torch.empty(0), torch.empty(0, dtype=torch.float64)
         (Work(SINGLE, 10_000, refits=True), True, "tabulated"),
         (Work(SINGLE, 10, refits=True), True, "custom_op"),
         (Work(SINGLE, 10_000, higher=True), True, "custom_op"),
-        (Work(DOUBLE, 10_000), True, "custom_op"),
+        (Work(DOUBLE, 10_000), True, "tabulated"),
         (Work(SINGLE.half(), 10_000), True, "compile"),
         (Work(SINGLE, 10_000), False, "compile"),
         (Work(SINGLE, 10_000, higher=True), False, "eager"),

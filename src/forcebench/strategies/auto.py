@@ -38,7 +38,7 @@ class Work(NamedTuple):
 
 def reads_table(work: Work) -> bool:
     # On a GPU the step would wait for the fit, which takes longer than all that it saves.
-    if work.higher or work.like.device.type != "cpu" or work.like.dtype != torch.float32:
+    if work.higher or work.like.device.type != "cpu":
         return False
     return not work.refits or work.edges >= _EDGES_FOR_A_FIT
 
