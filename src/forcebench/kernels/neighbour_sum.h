@@ -3,7 +3,7 @@
 #include <omp.h>
 
 // Edges that one vector of channels passes over before the next. What they hold stays in the cache.
-constexpr int64_t RUN = 1024;
+constexpr int64_t RUN = 512;
 
 struct Sizes { int64_t threads, most_edges_of_an_atom, atoms, senders, pieces, species; };
 struct Tensors {
@@ -21,9 +21,9 @@ struct Step { int32_t piece, sender; Real offset, scale; };
 // One vector of a source's channels, on one run of edges, which are numbered from its start.
 struct Slab {
   const Vector *table, *features;
-  Vector *of_features, *of_edges;
+  Vector *of_features, *room;
   const Step* steps;
-  const Real *factors, *harmonics;
+  const Real* harmonics;
   Real* const* targets;
   int channel, active;
 };
@@ -31,14 +31,14 @@ struct Slab {
 template <int source> void forwards(const Slab& slab, int64_t atom, int64_t begin, int64_t end);
 template <int source, bool of_features> struct Backwards;
 
-// These keep the compiler from holding an array in registers, and from loading one value twice.
-INLINE const Vector* in_memory(const Vector* values) {
-  asm("" : "+r"(values) : : "memory");
-  return values;
+// The compiler would keep what it has loaded, and put off what it can, until registers run out.
+template <class Value> INLINE Value* anew(Value* pointer) {
+  asm volatile("" : "+r"(pointer));
+  return pointer;
 }
-INLINE Vector in_register(Vector x) {
+INLINE Vector at_once(Vector x) {
 #if defined(__AVX__)
-  asm("" : "+v"(x));
+  asm volatile("" : "+v"(x));
 #endif
   return x;
 }
@@ -47,7 +47,8 @@ INLINE Vector in_register(Vector x) {
 
 constexpr int64_t vectors_for(int64_t reals) { return (reals + LANES - 1) / LANES; }
 constexpr int64_t vectors_before(int source) {
-  return source ? vectors_before(source - 1) + COMPONENTS[source - 1] * vectors_for(WIDTHS[source - 1]) : 0;
+  if (!source--) return 0;
+  return vectors_before(source) + COMPONENTS[source] * vectors_for(WIDTHS[source]);
 }
 constexpr int64_t reals_before(int source) {
   return source ? reals_before(source - 1) + COMPONENTS[source - 1] * WIDTHS[source - 1] : 0;
@@ -62,7 +63,7 @@ static int64_t steps_size(const Sizes& n) {
   return vectors_for((RUN + n.most_edges_of_an_atom) * sizeof(Step) / REAL_BYTES);
 }
 static int64_t thread_size(const Sizes& n) {
-  constexpr int64_t each = vectors_for(FACTORS) > HARMONICS ? vectors_for(FACTORS) : HARMONICS + 1;
+  constexpr int64_t each = MOST_PATHS > HARMONICS ? MOST_PATHS : HARMONICS + 1;
   return features_size(n) + steps_size(n) + (RUN + n.most_edges_of_an_atom) * each;
 }
 extern "C" int64_t scratch_size(const Sizes& n) {
@@ -102,7 +103,7 @@ static void each_slab(const Sizes& n, const Tensors& t, Slab slab, Vector* of_fe
   for (slab.channel = 0; slab.channel < WIDTHS[source]; slab.channel += LANES) {
     const int64_t vector = slab.channel / LANES;
     const int64_t start = (vectors_before(source) + vector * COMPONENTS[source]) * n.senders;
-    slab.table = t.powers[source] + vector * n.pieces * POWERS[source];
+    slab.table = t.powers[source] + vector * n.pieces * PATHS[source] * POWERS;
     slab.features = t.scratch + start, slab.of_features = of_features + start;
     slab.active = active_lanes(source, slab.channel);
     const auto step = !t.of_distances ? forwards<source>
@@ -114,7 +115,8 @@ static void each_slab(const Sizes& n, const Tensors& t, Slab slab, Vector* of_fe
   if constexpr (source + 1 < SOURCES) each_slab<source + 1>(n, t, slab, of_features, first, last);
 }
 
-static void run_of_atoms(const Sizes& n, const Tensors& t, Vector* own, int64_t first, int64_t last) {
+static void run_of_atoms(const Sizes& n, const Tensors& t, Vector* own, int64_t first,
+                         int64_t last) {
   const int64_t begin = t.starts[first], edges = t.starts[last] - begin;
   Step* const steps = (Step*)(own + features_size(n));
   Vector* const room = own + features_size(n) + steps_size(n);
@@ -123,9 +125,7 @@ static void run_of_atoms(const Sizes& n, const Tensors& t, Vector* own, int64_t 
     for (int64_t edge = t.starts[atom]; edge < t.starts[atom + 1]; edge++)
       steps[edge - begin] = step_of(n, t, atom, edge);
   if (t.of_distances) memset(room, 0, edges * (HARMONICS + 1) * sizeof(Vector));
-  else for (int64_t edge = 0; edge < edges; edge++)
-    couple(harmonics + edge * HARMONICS, (Real*)room + edge * FACTORS);
-  each_slab(n, t, {0, 0, 0, room, steps, (Real*)room, harmonics, t.targets}, own, first, last);
+  each_slab(n, t, {0, 0, 0, room, steps, harmonics, t.targets}, own, first, last);
   for (int64_t edge = 0; t.of_distances && edge < edges; edge++) {
     const Vector* const sums = room + edge * (HARMONICS + 1);
     EACH(k, HARMONICS) t.of_harmonics[(begin + edge) * HARMONICS + k] = sum_lanes(sums[k]);
