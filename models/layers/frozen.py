@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from forcebench.frozen.layers import Block
-from forcebench.frozen.table import TERMS, GrowingTable
-from forcebench.kernels.matmul import matmul
+from forcebench.frozen.table import TERMS, GrowingTable, is_in_span
+from forcebench.kernels.matmul import multiply_into
 from forcebench.kernels.neighbour_sum import Edges, NeighbourSum
 from forcebench.kernels.neighbour_sum_source import Plan, Term
 from forcebench.verify.copies import converted, copied
@@ -36,7 +36,7 @@ class FrozenConvolution:
     ) -> None:
         harmonics = max(term.harmonic + term.coupling.shape[1] for term in terms)
         self._plan = Plan(terms, channels, harmonics, TERMS[dtype], dtype.itemsize)
-        self._radial, self._modules, self._kinds = radial, modules, kinds
+        self._radial, self._modules, self._kinds, self._cutoff = radial, modules, kinds, cutoff
         self._sum, wide = NeighbourSum(self._plan), converted(copied(modules), torch.float64)
         width = sum(channels[term.source] for term in terms)
         self._table = GrowingTable(lambda *x: radial(wide, *x), kinds, cutoff, width, dtype)
@@ -45,8 +45,8 @@ class FrozenConvolution:
         self, x: Tensor, harmonics: Tensor, distances: Tensor, block: Block
     ) -> list[Tensor]:
         harmonics, table = harmonics[:, : self._plan.harmonics], None
-        if len(distances) and distances.detach().min() >= self._table.span[0]:
-            table = self._table.covering(*block.present, self._sum.lanes)
+        if is_in_span(distances, self._cutoff):
+            table = self._table.covering([*block.counts], block.sending, self._sum.lanes)
         if table is None:
             return self._exactly(x, harmonics, distances, block)
         edges = Edges(block.starts, block.senders, block.species, block.source_species)
@@ -90,16 +90,38 @@ def one_kind(species: int) -> Tensor:
     return torch.zeros(species, species, dtype=torch.int64, device="cpu")
 
 
-def times(x: Tensor, matrix: Tensor) -> Tensor:
-    """`x @ matrix` over the last axis, by the product that is tuned for small weights."""
-    return matmul(x.flatten(0, -2), matrix, None).unflatten(0, x.shape[:-1])
+class FrozenLinear:
+    """`x @ matrix` for (atoms, components, inputs). A third axis gives each species its own."""
+
+    def __init__(self, matrix: Tensor) -> None:
+        self.matrices = matrix.contiguous(), matrix.mT.contiguous()
+
+    def __call__(self, x: Tensor, block: Block) -> Tensor:
+        return _Product.apply(x, *self.matrices, block.counts)
 
 
-def times_own(x: Tensor, matrices: Tensor, block: Block) -> Tensor:
-    """Each atom's rows times the matrix of its species."""
-    order, counts = block.by_species
-    if len(counts) == 1:
-        return times(x, matrices[next(iter(counts))])
-    parts = zip(x.index_select(0, order).split([*counts.values()]), counts, strict=True)
-    products = torch.cat([times(part, matrices[species]) for part, species in parts])
-    return products.index_select(0, order.argsort())
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, matrix: Tensor, transposed: Tensor, counts: dict[int, int]
+    ) -> Tensor:
+        ctx.transposed, ctx.counts = transposed, counts
+        return _product(x, matrix, counts)
+
+    @staticmethod
+    def backward(ctx: Any, adjoint: Tensor) -> tuple[Tensor | None, ...]:
+        return _product(adjoint, ctx.transposed, ctx.counts), None, None, None
+
+
+def _product(x: Tensor, matrix: Tensor, counts: dict[int, int]) -> Tensor:
+    assert (x.shape[2], x.dtype) == (matrix.shape[-2], matrix.dtype)
+    out = x.new_empty(*x.shape[:2], matrix.shape[-1])
+    if matrix.ndim == 2:
+        multiply_into(out.flatten(0, 1), x.flatten(0, 1), matrix)
+        return out
+    sizes = [count * x.shape[1] for count in counts.values()]
+    for into, part, species in zip(
+        *(y.flatten(0, 1).split(sizes) for y in (out, x)), counts, strict=True
+    ):
+        multiply_into(into, part, matrix[species])
+    return out

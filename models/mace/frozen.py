@@ -1,146 +1,95 @@
 """MACE for simulation. Linear maps that follow each other are multiplied out once."""
 
 import math
-from itertools import pairwise
 from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn.functional import pad, silu
+from torch import Tensor
+from torch.nn.functional import silu
 
 from forcebench.frozen.layers import Block, Layers, Rows
-from forcebench.kernels.neighbour_sum_source import Term
 
-from ..layers.frozen import FrozenConvolution, one_kind, times, times_own
+from ..layers.frozen import FrozenLinear
 from ..layers.potential import sum_rows
-from .couplings import components
+from .frozen_messages import FirstMessages, Messages
 
 
 def frozen_layers(model: Any) -> Layers:
-    layers = [FrozenLayer(model, depth) for depth in range(len(model.layers))]
-    for layer, following in pairwise(layers):
-        layer.precede(following)
-    count, first = len(model.elements), layers[0]
-    x = model.embedding / math.sqrt(count)
-    kept = torch.einsum("zi,zij->zj", x, first.skip[0]) if first.skip else x[:, :0]
+    count, layers = len(model.elements), list[FrozenLayer]()
+    for depth in reversed(range(len(model.layers))):
+        layers.insert(0, FrozenLayer(model, depth, layers[0] if layers else None))
+    x, first = model.embedding / math.sqrt(count), layers[0]
+    kept = (x[:, None] @ first.skip[0])[:, 0] if first.skip else x[:, :0]
     return Layers(layers, x @ first.send[0], kept, model.references.double() + model.shift.double())
 
 
 class FrozenLayer:
-    """It ends with the next layer's `send` and `skip`, which a sender then does only once."""
+    """Its features are never formed, only what reads them: `send` and `skip` of the `following`
+    layer, and its own readout. Its own `skip` therefore ends in those as well.
+    """
 
-    def __init__(self, model: Any, depth: int) -> None:
-        layer, self._model, self._depth = model.layers[depth], model, depth
-        self._is_last, channels = depth == len(model.layers) - 1, model.embedding.shape[1]
-        self._convolution = _convolution(model, layer)
-        self._has_density, contraction = layer.density is not None, layer.contraction
-        self._polynomial = contraction.polynomial.native
-        self._weights = contraction.projection.value @ torch.cat(list(contraction.weights), 1)
+    def __init__(self, model: Any, depth: int, following: "FrozenLayer | None") -> None:
+        layer, readout = model.layers[depth], model.readouts[depth]
+        self._harmonics, self._polynomial = model.harmonics, layer.contraction.polynomial
+        self._repulsion, self._scale = None if depth else model.repulsion, model.scale
+        weights = torch.cat(list(layer.contraction.weights), 1)
+        self._weights = layer.contraction.projection.value @ weights
+        self.send: list[Tensor] = list(layer.send.weight * layer.send.scale)
+        self._messages = Messages(model, layer) if depth else FirstMessages(model, self.send[0])
 
-        divisor = 1.0 if self._has_density else layer.neighbours
-        mixes = list(layer.skip.weight * layer.skip.scale)  # by l: (species, channels, channels)
-        self._receive = [w / (divisor * math.sqrt(len(w))) for w in layer.receive]
-        if not layer.residual:
-            self._receive = [w @ mix for w, mix in zip(self._receive, mixes, strict=True)]
-        self.send = list(layer.send.weight * layer.send.scale)
-        self.skip = mixes if layer.residual else []
-        self._update = list(layer.update.weight * layer.update.scale)
-
-        readout = model.readouts[depth]
-        self._readout = [w / math.sqrt(len(w)) for w in readout.weights]
-        self._readout[1:] = [w * readout.silu_norm for w in self._readout[1:]]
-        self._readout[-1] = self._readout[-1] * model.scale
-        self.sends = self.keeps = 0
-        if self._is_last:  # only the readout reads its features
-            self._update = [self._update[0] @ self._readout[0]]
-            self.skip = [mix @ self._readout[0] for mix in self.skip]
-        else:
-            self.sends = len(self._update) ** 2 * channels
+        first, *later = (w / math.sqrt(len(w)) for w in readout.weights)
+        self._readout = [w * readout.silu_norm for w in later]
+        # By l: the matrices for the rows that are sent, those that are kept, and the energy.
+        readers = [[first[:, :0]] * 3 for _ in layer.update.weight]
+        readers[0][2] = first
+        for column, matrices in enumerate((following.send, following.skip) if following else ()):
+            for of_l, matrix in zip(readers, matrices, strict=False):
+                of_l[column] = matrix
+        self._widths = [[matrix.shape[-1] for matrix in of_l] for of_l in readers]
+        self.sends, self.keeps = (
+            sum((2 * ell + 1) * widths[column] for ell, widths in enumerate(self._widths))
+            for column in (0, 1)
+        )
+        joined = list(map(_side_by_side, readers))
+        updates = zip(layer.update.weight * layer.update.scale, joined, strict=True)
+        self._update = [FrozenLinear(update @ matrix) for update, matrix in updates]
+        mixes = layer.skip.weight * layer.skip.scale if layer.residual else ()
+        self.skip: list[Tensor] = [mix @ x for mix, x in zip(mixes, joined, strict=False)]
 
     def __call__(self, sent: Tensor, kept: Tensor, vectors: Tensor, block: Block) -> Rows:
         distances = torch.linalg.vector_norm(vectors, dim=1)
-        harmonics = self._model.harmonics.native(vectors / -distances[:, None])
-        sent = pad(sent, (0, 1), value=1.0) if self._has_density else sent
-        sums = self._convolution(sent, harmonics, distances, block)
-        parts = zip(sums, self._receive, strict=False)
-        messages = torch.cat(
-            [times(x, w) if w.ndim == 2 else times_own(x, w, block) for x, w in parts], 1
-        )
-        if self._has_density:
-            messages = messages / (sums[-1] + 1)
-        products = self._polynomial(messages, self._weights, block.species)
+        harmonics = self._harmonics.native(vectors * (-1 / distances)[:, None])
+        messages = self._messages(sent, harmonics, distances, block)
+        products = self._polynomial.native(messages, self._weights, block.species)
         by_l = products.split([2 * ell + 1 for ell in range(len(self._update))], 1)
-        y = [times(x, w) for x, w in zip(by_l, self._update, strict=True)]
+        y = [update(x, block) for x, update in zip(by_l, self._update, strict=True)]
         if self.skip:
-            skipped = kept.unflatten(1, (len(self.skip) ** 2, -1))
-            y[: len(self.skip)] = [
-                x + skipped[:, components(n)] for n, x in enumerate(y[: len(self.skip)])
-            ]
-
-        energies = y[0][:, 0] if self._is_last else y[0][:, 0] @ self._readout[0]
-        for weight in self._readout[1:]:
+            for ell, part in enumerate(kept.split([x[0].numel() for x in y[: len(self.skip)]], 1)):
+                y[ell] = y[ell] + part.view_as(y[ell])
+        parts = (x.split(widths, 2) for x, widths in zip(y, self._widths, strict=True))
+        sent, kept, energies = (
+            torch.cat([x.flatten(1) for x in column], 1) for column in zip(*parts, strict=True)
+        )
+        for weight in self._readout:
             energies = silu(energies) @ weight
         energies = energies[:, 0]
-        if self._model.repulsion is not None and not self._depth:
-            energies = energies + self._model.scale * self._repulsion(distances, block)
-        if self._is_last:
-            return Rows(energies=energies)
-        sent = torch.cat([times(x, w) for x, w in zip(y, self.next.send, strict=True)], 1)
-        keeps = [times_own(x, w, block) for x, w in zip(y, self.next.skip, strict=False)]
-        return Rows(
-            sent.flatten(1), torch.cat(keeps, 1).flatten(1) if keeps else kept[:, :0], energies
-        )
-
-    def precede(self, layer: "FrozenLayer") -> None:
-        self.next = layer
-        self.keeps = sum((2 * ell + 1) * w.shape[2] for ell, w in enumerate(layer.skip))
-
-    def _repulsion(self, distances: Tensor, block: Block) -> Tensor:
-        """It ends at the sum of two covalent radii, which few pairs are within."""
-        repulsion = self._model.repulsion
-        reach = sum(repulsion.radii[species].max() for species in block.present if len(species))
-        near = (distances < reach).nonzero()[:, 0]
-        receivers = torch.searchsorted(block.starts, near, right=True) - 1
-        ends = block.species[receivers], block.source_species[block.senders[near]]
-        species = torch.arange(len(repulsion.radii), device="cpu")
-        halves = repulsion(distances[near], species, *ends) / 2
-        return sum_rows(halves, receivers, len(block.species))
+        if self._repulsion is not None and len(distances):
+            energies = energies + _repulsion(self._repulsion, distances, block)
+        return Rows(sent, kept, self._scale * energies)
 
 
-def _convolution(model: Any, layer: Any) -> FrozenConvolution:
-    """Each l of the features is a source. The density is one more, with a feature of one."""
-    count, channels = model.embedding.shape
-    terms = [
-        Term(
-            l1,
-            l3,
-            l2**2,
-            coupling.exact[components(l2), :, path, components(l1)].transpose(2, 0, 1),
-        )
-        for l3, (paths, coupling) in enumerate(
-            zip(layer.convolution.paths, layer.convolution.couplings, strict=True)
-        )
-        for path, (l1, l2) in enumerate(paths)
-    ]
-    widths = [channels] * len(layer.send.sizes)
-    places = [[n for n, x in enumerate(terms) if x.source == l1] for l1 in range(len(widths))]
-    if layer.density is not None:
-        terms.append(Term(len(widths), len(layer.receive), 0, np.ones((1, 1, 1))))
-        widths.append(1)
+def _side_by_side(matrices: list[Tensor]) -> Tensor:
+    """By species, if any of them is."""
+    species = max((matrix.shape[:-2] for matrix in matrices), key=len)
+    return torch.cat([matrix.expand(*species, -1, -1) for matrix in matrices], -1)
 
-    def radial(modules: Any, distances: Tensor, kinds: Tensor) -> list[Tensor]:
-        basis_of, network, *density = modules
-        species = torch.arange(count, device="cpu")
-        basis = basis_of(distances, species, kinds // count, kinds % count)
-        weights = network(basis).unflatten(1, (-1, channels))
-        counts = [torch.tanh(each(basis).square())[:, None] for each in density]
-        return [weights[:, each] for each in places] + counts
 
-    kinds = one_kind(count)
-    if model.basis.agnesi is not None or model.basis.soft is not None:
-        one, other = torch.from_numpy(np.indices((count, count)))
-        kinds = one.minimum(other) * count + one.maximum(other)
-    modules = nn.ModuleList(x for x in (model.basis, layer.radial, layer.density) if x is not None)
-    dtype = model.embedding.dtype
-    return FrozenConvolution(terms, widths, radial, modules, kinds, model.cutoff, dtype)
+def _repulsion(repulsion: Any, distances: Tensor, block: Block) -> Tensor:
+    """It ends at the sum of two covalent radii, which few pairs are within."""
+    reach = repulsion.radii[[*block.counts]].max() + repulsion.radii[block.sending].max()
+    near = (distances < reach).nonzero()[:, 0]
+    receivers = torch.searchsorted(block.starts, near, right=True) - 1
+    ends = block.species[receivers], block.source_species[block.senders[near]]
+    species = torch.arange(len(repulsion.radii), device="cpu")
+    halves = repulsion(distances[near], species, *ends) / 2
+    return sum_rows(halves, receivers, len(block.species))

@@ -57,6 +57,7 @@ def slow(*values):
     [
         ("mace", SMALL | {"channels": 19}, torch.float32),
         slow("mace", {}, torch.float64),
+        slow("mace_density", {"channels": 20, "layers": 3, "residual": True}, torch.float64),
         slow("mace", {"layers": 1}, torch.float64),
         slow("mace_non_residual", {"layers": 3}, torch.float64),
         slow("mace_density", {}, torch.float32),

@@ -4,7 +4,7 @@ Only each layer's input and its adjoint exist for the whole system. The rest is 
 the way back, inside the block. Between two layers, ranks exchange the rows of their ghosts.
 """
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, cast
 
 import torch
 from torch import Tensor
@@ -74,7 +74,7 @@ class Frozen:
                 receivers, senders, vectors = (
                     x.index_select(0, used) for x in (receivers, senders, vectors)
                 )
-            blocks = list(blocks_of(species.clone(), owned, receivers, senders))
+            blocks = list(blocks_of(species, owned, receivers, senders))
             energies, gradients = self._both_ways(species, owned, blocks, vectors, exchange)
             if used is None:
                 return energies, gradients
@@ -121,11 +121,11 @@ class Frozen:
         def run(depth: int, block: Block, recorded: bool) -> _Run:
             sent, kept = inputs[depth]
             sent = sent.index_select(0, block.sources if depth else block.source_species)
-            kept = kept[block.atoms] if depth else kept.index_select(0, block.species)
+            kept = kept.index_select(0, block.atoms if depth else block.species)
             own = (
                 sent.requires_grad_(depth > 0),
-                kept.detach().requires_grad_(depth > 0),
-                vectors[block.edges].clone().requires_grad_(),
+                kept.requires_grad_(depth > 0),
+                vectors.index_select(0, block.edges).requires_grad_(),
             )
             with torch.set_grad_enabled(recorded):
                 return _Run(own, model.layers[depth](*own, block))
@@ -137,7 +137,8 @@ class Frozen:
             kept = vectors.new_empty(owned, layer.keeps)
             for block in blocks:
                 graph = run(depth, block, recorded=block is blocks[-1])
-                sent[block.atoms], kept[block.atoms] = graph.outputs[:2]  # type: ignore[assignment]
+                for rows, made in zip((sent, kept), graph.outputs, strict=False):
+                    rows.index_copy_(0, block.atoms, cast(Tensor, made))
                 if block is blocks[-1]:
                     graphs[depth, block] = graph
             if exchange is not None:
@@ -152,13 +153,11 @@ class Frozen:
                 graph = graphs.pop((depth, block), None) or run(depth, block, recorded=True)
                 if graph.outputs.energies is not None:
                     energies[block.atoms] += graph.outputs.energies
-                of_sent, of_kept, of_vectors = _pulled_back(graph, [x[block.atoms] for x in later])
-                if of_sent is not None:
-                    adjoints[0].index_add_(0, block.sources, of_sent)
-                if of_kept is not None:
-                    adjoints[1][block.atoms] = of_kept
-                if of_vectors is not None:
-                    gradients[block.edges] += of_vectors
+                found = _pulled_back(graph, [x.index_select(0, block.atoms) for x in later])
+                places = block.sources, block.atoms, block.edges
+                for total, place, x in zip((*adjoints, gradients), places, found, strict=True):
+                    if x is not None:
+                        _add_rows(total, place, x)
             if exchange is not None and depth:
                 exchange.collect(adjoints[0])
             later = adjoints
@@ -174,3 +173,8 @@ def _pulled_back(run: _Run, adjoints: list[Tensor]) -> list[Tensor | None]:
     if followed := [(x, seed) for x, seed in pairs if x is not None and x.requires_grad]:
         torch.autograd.backward(*zip(*followed, strict=True))
     return [x.grad for x in run.inputs]
+
+
+def _add_rows(total: Tensor, places: Tensor, rows: Tensor) -> None:
+    """No place is named twice. `index_add_` would take a call for each row."""
+    total.index_copy_(0, places, total.index_select(0, places).add_(rows))

@@ -11,16 +11,16 @@ import torch
 from torch import Tensor
 
 # For each thread, in edges. More would leave the cache, and fewer would leave Python too much time.
-_BLOCK_WORK = 16384
+_BLOCK_WORK = 24576
 _EDGES_OF_WORK_PER_ATOM = 32
 
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """Consecutive atoms with all the edges that they receive, in the block's own numbering."""
+    """Atoms that lie together, sorted by species, with all the edges that they receive."""
 
-    atoms: slice
-    edges: slice
+    atoms: Tensor  # the system's number of each
+    edges: Tensor
     sources: Tensor  # the system's number of each atom that sends to the block
     species: Tensor
     source_species: Tensor
@@ -32,15 +32,18 @@ class Block:
         return torch.repeat_interleave(self.starts.diff())
 
     @cached_property
-    def present(self) -> tuple[Tensor, Tensor]:
-        """The species that receive, and those that send."""
-        return self.species.unique(), self.source_species.unique()
+    def counts(self) -> dict[int, int]:
+        """Of the atoms of each species."""
+        return _counts(self.species)
 
     @cached_property
-    def by_species(self) -> tuple[Tensor, dict[int, int]]:
-        """The order that sorts the atoms by species, and how many each has."""
-        species, counts = (x.tolist() for x in self.species.unique(return_counts=True))
-        return self.species.argsort(stable=True), dict(zip(species, counts, strict=True))
+    def sending(self) -> list[int]:
+        """The species among the sources."""
+        return list(_counts(self.source_species))
+
+
+def _counts(species: Tensor) -> dict[int, int]:
+    return {each: n for each, n in enumerate(np.bincount(species.numpy()).tolist()) if n}
 
 
 class Rows(NamedTuple):
@@ -73,20 +76,16 @@ def blocks_of(species: Tensor, owned: int, receivers: Tensor, senders: Tensor) -
     work = starts + _EDGES_OF_WORK_PER_ATOM * np.arange(owned + 1)
     count = -(-work[-1] // (_BLOCK_WORK * torch.get_num_threads()))
     borders = np.unique(np.searchsorted(work, np.linspace(0, work[-1], count + 1)))
-    places = np.empty(len(species), np.int64)
+    places, kinds = np.empty(len(species), np.int64), species.numpy()
     for first, last in pairwise(borders.tolist()):
-        edges = slice(int(starts[first]), int(starts[last]))
-        own = senders[edges].numpy()
+        atoms = first + np.argsort(kinds[first:last], kind="stable")
+        degrees = starts[atoms + 1] - starts[atoms]
+        own_starts = np.concatenate([[0], degrees.cumsum()])
+        numbers = np.arange(own_starts[-1])
+        edges = numbers + np.repeat(starts[atoms] - own_starts[:-1], degrees)
         # One edge of each sender is left standing, so the edges need no sorting.
-        places[own] = numbers = np.arange(len(own))
+        places[own := senders.numpy()[edges]] = numbers
         sources = np.sort(own[places[own] == numbers])
         places[sources] = numbers[: len(sources)]
-        yield Block(
-            slice(first, last),
-            edges,
-            torch.from_numpy(sources),
-            species[first:last],
-            species[torch.from_numpy(sources)],
-            torch.from_numpy(starts[first : last + 1] - edges.start),
-            torch.from_numpy(places[own]),
-        )
+        arrays = atoms, edges, sources, kinds[atoms], kinds[sources], own_starts, places[own]
+        yield Block(*map(torch.from_numpy, arrays))

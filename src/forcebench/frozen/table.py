@@ -16,11 +16,19 @@ from forcebench.verify.tolerances import TABLE_SLOPE
 # From distances and their kinds, in float64: (distances, paths, channels) for each source.
 Functions = Callable[[Tensor, Tensor], Sequence[Tensor]]
 
-TERMS = {torch.float32: 6, torch.float64: 10}
+TERMS = {torch.float32: 7, torch.float64: 10}
 _SHORTEST = 0.5  # Å; no bond is shorter, and a trained function may be wild there
 _NOISE = 1e-13  # of a fitted slope in float64, over a piece's half width
-_FIRST_PIECES, _USUAL_PIECES, _MOST_PIECES = 8, 64, 1024
+_FIRST_PIECES, _USUAL_PIECES, _MOST_PIECES = 8, 48, 1024
 _MOST_BYTES = 2**28
+
+
+def span_of(cutoff: float) -> tuple[float, float]:
+    return min(_SHORTEST, cutoff / 4), cutoff
+
+
+def is_in_span(distances: Tensor, cutoff: float) -> bool:
+    return bool(len(distances) and distances.detach().min() >= span_of(cutoff)[0])
 
 
 class _Fit(NamedTuple):
@@ -35,16 +43,16 @@ class GrowingTable:
         self, functions: Functions, kinds: Tensor, cutoff: float, width: int, dtype: torch.dtype
     ) -> None:
         self._functions, self._kinds, self._dtype = functions, kinds, dtype
-        self.span = min(_SHORTEST, cutoff / 4), cutoff
+        self._span = span_of(cutoff)
         self._most_kinds = _MOST_BYTES // (_USUAL_PIECES * TERMS[dtype] * width * dtype.itemsize)
         self._known: list[int] = []
         self._rough: set[int] = set()
         self._table: Table | None = None
 
-    def covering(self, receiving: Tensor, sending: Tensor, lanes: int) -> Table | None:
+    def covering(self, receiving: list[int], sending: list[int], lanes: int) -> Table | None:
         """For all pairs of those species. None if it would be too large, or too rough."""
         wanted = set(self._kinds[receiving][:, sending].flatten().tolist())
-        if not wanted or wanted & self._rough:
+        if wanted & self._rough:
             return None
         if not (new := sorted(wanted.difference(self._known))):
             return self._table
@@ -64,7 +72,7 @@ class GrowingTable:
     def _fitted(self, kind: int) -> _Fit | None:
         """Halves each piece until its slope is right."""
         nodes, to_powers, to_error = _matrices(TERMS[self._dtype])
-        borders = torch.linspace(*self.span, _FIRST_PIECES + 1, dtype=torch.float64, device="cpu")
+        borders = torch.linspace(*self._span, _FIRST_PIECES + 1, dtype=torch.float64, device="cpu")
         open_, done, sizes = borders.unfold(0, 2, 1), list[_Fit](), list[Tensor]()
         while len(open_):
             if len(open_) + sum(len(fit.borders) for fit in done) > _MOST_PIECES:

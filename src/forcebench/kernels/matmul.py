@@ -55,7 +55,9 @@ def _check(a: Tensor, b: Tensor, bias: Tensor | None) -> None:
 
 def _execute(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
     _check(a, b, bias)
-    return _on_gpu(a, b, bias) if gpu.serves(a) else _on_cpu(a, b, bias)
+    if gpu.serves(a):
+        return _on_gpu(a, b, bias)
+    return multiply_into(_empty_output(a, b, bias), a, b, bias)
 
 
 def _on_gpu(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
@@ -70,9 +72,9 @@ def _on_gpu(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
     return out
 
 
-def _on_cpu(a: Tensor, b: Tensor, bias: Tensor | None) -> Tensor:
+def multiply_into(out: Tensor, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
+    """On a CPU, unchecked and unseen by autograd. `out` is contiguous."""
     library = _library(real_bytes(a.dtype))
-    out = _empty_output(a, b, bias)
     unbatched = 3 - a.ndim
     strides = (*[0] * unbatched, *a.stride(), *[0] * unbatched, *b.stride())
     layout = struct.pack("10q", *[1] * unbatched, *a.shape, b.shape[-1], *strides)

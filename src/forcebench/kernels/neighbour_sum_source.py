@@ -81,7 +81,7 @@ def generate(plan: Plan) -> str:
             f"constexpr int SOURCES = {len(sources)}, TARGETS = {len(plan.targets)};",
             f"constexpr int HARMONICS = {plan.harmonics}, POWERS = {plan.powers};",
             f"constexpr int MOST_PATHS = {max(tables['PATHS'])};",
-            *(f"constexpr int {name}[] = {{{str(x)[1:-1]}}};" for name, x in tables.items()),
+            *(f"constexpr int64_t {name}[] = {{{str(x)[1:-1]}}};" for name, x in tables.items()),
             declarations,
             *(line for source in sources for line in _forwards(plan, source)),
             *(line for source in sources for line in _backwards(plan, source)),
@@ -149,7 +149,7 @@ def _forwards(plan: Plan, source: int) -> Iterator[str]:
         for tiles in _passes(terms, most):
             sums = [places[tile.path, *pair] for tile in tiles for pair in tile.pairs]
             yield from ("{", *(f"Vector sum{place} = {{}};" for place in sums), _EACH_EDGE)
-            yield f"const Vector* x = features + steps[edge].sender * int64_t(COMPONENTS[{source}]);"
+            yield f"const Vector* x = features + steps[edge].sender * COMPONENTS[{source}];"
             yield "const Real* y = harmonics + edge * HARMONICS;"
             for path, features, pairs in tiles:
                 yield f"{{ const Vector weight = ({own_weights})[{path}];"
@@ -189,7 +189,7 @@ def _passes(terms: list[Term], most: int) -> list[list[_Tile]]:
 
 
 def _backwards(plan: Plan, source: int) -> Iterator[str]:
-    """`products` holds the adjoint of each. An edge's room sums those of its harmonics and offset."""
+    """`products` holds the adjoint of each. An edge's room sums its harmonics' and offset's."""
     terms, components = plan.terms_of(source), range(plan.sources[source][0])
     places = _places(terms)
     yield f"template <bool of_features> struct Backwards<{source}, of_features> {{"
@@ -204,7 +204,7 @@ def _backwards(plan: Plan, source: int) -> Iterator[str]:
     yield f"Vector *const of_sent = slab.of_features, kept[{2 * len(terms)}];"
     yield from (_EACH_EDGE, "Vector* weights = kept;")
     yield from _weights(plan, len(terms), with_slopes=True)
-    yield f"const int64_t sender = steps[edge].sender * int64_t(COMPONENTS[{source}]);"
+    yield f"const int64_t sender = steps[edge].sender * COMPONENTS[{source}];"
     yield "const Vector *x = features + sender, *const adjoint = anew(products);"
     yield "const Real* y = harmonics + edge * HARMONICS;"
     yield "Vector *of_y = room + edge * (HARMONICS + 1), of_offset = of_y[HARMONICS];"
@@ -226,7 +226,8 @@ def _backwards(plan: Plan, source: int) -> Iterator[str]:
             yield f"of_y[{term.harmonic + j}] = sum; }}"
         yield "x = anew(x), weights = anew(weights);"
         for i in sorted({*begun}):
-            yield f"if (of_features) of_x{i} = at_once(of_x{i} + weights[{path}] * of_weighted[{i}]);"
+            total = f"of_x{i} + weights[{path}] * of_weighted[{i}]"
+            yield f"if (of_features) of_x{i} = at_once({total});"
         of_weight = " + ".join(f"of_weighted[{i}] * x[{i}]" for i in sorted({*begun}))
         yield f"of_offset = at_once(of_offset + weights[{len(terms) + path}] * ({of_weight})); }}"
     yield from (f"if (of_features) of_sent[sender + {i}] = of_x{i};" for i in components)
