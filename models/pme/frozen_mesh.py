@@ -13,7 +13,14 @@ from forcebench.kernels.op import run
 from forcebench.kernels.program import OWN_ROW, Formula, Program, derivative
 
 from .frozen_pairs import LANES
-from .mesh import for_both_parts, horner, multiplicity, signed_waves, spline_coefficients
+from .mesh import (
+    for_both_parts,
+    horner,
+    multiplicity,
+    signed_waves,
+    spline_coefficients,
+    wave_squares,
+)
 
 if TYPE_CHECKING:
     from .model import PME
@@ -34,13 +41,13 @@ class Mesh:
         self._stencil = torch.from_numpy(self._strides @ offsets)
 
         axes = [torch.arange(size, device="cpu") for size in self._sizes]
+        waves = [signed_waves(axis).double() for axis in axes]
         reciprocal = like.new_tensor(self._inverse.T)[None]
         influence = model.influence(reciprocal, axes)[0] * (4 * math.pi / abs(np.linalg.det(cell)))
-        softening = model.smearing**2 + 2 / model.wave_squares(reciprocal, axes)[0]
+        softening = model.smearing**2 + 2 / wave_squares(reciprocal, [x.to(like) for x in waves])[0]
         softening[0, 0, 0] = 0
         self._potential = for_both_parts(influence / multiplicity(z, like))
         self._virial = for_both_parts(influence * softening / 2)
-        waves = [signed_waves(axis, len(axis)).double() for axis in axes]
         waves[2] = for_both_parts(waves[2][: z // 2 + 1])
         self._moments = [torch.linalg.vander(each, N=3) for each in waves]
 

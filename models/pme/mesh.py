@@ -86,8 +86,17 @@ def horner(coefficients: Any, t: Any) -> Any:
     return value
 
 
-def signed_waves(index: Tensor, size: int) -> Tensor:
-    return torch.where(2 * index > size, index - size, index)
+def signed_waves(axis: Tensor) -> Tensor:
+    size = axis.shape[0]
+    return torch.where(2 * axis > size, axis - size, axis)
+
+
+def wave_squares(reciprocal: Tensor, waves: list[Tensor]) -> Tensor:
+    """k^2 of the waves that a real FFT stores, for each structure."""
+    x, y, z = waves[0][:, None, None], waves[1][:, None], waves[2][: waves[2].shape[0] // 2 + 1]
+    metric = (2 * math.pi) ** 2 * reciprocal @ reciprocal.mT
+    xx, xy, xz, _, yy, yz, _, _, zz = metric.view(-1, 9, 1, 1, 1).unbind(1)
+    return (xx * x + 2 * xy * y) * x + yy * y**2 + (2 * (xz * x + yz * y) + zz * z) * z
 
 
 def multiplicity(size: int, like: Tensor) -> Tensor:

@@ -21,6 +21,7 @@ from .mesh import (
     multiplicity,
     signed_waves,
     spectrum_by_products,
+    wave_squares,
 )
 from .pair_sum import ScreenedPairSum
 
@@ -156,30 +157,26 @@ class PME(Potential):
 
     def influence(self, reciprocal: Tensor, axes: list[Tensor]) -> Tensor:
         """exp(-(smearing k)^2 / 2) / k^2 over the splines' own spectrum, for the stored waves."""
-        x, y, z = (self._unsmoothing(axis) for axis in axes)
-        size, k2 = z.shape[0], self.wave_squares(reciprocal, axes)
+        waves = [signed_waves(axis).to(reciprocal.dtype) for axis in axes]
+        x, y, z = self._unsmoothing(waves)
+        size, k2 = z.shape[0], wave_squares(reciprocal, waves)
         weights = (x[:, None] * y)[..., None] * (z[: size // 2 + 1] * multiplicity(size, z))
         # Waves weaker than exp(-50) are below rounding, and would make slow subnormal numbers.
         exponent = self.smearing**2 / 2 * k2
         counts = (k2 > 0) & (exponent < 50)
         return torch.exp(-exponent.clamp(max=50)) * (weights * counts) / torch.where(counts, k2, 1)
 
-    def wave_squares(self, reciprocal: Tensor, axes: list[Tensor]) -> Tensor:
-        x, y, z = (signed_waves(axis, axis.shape[0]).to(reciprocal.dtype) for axis in axes)
-        x, y, z = x[:, None, None], y[:, None], z[: z.shape[0] // 2 + 1]
-        g = ((2 * math.pi) ** 2 * reciprocal @ reciprocal.mT)[..., None, None, None]
-        in_plane = g[:, 0, 0] * x**2 + 2 * g[:, 0, 1] * x * y + g[:, 1, 1] * y**2
-        return in_plane + (2 * (g[:, 0, 2] * x + g[:, 1, 2] * y) + g[:, 2, 2] * z) * z
-
-    def _unsmoothing(self, index: Tensor) -> Tensor:
-        """For each wave of an axis, the factor that undoes the splines' smoothing."""
-        at_mesh_points, size = self.spread.coefficients.value[0], index.shape[0]
-        waves = signed_waves(index, size).to(at_mesh_points.dtype)
-        steps = torch.arange(self.nodes, device=index.device) - self.nodes / 2
-        modulus = (torch.cos(waves[:, None] * steps * (2 * math.pi) / size) * at_mesh_points).sum(1)
+    def _unsmoothing(self, waves: list[Tensor]) -> list[Tensor]:
+        """For each wave of each axis, the factor that undoes the splines' smoothing."""
+        at_mesh_points = self.spread.coefficients.value[0]
+        turns = torch.cat([each / each.shape[0] for each in waves])
+        steps = torch.arange(self.nodes, device=turns.device) - self.nodes / 2
+        modulus = (torch.cos(turns[:, None] * steps * (2 * math.pi)) * at_mesh_points).sum(1)
         # The highest wave has no sign, and splines of odd order cannot represent it.
-        kept = 2 * index != size
-        return kept / torch.where(kept, modulus, 1).square()
+        kept = turns < 0.5 - 1e-6
+        factors = kept / torch.where(kept, modulus, 1).square()
+        x, y = waves[0].shape[0], waves[1].shape[0]
+        return [factors[:x], factors[x : x + y], factors[x + y :]]
 
 
 def _with_whole_molecules(pairs: Topology, batch: Batch, periodic: Tensor) -> Topology:
