@@ -55,4 +55,6 @@ def draw_call(rng, usual):
             outputs["virial"] = outputs["virial"].detach()
         return outputs, variables
 
-    return Call(f"{frames} frames, {kind}", run, kind in ("usual", "unwrapped", "no box"))
+    return Call(
+        f"{frames} frames, {kind}", run, kind in ("usual", "unwrapped", "no box", "atomic virial")
+    )

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from forcebench._torch.isolation import isolated
 from forcebench._torch.views import functional_view
-from forcebench.accelerating.recomputed import with_recomputed_graph
 from forcebench.accelerating.replaying import ReplayedOnGpu
 from forcebench.checkpoints.mapping import weight_map
 from forcebench.core.batch import Batch
@@ -17,6 +16,7 @@ from forcebench.core.derivatives import Outputs, by_autograd
 from forcebench.errors import Unsupported
 from forcebench.integrations.common.adapter import Adapter, Request
 from forcebench.integrations.common.plain import PlainCheckpoint, Settings
+from forcebench.integrations.common.recomputed import with_recomputed_graph
 from forcebench.kernels.fusable import hot_spots
 from forcebench.strategies import Strategy, load_strategy
 from forcebench.strategies.custom_op import CustomOp
@@ -135,6 +135,9 @@ class Engine:
                 outputs |= self._derivatives[request.stress](completed)
         if not request.training:
             outputs |= self._differentiable(outputs, batch)
+        if request.further:
+            with torch.no_grad():
+                outputs |= request.further(self._mapped.with_weights(), strategy.completed(batch))
         return request.answer(outputs)
 
     def _differentiable(self, outputs: Outputs, batch: Batch) -> Outputs:

@@ -91,7 +91,21 @@ def check_dpa3_with_each_frames_own_state():
 def check_each_way_to_call():
     compare(build(settings_with()), "replaced", box=None)
     compare(build(settings_with()).eval(), "replaced")
-    compare(build(settings_with()), "takes do_atomic_virial", do_atomic_virial=True)
+
+
+def check_atomic_virials():
+    """With the package's gradients too, though it detaches a part of them."""
+    for settings in (settings_with(), dpa3_with(nlayers=2)):
+        compare(build(settings), "replaced", do_atomic_virial=True)
+        model = compare(build(settings).eval(), "replaced", box=None)
+        coord = COORD + torch.randint(-2, 3, COORD.shape).double() @ BOX.view(-1, 3, 3)
+        with saying():
+            found, expected = (
+                everything(model, call(coord, TYPES, BOX, do_atomic_virial=True))
+                for call in (model, model.forward)
+            )
+        assert_equal(found, expected)
+        torch.testing.assert_close(found["atom_virial"].sum(1), found["virial"])
 
 
 def check_what_we_lack():

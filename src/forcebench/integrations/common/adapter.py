@@ -27,6 +27,8 @@ class Request(NamedTuple):
     stress: bool
     training: bool  # whether the forces will be differentiated
     topology: Topology | None = None  # what the batch has no field for
+    # Outputs that take passes of their own through our model, and keep no graph.
+    further: Callable[[nn.Module, Batch], Outputs] | None = None
 
 
 class Adapter(ABC):

@@ -18,12 +18,12 @@ from forcebench.integrations.common.adapter import (
     Arguments,
     Request,
     batch_of,
-    refuse,
 )
 from forcebench.integrations.common.options import require
 from forcebench.integrations.common.plain import Settings
 from forcebench.integrations.deepmd import dpa3_weights as dpa3
 from forcebench.integrations.deepmd.architecture import describe
+from forcebench.integrations.deepmd.atomic_virials import atomic_virials, with_upstream_gradient
 from forcebench.integrations.deepmd.slots import excess, has_tie
 from forcebench.models.dpa3.ends import require_charge_and_spin
 from forcebench.models.layers.potential import sum_per_structure
@@ -61,7 +61,6 @@ class DeePMDAdapter(Adapter):
 
     def read(self, model: Any, call: Arguments) -> Request:
         # Atom parameters are refused with the model, and one without them ignores them.
-        refuse(do_atomic_virial=call["do_atomic_virial"])
         types, box = call["atype"], call["box"]
         if ((kinds := types.long().cpu().numpy()) < 0).any():
             raise Unsupported("virtual atoms are not implemented")
@@ -84,11 +83,15 @@ class DeePMDAdapter(Adapter):
             raise Unsupported(
                 f"an atom has more neighbours than sel = {sel}, and upstream drops some"
             )
-        offsets = (found.shifts[:, :, None] * found.cell[structure[edges[0]]]).sum(1)
+        shifts = found.shifts.split(structure[edges[0]].bincount(minlength=len(types)).tolist())
+        offsets = torch.cat([each @ cell for each, cell in zip(shifts, found.cell, strict=True)])
         positions = (positions + positions.new_tensor(moves)).flatten(0, 1).to(like)
         batch = batch_of(numbers, structure, positions, edges, offsets.to(like), len(types))
         by_frame = _by_frame(model, call, like.detach()) if _is_dpa3(model) else None
-        return Request(batch, partial(_answer, call), True, True, model.training, by_frame)
+        request = Request(
+            batch, partial(_answer, model, call), True, True, model.training, by_frame
+        )
+        return request._replace(further=atomic_virials) if call["do_atomic_virial"] else request
 
     def probes(self, model: Any, call: Arguments) -> list[Arguments]:
         """Of `se_e2_a` a small frame whole, as its cost is in its slots, whether filled or not."""
@@ -153,14 +156,18 @@ def _knots(call: Arguments) -> Arguments:
     }
 
 
-def _answer(call: Arguments, outputs: Outputs) -> Outputs:
+def _answer(model: Any, call: Arguments, outputs: Outputs) -> Outputs:
     types, dtype = call["atype"], call["coord"].dtype
     # The references are large, so upstream keeps them in float64 whatever the network is in.
     atomic = (outputs["learnt"].double() + outputs["references"]).view(*types.shape, 1)
-    return {
+    answer = {
         "atom_energy": atomic.to(dtype),
         "energy": atomic.sum(1),
         "force": outputs["forces"].view(*types.shape, 3).to(dtype),
         "virial": -outputs["stress"].flatten(1).double(),
         "mask": torch.ones_like(types, dtype=torch.int32),
     }
+    if "atom_virial" in outputs:
+        values = outputs["atom_virial"].view(*types.shape, 9).to(dtype)
+        answer["atom_virial"] = with_upstream_gradient(values, model, call)
+    return answer

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.autograd import gradcheck, gradgradcheck
 
-from forcebench.accelerating.recomputed import with_recomputed_graph
+from forcebench.integrations.common.recomputed import with_recomputed_graph
 
 
 def compute(inputs):
