@@ -1,1 +1,1 @@
-"""The cells of the suites, as asv benchmarks."""
+"""This repository under asv."""

@@ -44,6 +44,14 @@ def test_the_interval_covers_an_unchanged_time(process_noise):
     assert np.mean([low <= 1 <= high for low, high in intervals]) > 0.925
 
 
+def test_a_clear_verdict_needs_no_narrow_interval():
+    below = {group: [1.0] for group in "abc"}
+    for ratio, is_open in ((1.0, False), (1.1, True), (2.0, False)):
+        above = {"a": [ratio * 0.98], "b": [ratio], "c": [ratio * 1.02]}
+        assert needs_more_processes(above, below)
+        assert needs_more_processes(above, below, factor=1.1) == is_open
+
+
 def test_five_per_cent_is_seen():
     rng = np.random.default_rng(1)
     assert np.mean([interval(rng, 1.05, 0.015)[0] > 1 for _ in range(TRIALS)]) > 0.95

@@ -13,6 +13,7 @@ _COMMANDS = {
     **{name: f"results:{name}_command" for name in ("report", "plot", "compare", "merge")},
     **{name: f"export:{name}_command" for name in ("export", "audit")},
     "check": "check:check_command",
+    "init": "init:init_command",
     "launch": "launch:launch_command",
 }
 

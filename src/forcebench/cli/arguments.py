@@ -67,6 +67,13 @@ def make_parser() -> argparse.ArgumentParser:
             help="model, model.*, system, system.*, dtype, seed",
         )
         command.add_argument("--stress", action="store_true", help="include the stress")
+    init = commands.add_parser(
+        "init",
+        help="set up `asv continuous` for the model in your own repository",
+        epilog="example: forcebench init model.factory=mypot.model:build strategy=eager,compile",
+    )
+    init.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="the cells; a,b sweeps")
+    init.add_argument("-m", "--multirun", action="store_true", help=argparse.SUPPRESS)
     report = commands.add_parser("report", help="write DIR/site/index.html and the figures")
     report.add_argument("directory", type=Path, metavar="DIR", help="the out folder of a run")
     plot = commands.add_parser(
@@ -103,7 +110,7 @@ def make_parser() -> argparse.ArgumentParser:
     merge.add_argument("sources", type=Path, nargs="+", metavar="FROM", help="out folders of runs")
     merge.add_argument("--machine", metavar="LABEL", help="give the incoming records this label")
     listing = commands.add_parser("list", help="show every group's values, and the usable targets")
-    for command in (run, bisect, export, audit, listing):
+    for command in (run, init, bisect, export, audit, listing):
         command.add_argument(
             "--config-dir", action="append", metavar="DIR", help="a folder of your own YAML groups"
         )

@@ -1,7 +1,6 @@
 """`make bench`: runs a suite in the current checkout, files it in asv's history, and reports."""
 
 import os
-import platform
 import re
 import subprocess
 import sys
@@ -10,22 +9,23 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from forcebench.cli.summary import conclude
+from forcebench.core.machine import machine_label
 from forcebench.errors import InputError
 from forcebench.records import write_json
-from forcebench.runner.asv_side import CHANNEL, suite_cells
 from forcebench.runner.cells import plan
 from forcebench.runner.ending import exit_status
 from forcebench.runner.overrides import parse_jobs
 from forcebench.runner.progress import make_console
-from forcebench.runner.provenance import machine_label, revision
+from forcebench.runner.provenance import revision
 from forcebench.runner.schedule import Measured, run_cells
+from forcebench.runner.suites import CHANNEL, suite_cells
 
 
 def bench(arguments: Sequence[str]) -> int:
     # Lists always sweep here, so the flag that `forcebench run` needs for them asks for nothing.
     arguments = [one for one in arguments if one not in ("-m", "--multirun")]
     cells = plan(parse_jobs(arguments, multirun=True))
-    known = suite_cells(Path("configs/suite"))
+    known = suite_cells(*Path("configs/suite").glob("*.yaml"))
     for cell in cells:
         if cell.name not in known:
             raise InputError(
@@ -33,7 +33,6 @@ def bench(arguments: Sequence[str]) -> int:
             )
     console, out = make_console(), Path(cells[0].config["out"]).expanduser()
     commit, dirty = revision()
-    # Outside asv, which takes one cell at a time and hides what it prints.
     results = run_cells(cells, console)
     status = exit_status(lambda: conclude(results, console))
     # asv would file the results of changed code under the commit that it no longer is.
@@ -57,21 +56,19 @@ def bench(arguments: Sequence[str]) -> int:
 def _filed(results: Sequence[Measured], machine: str, commit: str | None, log: Path) -> bool:
     """Whether asv ran. Its benchmarks read these records, and measure nothing."""
     selection = "|".join(re.escape(result.cell.name) for result in results)
-    describe = ["machine", "--yes", "--machine", machine, "--os", platform.system().lower()]
     run = ["run", "-E", "existing", "--no-pull", "--show-stderr", "--record-samples"]
     run += ["--machine", machine, "--bench", rf"\('({selection})'\)"]
     run += ["--set-commit-hash", commit] if commit else []
     with TemporaryDirectory(prefix="forcebench-") as folder, log.open("wb") as output:
         measured = Path(folder, "measured.json")
         write_json(measured, {result.cell.name: result.records() for result in results})
-        for arguments in (describe, run):
-            done = subprocess.run(
-                [sys.executable, "-m", "asv", *arguments],
-                env=os.environ | {CHANNEL: str(measured)},
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-            )
+        done = subprocess.run(
+            [sys.executable, "-m", "asv", *run],
+            env=os.environ | {CHANNEL: str(measured)},
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+        )
     return not done.returncode
 
 

@@ -11,12 +11,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from forcebench.core.cache import digest
 from forcebench.core.installation import WARM_HEAP, environment_for, peer_python
 from forcebench.errors import Unavailable
 from forcebench.integrations import PACKAGES
 from forcebench.runner import instruction_sets
 from forcebench.runner.catalog import user_folders
-from forcebench.runner.provenance import digest
 
 # Variables that can change a measurement, by how their names start.
 _INFLUENTIAL = (

@@ -8,8 +8,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
-from forcebench.core.cache import cache_directory, file_hash
-from forcebench.core.machine import gpu_label, processor
+from forcebench.core.cache import cache_directory, digest, file_hash
+from forcebench.core.machine import gpu_label, machine_label, processor
 from forcebench.errors import Unavailable
 from forcebench.factories import own_module
 from forcebench.kernels.build import toolchain
@@ -20,7 +20,7 @@ from forcebench.runner.checkpoints import converted
 from forcebench.runner.interpreters import find_python, installed, variables, worker_environment
 from forcebench.runner.own_code import located
 from forcebench.runner.privacy import public_path
-from forcebench.runner.provenance import Revision, digest, machine_label, revision
+from forcebench.runner.provenance import Revision, revision
 from forcebench.systems import Workload, build_workload
 from forcebench.systems.sizes import require_within_limits
 from forcebench.worker.code import code_hash

@@ -46,8 +46,11 @@ def paired_ratio(above: Bursts, below: Bursts) -> tuple[float, float, float]:
     return math.exp(mean), math.exp(mean - half), math.exp(mean + half)
 
 
-def needs_more_processes(above: Bursts, below: Bursts) -> bool:
+def needs_more_processes(above: Bursts, below: Bursts, factor: float | None = None) -> bool:
+    """With a `factor`, only until it is clear whether the two differ by more than that."""
     _, low, high = paired_ratio(above, below)
+    if factor and not (low < factor < high or low < 1 / factor < high):
+        return False
     return high / low > NARROW**2 * (1 + 1e-9)
 
 

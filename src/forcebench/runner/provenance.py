@@ -3,10 +3,7 @@
 import subprocess
 from pathlib import Path
 
-from forcebench.core.cache import digest as digest
 from forcebench.core.installation import MAPPED_PACKAGES, checkout
-from forcebench.core.installation import package_folder as package_folder
-from forcebench.core.machine import machine_label as machine_label
 
 Revision = tuple[str | None, bool | None]
 

@@ -15,6 +15,7 @@ from tempfile import TemporaryDirectory, gettempdir
 from filelock import FileLock, Timeout
 from rich.console import Console
 
+from forcebench.core.cache import digest
 from forcebench.core.machine import usable_cores
 from forcebench.errors import InputError
 from forcebench.records import Record, read_record
@@ -23,7 +24,6 @@ from forcebench.runner.jobs import Job, JobFactory
 from forcebench.runner.measure import Worker, completed
 from forcebench.runner.pairing import PROCESSES_FOR_INTERVAL, bursts_of, needs_more_processes
 from forcebench.runner.progress import ProgressDisplay
-from forcebench.runner.provenance import digest
 from forcebench.runner.store import Store
 from forcebench.runner.turns import Turns
 
@@ -77,8 +77,13 @@ class Schedule:
         self._display = ProgressDisplay(console, sum(cell.config["repeats"] for cell in cells))
         self._results = {cell: Measured(cell) for cell in cells}
 
-    def run(self, groups: Sequence[Sequence[Job]], overlap: bool = False) -> list[Measured]:
-        """The jobs of a group are compared with each other. `overlap` is that of `Turns`."""
+    def run(
+        self, groups: Sequence[Sequence[Job]], overlap: bool = False, factor: float | None = None
+    ) -> list[Measured]:
+        """The jobs of a group are compared with each other.
+
+        `overlap` is that of `Turns`, and `factor` that of `needs_more_processes`.
+        """
         name = f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{secrets.token_hex(2)}"
         self._store = Store({job.out for group in groups for job in group}, name)
         with self._display:
@@ -86,7 +91,7 @@ class Schedule:
             for repeat in count():
                 is_done = True
                 for group in groups:
-                    if due := self._due(group, repeat):
+                    if due := self._due(group, repeat, factor):
                         # Which of two workers starts first can decide where its memory lies.
                         self._run_once(due[:: -1 if repeat % 2 else 1], repeat, overlap)
                         is_done = False
@@ -99,7 +104,7 @@ class Schedule:
     def machine_to_ourselves(self) -> AbstractContextManager[object]:
         return _machine_to_ourselves(self._display)
 
-    def _due(self, group: Sequence[Job], repeat: int) -> list[Job]:
+    def _due(self, group: Sequence[Job], repeat: int, factor: float | None) -> list[Job]:
         """Those within their `repeats`, and both sides of a wide ratio while the budget lasts."""
         sound = [job for job in group if not self._results[job.cell].failed]
         due = {job for job in sound if repeat < job.cell.config["repeats"]}
@@ -111,7 +116,7 @@ class Schedule:
         wide = {
             job
             for pair in combinations(bursts, 2)
-            if needs_more_processes(*map(bursts.__getitem__, pair))
+            if needs_more_processes(bursts[pair[0]], bursts[pair[1]], factor)
             for job in pair
         }
         self._display.add(len(wide))

@@ -1,15 +1,19 @@
-"""A suite's blocks, spelled out as cells. Light, because every asv process imports it."""
+"""A suite's blocks, spelled out as cells."""
 
 import json
 from collections.abc import Mapping
 from itertools import product
+from pathlib import Path
 from typing import Any, NamedTuple
+
+import yaml
 
 from forcebench.errors import InputError
 from forcebench.records.identity import BOOKKEEPING
 
 GROUPS = ("model", "strategy", "task", "system", "target")
-# Keys that say how long or where to measure. All the others say what is measured.
+# Names the file in which `make bench` hands asv's plugin its records, by cell.
+CHANNEL = "ASV_FORCEBENCH_CHANNEL"
 
 # Values by their key on the command line, such as `model` or `system.atoms`.
 Settings = dict[str, Any]
@@ -38,6 +42,19 @@ def expand_suite(suite: Mapping[str, Any]) -> list[Entry]:
     if not entries:
         raise InputError(f"{where} has no blocks")
     return entries
+
+
+def suite_cells(*files: Path) -> dict[str, Entry]:
+    """Every cell of these suites, by name."""
+    cells: dict[str, Entry] = {}
+    for path in sorted(files):
+        try:
+            entries = expand_suite(yaml.safe_load(path.read_text(encoding="utf-8")) or {})
+        except yaml.YAMLError as error:
+            raise InputError(f"cannot read {path}: {' '.join(str(error).split())}") from None
+        for entry in entries:
+            cells.setdefault(cell_name(entry.settings), entry)
+    return cells
 
 
 def cell_name(settings: Settings) -> str:

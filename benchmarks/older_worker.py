@@ -11,7 +11,7 @@ from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any
 
-_WORKER = Path(__file__).parents[2] / "src/forcebench/worker"
+_WORKER = Path(__file__).parents[1] / "src/forcebench/worker"
 
 
 def _from_working_tree(name: str) -> Any:

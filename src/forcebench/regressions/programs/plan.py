@@ -1,4 +1,7 @@
-"""`python plan.py FOLDER`: the installed commit's jobs for the cells in FOLDER/cells.json."""
+"""`python plan.py FOLDER`: prints a commit's jobs for the cells in FOLDER/cells.json.
+
+In forcebench's own repository the names below are that commit's, which may be older than this file.
+"""
 
 import json
 import sys
@@ -26,4 +29,4 @@ if __name__ == "__main__":
     folder = Path(sys.argv[1])
     factory, cells = JobFactory(folder), json.loads((folder / "cells.json").read_text())
     jobs = {name: planned(factory, settings) for name, settings in cells.items()}
-    (folder / "jobs.json").write_text(json.dumps(jobs, default=str))
+    print(f"\n{json.dumps(jobs, default=str)}")  # to no file, as it holds every variable

@@ -25,7 +25,7 @@ def test_it_passes_its_own_gate_and_times_in_bursts(tmp_path, task, keys):
     request["config"]["model"] |= {"_target_": "forcebench.models.schnet.SchNet", "channels": 8}
     (tmp_path / "job.json").write_text(json.dumps(request))
     subprocess.run(
-        [sys.executable, ROOT / "benchmarks/paired/older_worker.py", tmp_path / "job.json"],
+        [sys.executable, ROOT / "benchmarks/older_worker.py", tmp_path / "job.json"],
         env=os.environ | {"PYTHONPATH": str(tmp_path / "src")},
         check=True,
     )

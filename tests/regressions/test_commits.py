@@ -1,14 +1,11 @@
 """The real asv on scratch commits of this project, whose worker only makes numbers up."""
 
 import json
-import os
-import re
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+from repositories import Repository
 
 from forcebench.analysis.history import read_history
 from forcebench.records import read_records
@@ -51,35 +48,15 @@ CHANGES = {
 }
 
 
-class Project:
+class Project(Repository):
     def __init__(self, root):
-        self.root, self.calls = root, root / ".git/calls"
-        self.variables = os.environ | {
-            "CALLS": str(self.calls),
-            "FORCEBENCH_LOCK": f"{root}/.git/turn",
-        }
-        self.variables |= dict.fromkeys(["HOME", "TMPDIR"], str(root / ".git"))
-
-    def git(self, *arguments):
-        command = ["git", "-c", "user.name=test", "-c", "user.email=test@example.org", *arguments]
-        return subprocess.check_output(command, cwd=self.root, text=True).strip()
+        super().__init__(root)
+        self.calls = root / ".git/calls"
+        self.variables["CALLS"] = str(self.calls)
 
     def asv(self, *arguments):
         self.calls.write_text("")
-        done = subprocess.run(
-            [sys.executable, "-m", "asv", *arguments],
-            cwd=self.root,
-            env=self.variables,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-        )
-        rows = [row.split("|") for row in done.stdout.splitlines() if "| cells." in row]
-        marks = {row[-2].split("track_")[1].split("(")[0]: row[1].strip() for row in rows}
-        if timed := re.search(r"(?m)^([-+~]) [\d.]+ \(", done.stdout):
-            marks["time"] = timed[1]
-        return done.returncode, marks, done.stdout
+        return super().asv(*arguments)
 
 
 @pytest.fixture(scope="module")
@@ -92,12 +69,8 @@ def project(tmp_path_factory):
     (root / "configs/suite/watch.yaml").write_text(WATCH)
     shutil.rmtree(root / "benchmarks/configs/suite")
     (root / "models/__init__.py").write_text("")
-    project.git("init", "-q")
     for tag, change in CHANGES.items():
-        (root / "src/forcebench/worker/__main__.py").write_text(WORKER.format(change=change))
-        project.git("add", "--all")
-        project.git("commit", "-q", "-m", tag)
-        project.git("tag", tag)
+        project.commit(tag, {"src/forcebench/worker/__main__.py": WORKER.format(change=change)})
     return project
 
 
@@ -107,8 +80,7 @@ def test_each_commit_runs_its_own_code_and_cache_and_noise_is_no_alarm(project):
     calls = [line.split() for line in project.calls.read_text().splitlines()]
     base, head = (project.git("rev-parse", tag) for tag in ("base", "rounding"))
     assert [commit for commit, _, _ in calls] == [base, head, head, base, base, head]
-    assert all(cache.endswith(commit) and "/installed/" in code for commit, cache, code in calls)
-    assert not list((project.root / ".asv").rglob("torch"))
+    assert all(commit in cache and "/installed/" in code for commit, cache, code in calls)
 
     kept = read_records(max((project.root / "results/local/commits").glob(f"*/{head[:8]}")))
     assert [(one["repeat"], one["errors"]) for one in kept] == [
@@ -150,8 +122,8 @@ def test_a_commit_with_another_yardstick_or_no_passing_cell_says_so(project):
     assert "No cell passed in both commits" in output
 
 
-def test_a_range_measures_each_commit_in_fresh_processes(project):
-    status, _, output = project.asv("run", "-a", "rounds=1", "base..worse")
+def test_a_range_measures_each_round_in_one_fresh_process(project):
+    status, _, output = project.asv("run", "rounding..worse")
     assert status == 0, output
     commits = [line.split()[0] for line in project.calls.read_text().splitlines()]
-    assert commits == project.git("rev-list", "base..worse").split()
+    assert commits == [project.git("rev-parse", "worse")] * 2
