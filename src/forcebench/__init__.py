@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from forcebench.accelerating import accelerate
     from forcebench.checking import check
+    from forcebench.checkpoints.loading import load
     from forcebench.core.batch import Batch
     from forcebench.exporting import export
     from forcebench.integrations.ase import Calculator
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
     from forcebench.preparing import prepare
     from forcebench.preparing.hessian import hessian
 
-__all__ = ["Batch", "Calculator", "accelerate", "check", "export", "hessian", "prepare"]
+__all__ = ["Batch", "Calculator", "accelerate", "check", "export", "hessian", "load", "prepare"]
 
 # Loaded on first use, so that the command line and the reports start without torch.
 _HOMES = {
@@ -24,6 +25,7 @@ _HOMES = {
     "check": "forcebench.checking",
     "export": "forcebench.exporting",
     "hessian": "forcebench.preparing.hessian",
+    "load": "forcebench.checkpoints.loading",
     "prepare": "forcebench.preparing",
 }
 

@@ -10,10 +10,10 @@ import torch
 from ase.build import molecule
 from peer_environments import require
 
-from forcebench import Batch, prepare
+from forcebench import Batch, load, prepare
 from forcebench.checkpoints import export_checkpoint, import_checkpoint, transfer
 from forcebench.checkpoints.comparison import against_upstream
-from forcebench.checkpoints.mapping import to_model
+from forcebench.checkpoints.mapping import to_model, weight_map
 from forcebench.checkpoints.peer import run_extractor, run_in_peer
 from forcebench.cli import main
 from forcebench.core.frames import Frame
@@ -113,6 +113,16 @@ def test_upstream_computes_our_trained_model_from_the_written_file(
     assert not torch.allclose(ours["forces"], before, rtol=1e-2)
     for quantity in ("energy", "forces"):
         assert ours[quantity].detach().numpy() == pytest.approx(theirs[quantity], rel=1e-9)
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize("name", FILES)
+def test_load_needs_neither_family_nor_frames(trained, name, capsys):
+    path = trained(name)
+    model = load(path, trust=path.suffix in PICKLED)
+    assert type(model) is weight_map(path.stem).MODELS[path.stem]
+    assert next(model.parameters()).dtype == (torch.float32 if "ckpt" in name else torch.float64)
+    assert f"{name} equals upstream" in capsys.readouterr().err
 
 
 class LeavesAMark:

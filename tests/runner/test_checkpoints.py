@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from ase import Atoms
 
-from forcebench.checkpoints import load, transfer
+from forcebench.checkpoints import load_converted, transfer
 from forcebench.errors import InputError
 from forcebench.integrations.common.plain import PlainCheckpoint
 from forcebench.runner.checkpoints import converted
@@ -20,7 +20,7 @@ def test_every_frame_is_held_to_a_deepmd_checkpoint_s_sel(tmp_path, monkeypatch)
         model = {"family": "deepmd", "trust_checkpoint": False}
         return converted(Path("mine.pt"), model, Workload.from_atoms(structures), tmp_path)
 
-    model = load(convert([Atoms("H")]))
+    model = load_converted(convert([Atoms("H")]))
     slots = model.slots[model.elements.index(1)]
 
     def crowd(neighbours):

@@ -2,11 +2,13 @@
 
 import contextlib
 import io
+import re
 import sys
 import traceback
 
 import torch
 
+from forcebench.errors import InputError
 from forcebench.verify.comparison import relative_errors
 from forcebench.verify.tolerances import tolerance
 
@@ -18,6 +20,16 @@ def saying(*expected):
         yield
     lines = [line for line in printed.getvalue().splitlines() if line.startswith("forcebench: ")]
     assert len(lines) == len(expected) and all(map(str.__contains__, lines, expected)), lines
+
+
+@contextlib.contextmanager
+def refused(pattern):
+    try:
+        yield
+    except InputError as error:
+        assert re.search(pattern, str(error)), error
+    else:
+        raise AssertionError(f"nothing was refused, where {pattern!r} was expected")
 
 
 def everything(model, outputs):

@@ -8,8 +8,8 @@ from forcebench.checkpoints.transfer import (
     convert,
     export_checkpoint,
     import_checkpoint,
-    load,
+    load_converted,
     load_upstream,
 )
 
-__all__ = ["convert", "export_checkpoint", "import_checkpoint", "load", "load_upstream"]
+__all__ = ["convert", "export_checkpoint", "import_checkpoint", "load_converted", "load_upstream"]

@@ -3,24 +3,29 @@
 import argparse
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from forcebench.checkpoints.mapping import weight_map
+from forcebench.checkpoints.peer import is_installed
+from forcebench.checkpoints.structures import generated
 from forcebench.errors import InputError
-from forcebench.integrations import checkpoint_format
+from forcebench.integrations import PACKAGES
 from forcebench.integrations.common.extractor import Extractor
 from forcebench.integrations.common.options import places
 from forcebench.integrations.common.plain import PlainCheckpoint
 
 
 def answer(extractor: Extractor, request: PlainCheckpoint, gradients: bool) -> PlainCheckpoint:
-    known = weight_map(request.family).elements(extractor.settings)
+    family, settings = request.family or extractor.family, extractor.settings
+    known, frames = weight_map(family).elements(settings), request.frames
+    if not request.family:
+        frames = generated(known, extractor.cutoff)
+        settings = settings | {"dtype": str(extractor.dtype).removeprefix("torch.")}
     results: dict[str, list[Tensor]] = {}
-    for frame in request.frames:
+    for frame in frames:
         places(sorted(set(frame.numbers.tolist())), known)
         outputs = extractor.evaluate(frame, gradients)
         if gradients:
@@ -30,10 +35,10 @@ def answer(extractor: Extractor, request: PlainCheckpoint, gradients: bool) -> P
                 results.setdefault(name, []).append(value.detach())
     state = {name: tensor.numpy() for name, tensor in extractor.model.state_dict().items()}
     return PlainCheckpoint(
-        request.family,
-        extractor.settings,
+        family,
+        settings,
         state | extractor.constants,
-        request.frames,
+        frames,
         {name: torch.cat(values).numpy() for name, values in results.items()},
         {
             name: p.grad.numpy()
@@ -45,6 +50,7 @@ def answer(extractor: Extractor, request: PlainCheckpoint, gradients: bool) -> P
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("package")
     for name in ("checkpoint", "request", "answer", "--write"):
         parser.add_argument(name, type=Path)
     parser.add_argument("--trust", action="store_true")
@@ -53,10 +59,11 @@ def main() -> int:
     torch.set_default_dtype(torch.float64)
     request = PlainCheckpoint.load(arguments.request)
     try:
-        package, form = checkpoint_format(request.family)
-        if not find_spec(package.import_name):
+        (package,) = (one for one in PACKAGES.values() if one.name == arguments.package)
+        assert package.checkpoints
+        if not is_installed(package):
             raise InputError(f"{sys.executable} has no {package.name} to read it with")
-        extractor: Extractor = import_module(form.reader).Checkpoint(
+        extractor: Extractor = import_module(package.checkpoints.reader).Checkpoint(
             arguments.checkpoint, request.family, arguments.trust, request.settings.get("head")
         )
         if arguments.write:

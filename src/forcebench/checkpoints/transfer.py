@@ -1,7 +1,6 @@
 """Importing a checkpoint, checked against upstream, and writing trained weights back."""
 
 import shutil
-import sys
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,7 +10,8 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from forcebench.checkpoints.comparison import against_upstream
+from forcebench.checkpoints.comparison import against_upstream, require_equal
+from forcebench.checkpoints.loading import require_precision
 from forcebench.checkpoints.mapping import to_model, updated_arrays, weight_map
 from forcebench.checkpoints.peer import Python, run_extractor
 from forcebench.core.frames import Frame, Structures, frames_of
@@ -19,7 +19,6 @@ from forcebench.errors import InputError
 from forcebench.integrations import checkpoint_format, checkpoint_formats
 from forcebench.integrations.common.plain import PlainCheckpoint
 from forcebench.verify.probes import RATTLE, noise
-from forcebench.verify.tolerances import FLOAT64
 
 _WORKLOAD_FRAMES = 8
 
@@ -42,8 +41,8 @@ def import_checkpoint(
     picks one of a MACE's heads, or a branch of a multi-task deepmd-kit model. `python` has the
     package, where this interpreter does not.
     """
-    if dtype not in (None, torch.float32, torch.float64):
-        raise InputError(f"dtype must be torch.float32 or torch.float64, not {dtype!r}")
+    require_precision(dtype)
+    checkpoint_format(family)
     request = PlainCheckpoint(family, {"head": head}, frames=frames_of(frames))
     checkpoint = _checked(request, Path(path), trust, elements, python)
     return to_model(checkpoint, elements, dtype)
@@ -83,7 +82,7 @@ def export_checkpoint(
 
 
 def convert(path: Path, family: str, trust: bool, frames: Sequence[Frame], scratch: Path) -> Path:
-    """Check the checkpoint on some of `frames`, and store it in `scratch` for `load`."""
+    """Check the checkpoint on some of `frames`, and store it in `scratch` for `load_converted`."""
     elements = sorted({number for frame in frames for number in frame.numbers.tolist()})
     request = PlainCheckpoint(family, frames=_representative(frames))
     checkpoint = _checked(request, path, trust, elements)
@@ -93,7 +92,7 @@ def convert(path: Path, family: str, trust: bool, frames: Sequence[Frame], scrat
     return converted
 
 
-def load(converted: str | Path) -> nn.Module:
+def load_converted(converted: str | Path) -> nn.Module:
     """The model that `convert` stored, in the default dtype. Needs no upstream package."""
     checkpoint = PlainCheckpoint.load(Path(converted))
     return to_model(checkpoint, checkpoint.settings["kept_elements"])
@@ -121,15 +120,7 @@ def _checked(
     moves = RATTLE * noise(frames[0].positions.shape).numpy()
     rattled = replace(frames[0], positions=frames[0].positions + moves)
     checkpoint = run_extractor(replace(request, frames=[*frames, rattled]), path, trust, python)
-    verdict = against_upstream(checkpoint, elements)
-    summary = ", ".join(f"{name} {error:.1e}" for name, error in verdict.errors.items())
-    if not verdict.ok:
-        raise InputError(
-            f"{path.name}: our {request.family} differs from upstream in float64 by more than "
-            f"{FLOAT64:.0e}: {summary}"
-        )
-    count = len(checkpoint.frames)
-    print(f"{path.name} equals upstream on {count} frames: {summary}", file=sys.stderr)
+    require_equal(path, against_upstream(checkpoint, elements), len(checkpoint.frames))
     return checkpoint
 
 

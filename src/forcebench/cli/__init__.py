@@ -15,6 +15,8 @@ _COMMANDS = {
     "check": "check:check_command",
     "init": "init:init_command",
     "launch": "launch:launch_command",
+    "prepare-lammps": "lammps:prepare_command",
+    "lmp": "lammps:lmp_command",
 }
 
 

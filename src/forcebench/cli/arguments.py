@@ -40,6 +40,20 @@ def make_parser() -> argparse.ArgumentParser:
     launch.add_argument(
         "arguments", nargs=argparse.REMAINDER, default=[], metavar="ARGS", help="passed on"
     )
+    prepare = commands.add_parser("prepare-lammps", help="make a checkpoint a LAMMPS pair style")
+    prepare.add_argument("checkpoint", type=Path, metavar="CHECKPOINT", help="a package's own file")
+    prepare.add_argument("out", type=Path, metavar="OUT.pt", help="for `pair_style mliap unified`")
+    prepare.add_argument("--trust", action="store_true", help="allow a format that can run code")
+    prepare.add_argument("--dtype", choices=("float32", "float64"), help="default the file's")
+    prepare.add_argument("--head", metavar="H", help="one of several heads, branches or modalities")
+    # No word starts with this prefix, so each is left to LAMMPS.
+    lmp = commands.add_parser(
+        "lmp",
+        help="run LAMMPS with its own flags, as under mpirun",
+        prefix_chars="\0",
+        add_help=False,
+    )
+    lmp.add_argument("arguments", nargs=argparse.REMAINDER, default=[], metavar="ARGS")
     check = commands.add_parser("check", help="check the derivatives of your own model")
     check.add_argument(
         "factory", metavar="FILE.py:FACTORY", help="or MODULE:FACTORY; it makes the model"

@@ -15,7 +15,7 @@ from forcebench.errors import InputError
 
 @dataclass(frozen=True)
 class CheckpointFormat:
-    reader: str  # the module whose `Checkpoint` is an `Extractor`
+    reader: str  # the module whose `Checkpoint` is an `Extractor`, or else with a `wrapped_model`
     families: dict[str, str]  # for each of our families, the module that maps the weights
     suffixes: tuple[str, ...]
     marks: tuple[bytes, ...]  # words that only this package's pickles hold

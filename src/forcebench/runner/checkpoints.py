@@ -11,7 +11,7 @@ from forcebench.systems.progress import tracked
 
 
 def converted(path: Path, model: dict[str, Any], workload: Workload, scratch: Path) -> Path:
-    from forcebench.checkpoints import convert, load  # imports torch
+    from forcebench.checkpoints import convert, load_converted  # imports torch
     from forcebench.checkpoints.formats import check_file
 
     if model.get("peer"):  # its worker has the package, and reads the file itself
@@ -25,7 +25,7 @@ def converted(path: Path, model: dict[str, Any], workload: Workload, scratch: Pa
             workload.require_elements(json.loads(known[1]))
         raise
     if model["family"] == "deepmd":
-        _require_slots(load(stored), workload)
+        _require_slots(load_converted(stored), workload)
     return stored
 
 

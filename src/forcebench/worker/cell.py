@@ -195,7 +195,7 @@ def build_model(config: dict[str, Any], checkpoint: str | None, elements: list[i
         checkpoints, given = import_module("forcebench.checkpoints"), config["model"]
         if given.get("peer"):
             return checkpoints.load_upstream(checkpoint, given["family"], given["trust_checkpoint"])
-        return checkpoints.load(Path(checkpoint))
+        return checkpoints.load_converted(Path(checkpoint))
     model = instantiate(config["model"], elements=elements)
     if not isinstance(model, nn.Module):
         raise InputError(f"{config['model']['_target_']} must return a torch.nn.Module")

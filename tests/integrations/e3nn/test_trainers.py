@@ -10,9 +10,26 @@ from ase.io import write
 from peer_environments import require
 from trainings import alloys, run
 
+from forcebench.checkpoints.peer import run_in_peer
+
 pytestmark = pytest.mark.peers
 
 ELEMENTS = ["Ni", "Cu", "Au"]
+LOADS = """
+import sys, numpy, torch, forcebench
+numpy.random.seed(5)
+for path in sys.argv[1:]:
+    for dtype in (None, torch.float32):
+        model = forcebench.load(path, trust=True, dtype=dtype)
+        assert next(model.parameters()).dtype == (dtype or torch.float64)
+        assert model.elements == [28, 29, 79] and torch.get_default_dtype() == torch.float32
+assert numpy.random.rand() == numpy.random.RandomState(5).rand()
+try:
+    forcebench.load(path)
+except forcebench.errors.InputError as error:
+    sys.exit("trust=True" not in str(error))
+sys.exit("it was read without trust")
+"""
 
 
 def trained(tmp_path, peer, settings, command, launched, checkpoints, key):
@@ -98,3 +115,8 @@ def test_nequip_with_stress_and_ema(tmp_path):
     }
     command = f"nequip-train -cp {tmp_path}/0 -cn input.yaml"
     assert difference(tmp_path, "nequip", settings, command, "saved/*.ckpt", "state_dict") < 1e-9
+
+    (last,) = (tmp_path / "0/saved").glob("epoch=2*")
+    run("nequip", ["nequip-package", "build", str(last), "a.nequip.zip"], tmp_path / "0", False)
+    done = run_in_peer("nequip", ["-c", LOADS, str(last), "0/a.nequip.zip"], tmp_path)
+    assert done.returncode == 0 and done.stderr.count("equals upstream") == 4, done.stderr

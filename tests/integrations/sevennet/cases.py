@@ -1,8 +1,9 @@
 """SevenNet's published models, accelerated."""
 
+import numpy as np
 import torch
 from ase.build import bulk, molecule
-from peer_cases import assert_equal, everything, main, saying
+from peer_cases import assert_equal, everything, main, refused, saying
 from sevenn.atom_graph_data import AtomGraphData
 from sevenn.calculator import SevenNetCalculator
 from sevenn.train.dataload import unlabeled_atoms_to_graph
@@ -52,6 +53,19 @@ def check_its_layers_in_simulation():
         with saying("layer by layer"):
             found = computed(forcebench.Calculator(UpstreamSevenNet([], name)))
         assert_equal(found, computed(SevenNetCalculator(name, device="cpu")), torch.float32)
+
+
+def check_load():
+    torch.set_default_dtype(torch.float32)
+    for name, head, dtype in (("7net-0", None, torch.float64), ("7net-mf-0", "R2SCAN", None)):
+        path = load_checkpoint(name).checkpoint_path
+        model = forcebench.load(path, head=head, dtype=dtype)
+        assert next(model.parameters()).dtype == (dtype or torch.float32)
+        ours = forcebench.Calculator(model, "eager")
+        theirs = SevenNetCalculator(name, device="cpu", modal=head)
+        assert np.allclose(ours.get_forces(CRYSTAL), theirs.get_forces(CRYSTAL), atol=2e-5)
+    with refused("several heads.*PBE"):
+        forcebench.load(path)
 
 
 if __name__ == "__main__":

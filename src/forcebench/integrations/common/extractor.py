@@ -5,7 +5,7 @@ import zipfile
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 from unittest.mock import patch
 
 import numpy as np
@@ -17,10 +17,20 @@ from forcebench.core.frames import Frame
 from forcebench.errors import InputError
 from forcebench.integrations.common.plain import Arrays, Settings
 
+# What an array of numbers or strings unpickles through, under NumPy 2's name and the one before.
+_REBUILD = np.empty(0).__reduce__()[0]
+_NUMPY_ARRAYS: list[Any] = [
+    *(_REBUILD, (_REBUILD, "numpy.core.multiarray._reconstruct"), np.ndarray, np.dtype),
+    *(type(np.dtype(code)) for code in "?ilfdU"),
+]
+
 
 class Extractor(Protocol):
     """A checkpoint as upstream's own model, in float64."""
 
+    family: str
+    cutoff: float
+    dtype: torch.dtype  # of the file
     settings: Settings
     model: nn.Module
     constants: Arrays  # what `state_dict` leaves out
@@ -32,6 +42,21 @@ class Extractor(Protocol):
         """The original file with these tensors replaced."""
 
 
+class WrappedModel(NamedTuple):
+    """A checkpoint of a package that none of our families stands in for."""
+
+    model: nn.Module  # on the package's own layers, with our conventions
+    calculator: Any  # the package's own for ASE, on a `model` that was built apart
+
+
+def require_trust(trust: bool) -> None:
+    if not trust:
+        raise InputError(
+            "reading this format runs code from the file; if you trust it, pass trust=True "
+            "(--trust to prepare-lammps, model.trust_checkpoint=true to a run)"
+        )
+
+
 def is_torchscript(path: Path) -> bool:
     if not zipfile.is_zipfile(path):
         return False
@@ -40,16 +65,12 @@ def is_torchscript(path: Path) -> bool:
 
 
 def read(path: Path, trust: bool) -> Any:
-    """The file's contents. Without `trust`, only tensors and plain containers are unpickled."""
+    """The file's contents. Without `trust`, only arrays and plain containers are unpickled."""
     script = is_torchscript(path)
     if not script:
-        with suppress(pickle.UnpicklingError):
+        with suppress(pickle.UnpicklingError), torch.serialization.safe_globals(_NUMPY_ARRAYS):
             return torch.load(path, map_location="cpu", weights_only=True)
-    if not trust:
-        raise InputError(
-            "reading this format runs code from the file; if you trust it, set "
-            "model.trust_checkpoint=true (in Python, trust=True)"
-        )
+    require_trust(trust)
     if script:
         return torch.jit.load(path, map_location="cpu")
     try:

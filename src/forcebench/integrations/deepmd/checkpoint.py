@@ -37,7 +37,8 @@ class Checkpoint:
             prefix = f"model.{name}."
             state = {k.removeprefix(prefix): x for k, x in saved.items() if k.startswith(prefix)}
         self._saved, self._state = saved, state
-        if family_of(given) == "dpa3" != family:
+        self.family = family_of(given)
+        if family == "deepmd" != self.family:
             raise InputError(f"it holds a DPA-3, so its model is dpa3 and not {family}")
         check(given)
         if any("compress_data" in name and x.numel() for name, x in state.items()):
@@ -55,6 +56,8 @@ class Checkpoint:
         numbers = [symbols.index(name) + 1 for name in given["type_map"]]
         self.settings: Settings = describe(self.model, given) | {"numbers": numbers}
         self.constants: Arrays = {}
+        self.cutoff = self.model.get_rcut()
+        self.dtype = next(x.dtype for name, x in state.items() if name.endswith(".matrix"))
 
     def evaluate(self, frame: Frame, training: bool) -> dict[str, Tensor]:
         types = np.array([self.settings["numbers"].index(number) for number in frame.numbers])

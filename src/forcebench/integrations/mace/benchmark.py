@@ -100,8 +100,14 @@ class UpstreamMACE(MACEPotential):
         radial_hidden: Sequence[int] = (64, 64, 64),
         cuequivariance: bool = False,
         convolution: str | None = None,
+        first_residual: bool = True,
+        foundation: bool = False,
     ) -> None:
-        """`convolution` names the package whose CUDA kernel gathers, multiplies and sums."""
+        """`convolution` names the package whose CUDA kernel gathers, multiplies and sums.
+
+        A `foundation` model has the 89 elements and the distance transform of MACE-MP-0b.
+        """
+        elements = [*range(1, 84), *range(89, 95)] if foundation else elements
         if cuequivariance and not CUET_AVAILABLE:
             raise Unavailable("cuEquivariance is not installed here: run `make peers`")
         if convolution not in (None, *_CUDA_PACKAGES):
@@ -129,7 +135,10 @@ class UpstreamMACE(MACEPotential):
                 num_polynomial_cutoff=5,
                 max_ell=max_l,
                 interaction_cls=modules.RealAgnosticResidualInteractionBlock,
-                interaction_cls_first=modules.RealAgnosticResidualInteractionBlock,
+                interaction_cls_first=modules.RealAgnosticResidualInteractionBlock
+                if first_residual
+                else modules.RealAgnosticInteractionBlock,
+                distance_transform="Agnesi" if foundation else "None",
                 num_interactions=layers,
                 num_elements=len(elements),
                 atomic_numbers=list(elements),

@@ -29,6 +29,8 @@ class Checkpoint:
         self.model = deepcopy(self._saved).double()
         self.settings = describe(self.model)
         self.settings["kept_heads"] = [place_of_head(self.settings["heads"], head)]
+        self.family, self.cutoff = "mace", self.settings["cutoff"]
+        self.dtype = next(self._saved.parameters()).dtype
         self.constants = wigner_blocks(self.model)
 
     def evaluate(self, frame: Frame, training: bool) -> dict[str, Tensor]:

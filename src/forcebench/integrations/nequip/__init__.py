@@ -1,6 +1,6 @@
 """NequIP."""
 
-from forcebench.integrations import Package
+from forcebench.integrations import CheckpointFormat, Package
 
 PACKAGE = Package(
     name="nequip",
@@ -9,4 +9,11 @@ PACKAGE = Package(
     module="nequip.nn.graph_model",
     classes=("GraphModel",),
     commands=("nequip-train",),
+    checkpoints=CheckpointFormat(
+        reader=f"{__name__}.checkpoint",
+        families={},
+        suffixes=(".ckpt", ".nequip.zip"),
+        marks=(b"info_dict", b"nequip.nn"),
+        unreadable={".pt2": "is compiled, which hides the layers: use the file that it came from"},
+    ),
 )

@@ -20,26 +20,11 @@ from forcebench.integrations.nequip.frozen import frozen_layers
 from forcebench.verify.precision import default_dtype
 
 
-class UpstreamNequIP(nn.Module):
-    def __init__(
-        self, elements: Sequence[int], cutoff: float = 5.0, preset: str = "M", **options: Any
-    ) -> None:
-        """`options` go to NequIP's builder, in place of the preset's."""
+class NequIPPotential(nn.Module):
+    def __init__(self, network: Any, elements: Sequence[int], cutoff: float) -> None:
+        """`elements` are in the order of its types."""
         super().__init__()
-        dtype, seed = torch.get_default_dtype(), int(torch.randint(2**31, ()))
-        # It sets the seed and the default dtype, and wants float64 when it builds a model.
-        with torch.random.fork_rng(devices=[]), default_dtype(torch.float64):
-            set_global_state()
-            self.network = PresetNequIPGNNModel(
-                preset=preset,
-                seed=seed,
-                model_dtype=str(dtype).removeprefix("torch."),
-                type_names=[chemical_symbols[number] for number in elements],
-                r_max=cutoff,
-                avg_num_neighbors=50.0,  # water's, within 5 Å
-                **options,
-            )
-        self.cutoff, self.elements = cutoff, list(elements)
+        self.network, self.cutoff, self.elements = network, cutoff, list(elements)
 
     def package_model(self) -> tuple[nn.Module, dict[str, Any]]:
         return self.network, {}
@@ -87,3 +72,24 @@ class UpstreamNequIP(nn.Module):
             return outputs if differentiable else {name: x.detach() for name, x in outputs.items()}
 
         return call
+
+
+class UpstreamNequIP(NequIPPotential):
+    def __init__(
+        self, elements: Sequence[int], cutoff: float = 5.0, preset: str = "M", **options: Any
+    ) -> None:
+        """`options` go to NequIP's builder, in place of the preset's."""
+        dtype, seed = torch.get_default_dtype(), int(torch.randint(2**31, ()))
+        # It sets the seed and the default dtype, and wants float64 when it builds a model.
+        with torch.random.fork_rng(devices=[]), default_dtype(torch.float64):
+            set_global_state()
+            network = PresetNequIPGNNModel(
+                preset=preset,
+                seed=seed,
+                model_dtype=str(dtype).removeprefix("torch."),
+                type_names=[chemical_symbols[number] for number in elements],
+                r_max=cutoff,
+                avg_num_neighbors=50.0,  # water's, within 5 Å
+                **options,
+            )
+        super().__init__(network, elements, cutoff)

@@ -1,6 +1,6 @@
 """SevenNet."""
 
-from forcebench.integrations import Package
+from forcebench.integrations import CheckpointFormat, Package
 
 PACKAGE = Package(
     name="sevenn",
@@ -9,4 +9,10 @@ PACKAGE = Package(
     module="sevenn.nn.sequential",
     classes=("AtomGraphSequential",),
     commands=("sevenn",),
+    checkpoints=CheckpointFormat(
+        reader=f"{__name__}.checkpoint",
+        families={},
+        suffixes=(".pth",),
+        marks=(b"num_convolution_layer", b"sevenn.nn"),
+    ),
 )

@@ -16,15 +16,15 @@ from forcebench.integrations.sevennet.frozen import frozen_layers
 from forcebench.verify.precision import Widened, default_dtype
 
 
-class UpstreamSevenNet(nn.Module):
-    def __init__(self, elements: Sequence[int], pretrained: str = "7net-0") -> None:
-        """It knows the elements that it was trained on, whichever the system has."""
+class SevenNetPotential(nn.Module):
+    def __init__(self, network: Any, modal: str | None = None) -> None:
         super().__init__()
-        with default_dtype(torch.float32):  # sevenn builds in no other
-            network = load_checkpoint(pretrained).build_model()
         network.delete_module_by_key("force_output")  # the strategy takes the derivatives
         network.key_grad = None
-        self.network = network.to(torch.get_default_dtype())
+        if modal:
+            network.prepare_modal_deploy(modal)  # which also declares that no batch will come
+            network.reduce_total_enegy._is_batch_data = True
+        self.network = network
         self.cutoff, self.elements = network.cutoff, sorted(network.type_map)
 
     def package_model(self) -> tuple[nn.Module, dict[str, Any]]:
@@ -43,3 +43,11 @@ class UpstreamSevenNet(nn.Module):
         # Its embedding of the elements is float32 in any model.
         with Widened() if batch.positions.dtype == torch.float64 else nullcontext():
             return self.network(data)["inferred_total_energy"]
+
+
+class UpstreamSevenNet(SevenNetPotential):
+    def __init__(self, elements: Sequence[int], pretrained: str = "7net-0") -> None:
+        """It knows the elements that it was trained on, whichever the system has."""
+        with default_dtype(torch.float32):  # sevenn builds in no other
+            network = load_checkpoint(pretrained).build_model()
+        super().__init__(network.to(torch.get_default_dtype()))

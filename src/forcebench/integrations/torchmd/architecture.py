@@ -15,7 +15,8 @@ _OFF = dict.fromkeys(("inference_mode", "max_norm", "scale_grad_by_freq", "spars
 
 def check(family: str, settings: Settings) -> None:
     """Of upstream's hyperparameters, these are all that `create_model` turns into behaviour."""
-    require("model", settings.get("model"), _ARCHITECTURES[family])
+    allowed = [_ARCHITECTURES[family]] if family else _ARCHITECTURES.values()
+    require("model", settings.get("model"), *allowed)
     require("output_model", settings["output_model"], "Scalar")
     require("output_mlp_num_layers", settings.get("output_mlp_num_layers", 0), 0)
     require("activation", settings["activation"], *ACTIVATIONS)
@@ -23,7 +24,7 @@ def check(family: str, settings: Settings) -> None:
     require("cutoff_lower", settings["cutoff_lower"], 0)
     require("atom_filter", settings["atom_filter"], -1)
     require("reduce_op", settings["reduce_op"], "add", "sum")
-    if family == "schnet":
+    if settings["model"] == _ARCHITECTURES["schnet"]:
         require("aggr", settings["aggr"], "add")
     else:
         require("charge", bool(settings.get("charge")), False)

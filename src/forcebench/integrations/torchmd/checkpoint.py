@@ -61,12 +61,14 @@ class Checkpoint:
         search.register_forward_hook(self._strained)
         self.settings = describe(self.model)
         self.constants: Arrays = {}
+        self.family, self.cutoff = self.settings["family"], float(self.settings["cutoff_upper"])
+        state = self._saved["state_dict"]
+        self.dtype = next(x.dtype for name, x in state.items() if "weight" in name)
 
     def evaluate(self, frame: Frame, training: bool) -> dict[str, Tensor]:
-        cutoff = float(self.settings["cutoff_upper"])
-        offsets, box, rotation = _wide_box(frame, cutoff)
+        offsets, box, rotation = _wide_box(frame, self.cutoff)
         copies = len(offsets)
-        edges = neighbour_list(frame, cutoff)[0].shape[1] + len(frame.numbers)
+        edges = neighbour_list(frame, self.cutoff)[0].shape[1] + len(frame.numbers)
         self.model.representation_model.distance.max_num_pairs = 2 * edges * copies
 
         positions = torch.tensor(frame.positions, requires_grad=True)
@@ -92,10 +94,9 @@ class Checkpoint:
     def write(self, arrays: Arrays, path: Path) -> None:
         """In today's layout. Upstream takes `check_errors` as the mark of the old one."""
         assign(self.model.state_dict(), arrays)
-        dtype = next(x.dtype for name, x in self._saved["state_dict"].items() if "weight" in name)
         hyper_parameters = deepcopy(self._saved["hyper_parameters"])
         hyper_parameters.pop("check_errors", None)
-        state = {f"model.{name}": x for name, x in self.model.to(dtype).state_dict().items()}
+        state = {f"model.{name}": x for name, x in self.model.to(self.dtype).state_dict().items()}
         torch.save(self._saved | {"hyper_parameters": hyper_parameters, "state_dict": state}, path)
 
 
