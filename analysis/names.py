@@ -35,6 +35,7 @@ TASKS = {
     "train_loop": "training loop",
     "fit": "training to convergence",
     "trainer": "the package's trainer",
+    "simulation": "a simulation's step",
     "screen": "forces on changing batches",
 }
 TARGETS = {

@@ -28,6 +28,7 @@ from forcebench.systems.sizes import require_within_limits
 from forcebench.systems.workload import Workload
 from forcebench.targets import Target
 from forcebench.tasks import Loop, Task
+from forcebench.tasks.simulation import Simulation
 from forcebench.verify.precision import default_dtype
 from forcebench.verify.verdict import Verdict
 from forcebench.worker import caches, environment
@@ -88,6 +89,13 @@ class _Cell:
         self.task = instantiate(config["task"])
         workload = Workload.load(self.job["workload"])
         fields.update(atoms=workload.atoms, structures=len(workload.base))
+        if isinstance(self.task, Simulation):
+            from forcebench.worker.simulation import measure_simulation
+
+            files = {"checkpoint": self.job.get("checkpoint"), "elements": workload.elements}
+            subject = self.task, self.job, self.target, workload, self.verdict
+            fields |= measure_simulation(*subject, partial(build_model, **files))
+            return
         if not isinstance(self.task, Task):
             from forcebench.worker.trainer import measure_trainer
 

@@ -4,14 +4,18 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 import torch
+from sevenn.calculator import SevenNetCalculator
 from sevenn.util import load_checkpoint
 from torch import Tensor, nn
 
 from forcebench.core.batch import Batch
+from forcebench.errors import Unsupported
 from forcebench.frozen.layers import Layers
+from forcebench.integrations.common.engine import Engine, Request, Step, ase_step
 from forcebench.integrations.sevennet.frozen import frozen_layers
 from forcebench.verify.precision import Widened, default_dtype
 
@@ -51,3 +55,12 @@ class UpstreamSevenNet(SevenNetPotential):
         with default_dtype(torch.float32):  # sevenn builds in no other
             network = load_checkpoint(pretrained).build_model()
         super().__init__(network.to(torch.get_default_dtype()))
+        self.pretrained = pretrained
+
+
+@dataclass
+class OwnCalculator(Engine):
+    def start(self, request: Request) -> Step:
+        if not isinstance(model := request.model(), UpstreamSevenNet):
+            raise Unsupported("only SevenNet's own calculator is in the benchmark")
+        return ase_step(request, SevenNetCalculator(model.pretrained, device="cpu"))
