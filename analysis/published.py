@@ -10,6 +10,7 @@ from forcebench.records import read_records
 
 from . import (
     convergence,
+    dynamics,
     gpu_counts,
     launches,
     listings,
@@ -42,7 +43,7 @@ _WINNERS = ("exact strategy", "their fastest")
 
 
 class Published:
-    """A page names a table by its method, or its key in `study`, `pitfalls` or `launches`."""
+    """A table's name is its method, or its key in `study`, `pitfalls`, `launches` or `dynamics`."""
 
     def __init__(self, results: Path) -> None:
         self.cells = {suite: cell_table(read_records(results / suite)) for suite in _SUITES}
@@ -60,6 +61,8 @@ class Published:
             return pitfalls.section(self.cells["pitfalls"], name)
         if name in self._launches:
             return self._launches[name]
+        if name.startswith("dynamics"):
+            return dynamics.listings(cell_table(read_records(self._results / "dynamics")))[name]
         if name in study.TABLES:
             return study.TABLES[name](self._study)
         make: Callable[[], Listing] = getattr(self, name)

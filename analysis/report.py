@@ -11,7 +11,7 @@ from forcebench.errors import InputError
 from forcebench.records import Record, read_records
 from forcebench.runner.pairing import PROCESSES_FOR_INTERVAL
 
-from . import listings
+from . import dynamics, listings
 from .dashboard import write_pages
 from .diagnoses import diagnosed
 from .identity import SETS, WITH_KERNELS, newest_cells
@@ -67,6 +67,7 @@ def _write_site(suites: dict[str, list[Record]], site: Path) -> None:
     headline = listings.against_upstream(headlines(ladders))
     ladder, scaling = listings.ladder(ladders), listings.scaling(scaling_table(table))
     metrics, facts = listings.task_metrics(table), _machines(records)
+    metrics = [*dynamics.listings(table).values(), *metrics]
     notes = _notes(table, ladders, cut=len(reduced) < len(table))
 
     site.mkdir(exist_ok=True)

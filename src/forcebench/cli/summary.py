@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from forcebench.errors import InputError
+from forcebench.runner.listing import print_table
 from forcebench.runner.progress import milliseconds, status_text
 from forcebench.runner.schedule import Measured
 from forcebench.systems.workload import described
@@ -21,6 +22,7 @@ _COLUMNS = ("ms/step", "atoms/s", "vs eager", "peak MB", "set-up s", "error")
 
 def conclude(results: Sequence[Measured], console: Console) -> int:
     """Print the summary and return the exit status. A worker's refusal is raised last."""
+    from forcebench.analysis import dynamics
     from forcebench.analysis.tables import cell_table, winners
 
     records = [record for result in results for record in result.records()]
@@ -30,6 +32,9 @@ def conclude(results: Sequence[Measured], console: Console) -> int:
             console.print()
             console.print(f"{task} on {workload}", style="bold")
             console.print(_table(rows.to_dict("records")), soft_wrap=False)
+        for listing in (one for one in dynamics.listings(table).values() if one.rows):
+            console.print(f"\n{listing.title}", style="bold")
+            print_table(listing.header, listing.rows, console)
         if table["noisy"].any():
             console.print(
                 "\nOther work ran while the noisy cells were timed; resume=false measures again"

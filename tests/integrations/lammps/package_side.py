@@ -1,10 +1,12 @@
-"""Runs in a package's environment: `save PACKAGE FILE`, or `evaluate PACKAGE FILE FRAMES OUT`."""
+"""Runs in a package's environment: `FUNCTION ARGUMENTS...` calls one of these."""
 
 import sys
 
 import ase.io
 import numpy as np
 import torch
+from ase import units
+from ase.md import VelocityVerlet
 
 ELEMENTS = [1, 8, 12, 14, 29]
 
@@ -47,6 +49,13 @@ def evaluate(package, path, frames, out):
     np.savez(out, **results)
 
 
+def integrate(package, path, dump, steps, out):
+    """The total energy at each step of 1 fs, from the state in a dump."""
+    atoms = ase.io.read(dump, format="lammps-dump-text")
+    atoms.calc = calculator(package, path)
+    dynamics = VelocityVerlet(atoms, units.fs)
+    np.savetxt(out, [atoms.get_total_energy() for _ in dynamics.irun(int(steps))])
+
+
 if __name__ == "__main__":
-    verb, package, *files = sys.argv[1:]
-    evaluate(package, *files) if verb == "evaluate" else globals()[f"save_{package}"](*files)
+    globals()[sys.argv[1]](*sys.argv[2:])

@@ -138,7 +138,7 @@ def prepared(tmp_path_factory):
     def prepare(package):
         require(PEERS[package])
         folder = tmp_path_factory.mktemp(package)
-        succeed(package, ["python", PACKAGE_SIDE, "save", package, "checkpoint"], folder)
+        succeed(package, ["python", PACKAGE_SIDE, f"save_{package}", "checkpoint"], folder)
         trust = ["--trust"] * (package == "mace")
         succeed(package, [*FORCEBENCH, "prepare-lammps", "checkpoint", "model.pt", *trust], folder)
         return folder
@@ -206,6 +206,34 @@ def test_mace_equals_its_calculator(prepared, ranks):
 def test_sevennet_0_equals_its_calculator(prepared):
     cases = {name: CASES[name] for name in ("three_tilts", "under_the_cutoff", "slab")}
     assert_equal_to_the_package("sevennet", prepared("sevennet"), 2, cases, 5e-5)
+
+
+SILICON = f"""units metal
+lattice diamond 5.43
+region box block 0 2 0 1 0 1
+create_box 1 box
+create_atoms 1 box
+mass 1 28.085
+pair_style {STYLE}
+pair_coeff * * Si
+velocity all create 2000 1 mom yes loop geom
+write_dump all custom start.dump id element x y z vx vy vz modify element Si format float %.17g
+fix 1 all nve
+fix 2 all print 1 "$(etotal:%.17g)" file ours.txt screen no
+run 1000
+"""
+
+
+def test_sevennet_0_has_the_drift_of_its_calculator_over_1000_steps(prepared):
+    ((folder := prepared("sevennet")) / "in.silicon").write_text(SILICON)
+    succeed("sevennet", [*on_this_machine(2), *FORCEBENCH, "lmp", "-in", "in.silicon"], folder)
+    files = ["checkpoint", "start.dump", "1000", "theirs.txt"]
+    succeed("sevennet", ["python", PACKAGE_SIDE, "integrate", "sevennet", *files], folder)
+    ours, theirs = (np.loadtxt(folder / f"{side}.txt")[-1000:] / 16 for side in ("ours", "theirs"))
+    drifts = [np.polyfit(np.arange(1000) / 1000, side, 1)[0] for side in (ours, theirs)]
+    print(f"eV/atom/ps: drifts {drifts}; eV/atom: ranges {np.ptp(ours)}, {np.ptp(theirs)}")
+    # Its float32 total has a last digit of 5e-7 eV an atom.
+    assert np.abs(ours - theirs).max() < 1e-5 and abs(drifts[0] - drifts[1]) < 2e-6
 
 
 @pytest.mark.parametrize(
