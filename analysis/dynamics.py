@@ -95,7 +95,7 @@ def _on_ranks(rows: Sequence[Row]) -> Listing:
 
     def gain(row: Row) -> str:
         one = alone.get(row["same_subject"])
-        return times(*time_ratio(one, row)) if one and one is not row else ""
+        return times(*time_ratio(one, row)) if one else ""
 
     return listing_of(
         "LAMMPS on several ranks",

@@ -64,7 +64,10 @@ def measure_simulation(
         identity = reference_identity(config, job.get("checkpoint"), target)
 
         def kept(name: str, write: Callable[[Path], object]) -> Path:
-            key = digest([identity or str(scratch), workload.elements])
+            if identity is None:
+                write(scratch / name)
+                return scratch / name
+            key = digest([identity, workload.elements])
             return cached_file(f"{CACHE_FOLDER}/{key}-{name}", write)
 
         def write_reference(path: Path) -> None:
