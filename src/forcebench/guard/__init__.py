@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Collection
 from itertools import chain, compress, starmap
-from operator import attrgetter, getitem, is_, is_not
+from operator import attrgetter, call, is_, is_not
 from typing import Any
 
 from torch import Tensor, nn
 
 from forcebench.guard.values import StoredValues
-from forcebench.guard.walk import PLAIN, Walk, contents
+from forcebench.guard.walk import PLAIN, Walk, contents, readers
 
 _OUTLINE = attrgetter("shape", "dtype", "device")
 
@@ -25,8 +25,8 @@ class ModelGuard:
         self.names, self.values = found.names, found.values
         self.tensor_paths = [path for path, x in self.values.items() if isinstance(x, Tensor)]
         others = [path for path, x in self.values.items() if not isinstance(x, Tensor)]
-        self._tensors = _columns([found.places[path] for path in self.tensor_paths])
-        self._others = _columns([found.places[path] for path in others])
+        self._tensors = readers([found.places[path] for path in self.tensor_paths])
+        self._others = readers([found.places[path] for path in others])
         self._then = [self.values[path] for path in others]
         self._lengths = list(map(len, found.sized))
         self._keys = list(chain(*found.ordered))
@@ -38,7 +38,7 @@ class ModelGuard:
         tensors: list[Any]
         found = self._found
         try:
-            now, tensors = list(map(getitem, *self._others)), list(map(getitem, *self._tensors))
+            now, tensors = list(map(call, *self._others)), list(map(call, *self._tensors))
         except (LookupError, AttributeError, ValueError):
             return None
         pairs = zip(now, self._then, strict=True)  # all but a few are the very same objects
@@ -93,7 +93,3 @@ class ModelGuard:
 def _same(first: object, second: object) -> bool:
     plain = type(first) is type(second) and isinstance(first, PLAIN)
     return first is second or (plain and bool(first == second))
-
-
-def _columns(places: list[tuple[Any, Any]]) -> tuple[list[Any], list[Any]]:
-    return [holder for holder, _ in places], [key for _, key in places]

@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from functools import cached_property, partial, partialmethod
 from importlib.util import resolve_name
 from logging import Logger
-from operator import attrgetter, methodcaller
+from operator import attrgetter, getitem, methodcaller
 from typing import Any
 
 import numpy as np
@@ -220,10 +220,19 @@ class Walk:
 
 class _Attributes:
     def __init__(self, owner: object) -> None:
-        self._owner = owner
+        self.owner = owner
 
     def __getitem__(self, name: str) -> Any:
-        return getattr(self._owner, name)
+        return getattr(self.owner, name)
+
+
+def readers(places: list[tuple[Any, Any]]) -> list[list[Any]]:
+    """Columns of functions and their two arguments, which read a large package without Python."""
+    rows = [
+        (getattr, holder.owner, key) if type(holder) is _Attributes else (getitem, holder, key)
+        for holder, key in places
+    ]
+    return [[row[column] for row in rows] for column in range(3)]
 
 
 class _Reference:
