@@ -1,16 +1,20 @@
 """SchNet as TorchMD-Net's graph network (Schütt et al. 2018; Thölke and De Fabritiis 2022)."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from forcebench.core.batch import Batch, Topology
 from forcebench.core.padding import Padding
+from forcebench.errors import Unsupported
+from forcebench.frozen.layers import Layers, Rows
 from forcebench.kernels.lookup import Lookup, has_tables, lookups
 
 from .layers.activations import Activation
 from .layers.convolution import FilterConvolution
+from .layers.frozen_filters import FilterLayer, filter_convolution, parts_of, with_head
 from .layers.linear import TallLinear
 from .layers.pairs import PairVectors, lengths, pair_topology
 from .layers.potential import Potential, require_at_least
@@ -64,6 +68,21 @@ class SchNet(Potential):
             if module is not None:
                 yield module.filter(basis)[:, None]
 
+    def layers_for_simulation(self) -> Layers:
+        x, around = self.embedding.weight, self.neighbour_embedding
+        modules: list[Any] = [each for each in (around, *self.interactions) if each is not None]
+        if not modules:
+            raise Unsupported("it has no layer")
+        convolutions = (filter_convolution(self, each.filter, parts_of([1])) for each in modules)
+        layers = [
+            FilterLayer(convolution, module.finished)
+            for convolution, module in zip(convolutions, modules, strict=True)
+        ]
+        for layer, following in zip(layers, modules[1:], strict=False):
+            layer.hand_on, layer.sends, layer.keeps = following.rows, x.shape[1], x.shape[1]
+        first = modules[0].rows(x) if around is None else Rows(around.embedding.weight, x)
+        return with_head(layers, first, self.head, nn.Identity())
+
     def forward(self, batch: Batch) -> Tensor:
         topology = batch.topology(self)
         species, first, second = topology["species"], topology["first"], topology["second"]
@@ -78,7 +97,7 @@ class SchNet(Potential):
         if self.neighbour_embedding is not None:
             x = self.neighbour_embedding(x, species, next(filters), pairs)
         for interaction in self.interactions:
-            x = x + interaction(x, next(filters), pairs)
+            x = interaction(x, next(filters), pairs)
         return self.head(x, species, batch)
 
 
@@ -93,7 +112,9 @@ class NeighbourEmbedding(nn.Module):
     def forward(
         self, x: Tensor, species: Tensor, filters: Tensor | Lookup, pairs: tuple[Tensor, ...]
     ) -> Tensor:
-        around = self.convolution(self.embedding(species)[:, None], filters, *pairs)
+        return self.finished(self.convolution(self.embedding(species)[:, None], filters, *pairs), x)
+
+    def finished(self, around: Tensor, x: Tensor) -> Tensor:
         return self.combine(torch.cat([x, around.squeeze(1)], 1))
 
 
@@ -112,5 +133,10 @@ class Interaction(nn.Module):
         )
 
     def forward(self, x: Tensor, filters: Tensor | Lookup, pairs: tuple[Tensor, ...]) -> Tensor:
-        received = self.convolution(self.send(x)[:, None], filters, *pairs)
-        return self.update(received.squeeze(1))
+        return self.finished(self.convolution(self.send(x)[:, None], filters, *pairs), x)
+
+    def finished(self, received: Tensor, x: Tensor) -> Tensor:
+        return x + self.update(received.squeeze(1))
+
+    def rows(self, x: Tensor) -> Rows:
+        return Rows(self.send(x), x)

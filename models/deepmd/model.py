@@ -8,12 +8,14 @@ from forcebench._torch.dispatch import is_traced, is_transformed
 from forcebench.core.batch import Batch, Topology
 from forcebench.core.padding import Padding
 from forcebench.errors import InputError
+from forcebench.frozen.layers import Layers
 from forcebench.kernels.lookup import has_tables, lookups
 
 from ..layers.blocks import Blocks, blocks_for_any, blocks_of_one_shape, sort_into_blocks
 from ..layers.pairs import PairVectors, polynomial_switch
 from ..layers.potential import Potential, require_at_least, sum_per_structure, sum_rows
 from .environment import Environments, environment_rows, padded_rows, rows_for_any_elements
+from .frozen import FrozenDeepPot
 from .network import ElementLinear, ElementNetworks
 from .sums import EnvironmentSum, sums_on_a_table
 
@@ -120,6 +122,11 @@ class DeepPot(Potential):
 
     def _strength(self, distances: Tensor) -> Tensor:
         return polynomial_switch(distances, self.smooth_from, self.cutoff) / distances
+
+    def layers_for_simulation(self) -> Layers:
+        layer = FrozenDeepPot(self)
+        ones = self.references.new_ones(len(self.elements), layer.channels)
+        return Layers([layer], ones, ones[:, :0], self.references)
 
     def forward(self, batch: Batch) -> Tensor:
         topology = batch.topology(self)

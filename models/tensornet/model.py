@@ -8,6 +8,7 @@ from forcebench._torch.calls import has_hooks
 from forcebench.core.batch import Batch, Topology
 from forcebench.core.padding import Padding, extended
 from forcebench.errors import InputError
+from forcebench.frozen.layers import Layers
 from forcebench.kernels.lookup import Lookup, has_tables, lookups
 
 from ..layers.activations import Activation
@@ -18,6 +19,7 @@ from ..layers.linear import TallLinear
 from ..layers.pairs import PairVectors, pair_topology
 from ..layers.potential import Potential, require_at_least
 from ..layers.torchmd import EnergyHead, RadialBasis, cosine_envelope
+from .frozen import frozen_layers
 from .tensors import PARTS, Coupling, EmbeddingSum, Gated, Residual, SquaredNorms, orthonormal_basis
 
 # The constant that a bias multiplies. A table's error is judged by its largest column.
@@ -88,6 +90,9 @@ class TensorNet(Potential):
         for module in (self.embedding, *self.interactions):
             yield module.filter(basis).unflatten(1, (3, -1))
 
+    def layers_for_simulation(self) -> Layers:
+        return frozen_layers(self)
+
     def forward(self, batch: Batch) -> Tensor:
         topology = batch.topology(self)
         species, first, second = topology["species"], topology["first"], topology["second"]
@@ -151,15 +156,20 @@ class TensorEmbedding(nn.Module):
         pairs: tuple[Tensor, ...],
     ) -> Tensor:
         envelope, first, second = pairs
-        # A linear map of two joined embeddings is a sum of two terms, each known per element.
+        terms, geometry = self.terms().index_select(0, species), self.geometry(directions)
+        return self.finished(self.sum(terms, filters, geometry * envelope[:, None], first, second))
+
+    def terms(self) -> Tensor:
+        """A linear map of two joined embeddings is a sum of two terms, each known per element."""
         own, sent = (self.embedding.weight @ half.T for half in self.pair.weight.chunk(2, 1))
-        terms = torch.stack([own + self.pair.bias, sent], 1).index_select(0, species)
+        return torch.stack([own + self.pair.bias, sent], 1)
 
+    def geometry(self, directions: Tensor) -> Tensor:
         outer = (directions[:, :, None] * directions[:, None]).flatten(1)
-        identity = torch.full_like(envelope, 3**0.5)[:, None]
-        geometry = torch.cat([identity, 2**0.5 * directions, outer @ self.symmetric_basis.value], 1)
-        x = self.sum(terms, filters, geometry * envelope[:, None], first, second)
+        identity = torch.full_like(directions[:, :1], 3**0.5)
+        return torch.cat([identity, 2**0.5 * directions, outer @ self.symmetric_basis.value], 1)
 
+    def finished(self, x: Tensor) -> Tensor:
         return self.gated(self.mix(x), self.gate(self.norms(x).sum(1)).unflatten(1, (3, -1)))
 
 
@@ -183,5 +193,7 @@ class Interaction(nn.Module):
 
     def forward(self, x: Tensor, filters: Tensor | Lookup, pairs: tuple[Tensor, ...]) -> Tensor:
         sent = self.send(x)
-        coupled = self.couple(sent, self.convolution(sent, filters, *pairs))
-        return self.residual(x, self.update(coupled))
+        return self.finished(x, sent, self.convolution(sent, filters, *pairs))
+
+    def finished(self, x: Tensor, sent: Tensor, received: Tensor) -> Tensor:
+        return self.residual(x, self.update(self.couple(sent, received)))

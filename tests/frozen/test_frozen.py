@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from model_outputs import batch_for, evaluate, output_errors, relative_error
+from model_outputs import batch_for, evaluate, output_errors, random_like, relative_error
 from tiny_models import tiny_model
 from tiny_structures import crystal, molecule
 
@@ -56,6 +56,13 @@ def slow(*values):
     ("name", "changes", "dtype"),
     [
         ("mace", SMALL | {"channels": 19}, torch.float32),
+        ("schnet", {}, torch.float64),
+        ("deepmd", {}, torch.float64),
+        slow("schnet_gauss", {}, torch.float32),
+        slow("deepmd_two_sided", {}, torch.float32),
+        slow("tensornet", {}, torch.float64),
+        slow("tensornet_gauss", {"layers": 0}, torch.float64),
+        slow("tensornet_so3", {"activation": "tanh"}, torch.float32),
         slow("mace", {}, torch.float64),
         slow("mace_density", {"channels": 20, "layers": 3, "residual": True}, torch.float64),
         slow("mace", {"layers": 1}, torch.float64),
@@ -65,6 +72,9 @@ def slow(*values):
 )
 def test_blocks_give_what_the_model_gives(name, changes, dtype, small_blocks):
     model = tiny_model(name, **changes)
+    for key, value in model.named_buffers():
+        if key.endswith(("references", "head.mean", "head.std", "shift", "scale")):
+            value += 0.3 * random_like(value)
     frozen = freeze(model.to(dtype))
     for atoms in (rattled_crystal(), molecule()):
         assert_agrees(frozen, model.double(), atoms)
