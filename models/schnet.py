@@ -17,11 +17,13 @@ from .layers.convolution import FilterConvolution
 from .layers.frozen_filters import FilterLayer, filter_convolution, parts_of, with_head
 from .layers.linear import TallLinear
 from .layers.pairs import PairVectors, lengths, pair_topology
-from .layers.potential import Potential, require_at_least
+from .layers.potential import MANY_ATOMS, Potential, require_at_least
 from .layers.torchmd import EnergyHead, RadialBasis, cosine_envelope
 
 
 class SchNet(Potential):
+    atoms_for_layers = MANY_ATOMS
+
     def __init__(
         self,
         elements: Sequence[int],

@@ -13,7 +13,7 @@ from forcebench.kernels.lookup import has_tables, lookups
 
 from ..layers.blocks import Blocks, blocks_for_any, blocks_of_one_shape, sort_into_blocks
 from ..layers.pairs import PairVectors, polynomial_switch
-from ..layers.potential import Potential, require_at_least, sum_per_structure, sum_rows
+from ..layers.potential import MANY_ATOMS, Potential, require_at_least, sum_per_structure, sum_rows
 from .environment import Environments, environment_rows, padded_rows, rows_for_any_elements
 from .frozen import FrozenDeepPot
 from .network import ElementLinear, ElementNetworks
@@ -30,6 +30,8 @@ class DeepPot(Potential):
 
     Beyond `slots`, DeePMD-kit drops neighbours and this keeps them. `within_slots` refuses that.
     """
+
+    atoms_for_layers = MANY_ATOMS
 
     def __init__(
         self,

@@ -11,6 +11,10 @@ from forcebench.core.pairs import pair_topology
 from forcebench.core.sums import BatchWithoutFloat64, sum_in_parts
 from forcebench.errors import InputError
 
+# A light model is faster under a strategy, which visits a pair once for both ends, than layer by
+# layer. From about here on, that takes gigabytes.
+MANY_ATOMS = 8000
+
 
 class Potential(nn.Module):
     def __init__(self, elements: Sequence[int], cutoff: float) -> None:

@@ -17,7 +17,7 @@ from ..layers.convolution import FilterConvolution
 from ..layers.irreps import IrrepLinear
 from ..layers.linear import TallLinear
 from ..layers.pairs import PairVectors, pair_topology
-from ..layers.potential import Potential, require_at_least
+from ..layers.potential import MANY_ATOMS, Potential, require_at_least
 from ..layers.torchmd import EnergyHead, RadialBasis, cosine_envelope
 from .frozen import frozen_layers
 from .tensors import PARTS, Coupling, EmbeddingSum, Gated, Residual, SquaredNorms, orthonormal_basis
@@ -27,6 +27,8 @@ _BIAS_INPUT = 2.0**-20
 
 
 class TensorNet(Potential):
+    atoms_for_layers = MANY_ATOMS
+
     def __init__(
         self,
         elements: Sequence[int],

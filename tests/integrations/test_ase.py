@@ -68,6 +68,18 @@ def test_auto_runs_layers_whose_atoms_sum_to_the_whole(layered, capsys):
     assert relative_error(backwards.get_stresses(), stresses[::-1].copy()) < 5e-5
 
 
+def test_a_light_model_runs_by_layers_only_for_many_atoms_or_for_each_ones_energy(capsys):
+    model, atoms = tiny_model("schnet"), crystal()
+    atoms.calc = Calculator(model)
+    energy = atoms.get_potential_energy()
+    assert "layer by layer" not in capsys.readouterr().err
+    assert atoms.get_potential_energies().sum() == pytest.approx(energy, rel=1e-9)
+    assert "layer by layer" in capsys.readouterr().err
+    model.atoms_for_layers, atoms.calc = len(atoms), Calculator(model)
+    assert_follows(atoms, model, 1e-9)
+    assert "layer by layer" in capsys.readouterr().err
+
+
 def test_frozen_layers_follow_the_model(layered):
     model, atoms = layered
     before = atoms.get_forces()

@@ -22,6 +22,7 @@ class ModelProtocol(Protocol):
     cutoff: float  # Å
     elements: Sequence[int]  # the atomic numbers that it knows
     long_range: bool  # whether it sees beyond its cutoff
+    atoms_for_layers: int  # with fewer, a strategy is faster than its `layers_for_simulation`
 
     def forward(self, batch: "Batch") -> "Tensor | Outputs":
         """One energy for each structure, or `energy`, `forces` and perhaps `stress`."""
@@ -106,6 +107,10 @@ def declared_elements(model: nn.Module) -> list[int]:
         return [int(number) for number in getattr(model, "elements", ())]
     except (TypeError, ValueError):
         return []
+
+
+def atoms_for_layers(model: Any) -> int:
+    return int(getattr(model, "atoms_for_layers", 0))
 
 
 def is_long_range(model: Any) -> bool:

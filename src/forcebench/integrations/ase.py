@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from forcebench.core.charges import stated_by
-from forcebench.core.declared import cutoff_of, first_tensor, offered, plain_model
+from forcebench.core.declared import atoms_for_layers, cutoff_of, first_tensor, offered, plain_model
 from forcebench.core.derivatives import Outputs
 from forcebench.core.frames import Frame
 from forcebench.core.progress import say
@@ -33,6 +33,8 @@ _FAR = 64.0  # Å; from here on, float32 holds a coordinate no better than to 4e
 # A perfect crystal has no forces to measure rounding against. A share of these takes their place.
 _TYPICAL = {"forces": 0.1 / TYPICAL_SHARE, "stress": 0.01 / TYPICAL_SHARE}  # eV and Å
 
+_PER_ATOM = {"energies", "stresses"}  # where the model runs layer by layer
+
 # From a structure and the names of the properties that are wanted.
 Evaluator = Callable[[Atoms, set[str]], Outputs]
 
@@ -44,10 +46,7 @@ class Calculator(ase_calculator.Calculator):
     The model sees only those within its cutoff.
     """
 
-    implemented_properties = [  # noqa: RUF012
-        *("energy", "free_energy", "forces", "stress"),
-        *("energies", "stresses"),  # where the model runs layer by layer
-    ]
+    implemented_properties = ["energy", "free_energy", "forces", "stress", *sorted(_PER_ATOM)]  # noqa: RUF012
 
     def __init__(
         self,
@@ -101,9 +100,13 @@ class Calculator(ase_calculator.Calculator):
         absent = set() if has_stress else {"stress", "stresses"}
         wanted, self._wanted = self._wanted.union(properties), set()  # the model may refuse one
         with torch.inference_mode(False), torch.no_grad():
-            if self._evaluator is None or not (self._guard and self._guard.holds()):
-                self._guard, self._evaluator = None, self._fastest()
-            outputs = self._evaluator(self.atoms, wanted - absent)
+            if not (self._guard and self._guard.holds()):
+                self._guard = self._evaluator = None
+            if len(self.atoms) < atoms_for_layers(self._model) and not wanted & _PER_ATOM:
+                outputs = self._by_strategy(self.atoms, wanted - absent)
+            else:
+                self._evaluator = self._evaluator or self._fastest()
+                outputs = self._evaluator(self.atoms, wanted - absent)
             if self._guard is None or self._guard.tensors() is None:
                 self._guard = ModelGuard(self._model).remember()
         self._wanted = wanted

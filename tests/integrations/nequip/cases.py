@@ -10,6 +10,7 @@ from nequip.utils.global_state import set_global_state
 from peer_cases import assert_equal, everything, main, saying
 
 import forcebench
+from forcebench.integrations.nequip.benchmark import NequIPPotential
 
 set_global_state()
 TYPES = ["H", "O", "Mg"]
@@ -55,6 +56,30 @@ def check_its_calculator():
 
     with saying("replaced modules"):
         assert_equal(computed(forcebench.accelerate(build())), computed(build()))
+
+
+def check_its_layers_in_simulation():
+    repulsion = {"_target_": "nequip.nn.pair_potential.ZBL", "units": "metal"}
+    unusual = {
+        "pair_potential": repulsion | {"chemical_species": TYPES},
+        "per_edge_type_cutoff": {"O": {"Mg": 2.6, "O": 3.2}},
+        "avg_num_neighbors": {"H": 2.0, "O": 4.0, "Mg": 6.0},
+        "per_type_energy_shifts": {"H": -1.0, "O": -2.0, "Mg": -3.0},
+        "convnet_resnet": True,
+        "num_layers": 4,
+        "parity": False,
+    }
+    for changes in ({"model_dtype": "float32"}, unusual):
+        model = build(**changes).eval()
+        own = NequIPCalculator(model, device="cpu", transforms=TRANSFORMS)
+        with saying("layer by layer"):
+            found = per_atom_too(forcebench.Calculator(NequIPPotential(model, [1, 8, 12], 3.5)))
+        assert_equal(found, per_atom_too(own), model.model_dtype)
+
+
+def per_atom_too(calculator):
+    names = ("energy", "energies", "forces", "stress")
+    return {name: torch.tensor(calculator.get_property(name, CRYSTAL)).double() for name in names}
 
 
 if __name__ == "__main__":
