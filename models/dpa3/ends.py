@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from forcebench.errors import InputError
 
-from .activation import ActivationForms
+from ..layers.activations import ActivationForms
 
 CHARGES, SPINS = range(-100, 100), range(100)
 

@@ -9,9 +9,9 @@ from forcebench.kernels.fusable import Fusable
 from forcebench.kernels.op import run
 from forcebench.kernels.program import OWN_ROW, Formula
 
+from ..layers.activations import Activation, ActivationForms
 from ..layers.linear import TallLinear
 from ..layers.potential import sum_rows
-from .activation import ActivationForms, TallActivation
 from .links import Exchange, Features, Joined, Links, learnt_step
 
 
@@ -85,7 +85,7 @@ class FromAngles(nn.Module):
         super().__init__()
         self.smooth = smooth
         self.linear, self.step = TallLinear(edge, edge), learnt_step(edge)
-        self.activation = TallActivation(activation)
+        self.activation = Activation(activation)
 
     def forward(self, heard: Tensor, edges: Tensor, graphs: Graphs) -> Tensor:
         """An edge without angles hears zeros, from the unused arm; unless `smooth`, itself."""

@@ -14,9 +14,9 @@ from forcebench.kernels.fusable import Fusable
 from forcebench.kernels.op import run
 from forcebench.kernels.program import OWN_ROW, Formula, Row
 
+from ..layers.activations import ActivationForms
 from ..layers.linear import TallProduct
 from ..layers.potential import sum_rows
-from .activation import ActivationForms
 
 _FIRST_STEP = 0.1
 

@@ -10,10 +10,10 @@ from forcebench.core.padding import Padding, extended
 from forcebench.errors import InputError
 from forcebench.kernels import gpu
 
+from ..layers.activations import Activation
 from ..layers.linear import TallProduct
 from ..layers.pairs import PairVectors, both_directions, lengths, pair_topology
 from ..layers.potential import Potential, require_at_least, sum_per_structure
-from .activation import TallActivation
 from .ends import ChargeSpinEmbedding, fitting_network, require_charge_and_spin
 from .geometry import GUARD, SWITCHES, AngleGeometry
 from .layer import Graphs, Layer, Widths
@@ -90,7 +90,7 @@ class DPA3(Potential):
         self.conditions = nn.Buffer(torch.zeros(conditions)) if conditions else None
 
         self.vectors, self.geometry, self.product = PairVectors(), AngleGeometry(), TallProduct()
-        self.activation = TallActivation(activation)
+        self.activation = Activation(activation)
         self.embedding = nn.Parameter(torch.randn(len(elements), channels))
         self.charge_spin = None
         if charge_spin is not None:

@@ -11,8 +11,8 @@ from tiny_structures import crystal
 
 from forcebench import export
 from forcebench.errors import InputError
-from forcebench.models.dpa3.activation import TallActivation
 from forcebench.models.dpa3.selection import ranks, select_angles
+from forcebench.models.layers.activations import Activation
 
 
 def selected(room):
@@ -54,7 +54,7 @@ def test_an_export_without_room_for_the_angles_is_refused(tmp_path):
 
 def test_siluts_kernel_takes_the_right_side_next_to_the_threshold():
     """In float32, where the step's own derivative would overflow. The curvature jumps there."""
-    activation, threshold = TallActivation("silut:3"), torch.tensor(3.0)
+    activation, threshold = Activation("silut:3"), torch.tensor(3.0)
     beside = [threshold.nextafter(torch.tensor(end)) for end in (0.0, 9.0)]
     x = torch.tensor([[-80, -1, 0, *beside, threshold, 5, 80]], requires_grad=True)
 
