@@ -12,9 +12,6 @@ from forcebench._torch import private_names
 with private_names():
     from torch.overrides import _enable_torch_function
 
-    # Not yet public: github.com/pytorch/pytorch/issues/65761
-    from torch.utils._pytree import tree_leaves, tree_map_only
-
     # Neither a mode nor a subclass sees the calls inside:
     # github.com/pytorch/pytorch/blob/v2.13.0/torch/csrc/utils/disable_torch_function.cpp
     unintercepted, undispatched = torch._C.DisableTorchFunction, torch._C._DisableTorchDispatch

@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from forcebench._torch.dispatch import tree_leaves
 from forcebench._torch.isolation import isolated
+from forcebench.core.trees import leaves_of
 from forcebench.errors import Unsupported
 from forcebench.kernels.matmul import matmul
 from forcebench.tables.pieces import Pieces
@@ -39,7 +39,7 @@ class _InFloat64(TorchFunctionMode):
         self.read: set[int] = set()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self.read.update(map(id, tree_leaves((args, kwargs))))
+        self.read.update(map(id, leaves_of(Tensor, (args, kwargs))))
         name = getattr(func, "__name__", "")
         if name == "__get__":
             return func(*args)

@@ -21,13 +21,12 @@ from forcebench._torch.deferring import (
     is_inside_function,
     saves_through_hooks,
     swapped,
-    tree_leaves,
-    tree_map_only,
     undispatched,
     unintercepted,
     values_only,
     without_memory,
 )
+from forcebench.core.trees import leaves_of, with_changed
 from forcebench.integrations.e3nn.forms import Blocks, Form
 from forcebench.integrations.e3nn.gradients import Recipe, Skipped, Watch, joined, through
 from forcebench.models.equivariant.layout import Shape, regrouped, split_blocks
@@ -72,16 +71,15 @@ class Deferred(Tensor):
         if func in _WITHOUT_VALUES or (func is Tensor.expand_as and type(args[0]) is not cls):
             with unintercepted():
                 return func(*args, **(kwargs or {}))
-        plain_args, plain_kwargs = tree_map_only(cls, resolved, (args, kwargs or {}))
+        plain_args, plain_kwargs = with_changed(cls, resolved, (args, kwargs or {}))
         result = func(*plain_args, **plain_kwargs)
         return args[0] if args and result is plain_args[0] else result
 
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         """TorchScript and C++ come here, below autograd."""
-        for x in tree_leaves((args, kwargs)):
-            if isinstance(x, cls):
-                x._pending.compute()
+        for x in leaves_of(cls, (args, kwargs)):
+            x._pending.compute()
         with unintercepted(), undispatched():
             return func(*args, **(kwargs or {}))
 
@@ -114,7 +112,7 @@ def defer(
     if inputs:
         (plain,) = through(recipe, [plain])
     if inputs and not plain.requires_grad:
-        form = tree_map_only(Tensor, Tensor.detach, form)
+        form = with_changed(Tensor, Tensor.detach, form)
     pending = _Pending(form, recipe, [*skipped, *skipped_by(*inputs)])
     cast(list[Watch], _OF_THIS_CALL.get()).append(pending.watch)
     return _view_of(plain)._stand_for(pending, plain)

@@ -21,7 +21,9 @@ def kernel_pays(rows: int, multiplies_per_row: int) -> bool:
 
 
 def product(x: Tensor, matrix: Tensor) -> Tensor:
-    return matmul(x, matrix, None) if kernel_pays(x.shape[0], matrix.numel()) else x @ matrix
+    if not kernel_pays(x.shape[:-1].numel(), matrix.numel()):
+        return x @ matrix
+    return matmul(x.flatten(0, -2), matrix, None).unflatten(0, x.shape[:-1])
 
 
 def _columns(blocks: list[Tensor]) -> int:

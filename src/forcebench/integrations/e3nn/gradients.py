@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 
 from forcebench._torch.batching import one_cotangent_at_a_time
-from forcebench._torch.deferring import alias, pass_has_inputs, tree_leaves, unintercepted
+from forcebench._torch.deferring import alias, pass_has_inputs, unintercepted
 from forcebench._torch.dispatch import is_awaited
+from forcebench.core.trees import leaves_of
 from forcebench.models.equivariant.layout import Shape, join_blocks, split_blocks
 
 
@@ -154,7 +155,7 @@ def _vjp(function: Any, wanted: list[int], count: int, *tensors: Tensor) -> dict
     with torch.enable_grad():
         # Aliases, or a tensor that another was computed from would get that one's share too.
         inputs = list(map(alias, tensors[:count]))
-        pairs = zip(tree_leaves(function(*inputs)), tensors[count:], strict=True)
+        pairs = zip(leaves_of(Tensor, function(*inputs)), tensors[count:], strict=True)
     results, cotangents = zip(*(pair for pair in pairs if pair[0].requires_grad), strict=True)
     chosen, differentiable = [inputs[place] for place in wanted], torch.is_grad_enabled()
     gradients = torch.autograd.grad(

@@ -12,10 +12,11 @@ from torch import nn
 from torch.jit import ScriptModule
 
 from forcebench._torch.calls import plain_call
-from forcebench._torch.deferring import tree_map_only, unintercepted
+from forcebench._torch.deferring import unintercepted
 from forcebench._torch.isolation import isolated
 from forcebench._torch.modules import optimized_execution
 from forcebench._torch.views import rerouted
+from forcebench.core.trees import with_changed
 from forcebench.errors import InputError, Unsupported
 from forcebench.integrations.common.known import require_known
 from forcebench.integrations.e3nn import stand_ins
@@ -130,7 +131,7 @@ def _forward(
                 if tape and isinstance(stand_in, stand_ins.ForRadialNetwork):
                     tape.record(module.forward, args, kwargs, result, whole=True)
                 return result
-    args, kwargs = tree_map_only(Deferred, resolved, (args, kwargs))
+    args, kwargs = with_changed(Deferred, resolved, (args, kwargs))
     return module.forward(*args, **kwargs)
 
 

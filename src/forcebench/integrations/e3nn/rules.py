@@ -41,7 +41,7 @@ from forcebench.integrations.e3nn.forms import (
 )
 from forcebench.integrations.e3nn.tape import SkippedByTable, Tape
 from forcebench.kernels.matmul import matmul
-from forcebench.models.equivariant.layout import join_blocks, merged, regrouped, split_blocks
+from forcebench.models.equivariant.layout import join_blocks, merged, split_blocks
 from forcebench.models.layers.activations import Activation
 
 _SILU = Activation("silu")
@@ -180,9 +180,10 @@ def _scaled(operation: Callable[..., Tensor], x: Any, factor: Any) -> Tensor | N
         return None
     form: Any = form_of(x)
     if type(form) is Blocks:
-        blocks = regrouped(form.blocks, merged(form.shapes()))
-        form = Blocks([operation(block, factor[:, None]) for block in blocks])
-    elif type(form) is Projected:
+        # The derivatives of a quotient would take several passes over each block.
+        factor = (factor if operation is torch.mul else factor.reciprocal())[:, None]
+        return as_blocks([block * factor for block in blocks_of(x, merged(form.shapes()))])
+    if type(form) is Projected:
         form = form._replace(hidden=operation(form.hidden, factor))
     else:
         form = form._replace(harmonics=operation(form.harmonics, factor))
@@ -199,12 +200,12 @@ def _divide(widths: Widths, x: Any, y: Any, /) -> Tensor | None:
 
 
 def _add(widths: Widths, x: Any, y: Any, /) -> Tensor | None:
-    if type(first := form_of(x)) is not Blocks or type(second := form_of(y)) is not Blocks:
+    if type(first := form_of(x)) is not Blocks or type(form_of(y)) is not Blocks:
         return None
     if not (x.shape == y.shape and is_matrix(y, x)):
         return None
-    pairs = zip(first.blocks, regrouped(second.blocks, first.shapes()), strict=True)
-    return defer(Blocks([a + b for a, b in pairs]), torch.add, x, y)
+    pairs = zip(blocks_of(x), blocks_of(y, first.shapes()), strict=True)
+    return as_blocks([a + b for a, b in pairs])
 
 
 def _index_add(

@@ -23,7 +23,7 @@ from forcebench.integrations.e3nn.deferred import (
     resolved,
     skipped_by,
 )
-from forcebench.integrations.e3nn.forms import Gathered, Messages, Projected
+from forcebench.integrations.e3nn.forms import Gathered, Messages, Projected, product
 from forcebench.integrations.e3nn.gradients import vanishing
 from forcebench.integrations.e3nn.radial_table import RadialTable
 from forcebench.integrations.e3nn.rules import Widths, is_matrix, tall_product, tall_silu
@@ -123,7 +123,7 @@ class ForLinear(StandIn):
                 term = (path.path_weight * next(biases)).expand(len(features), 1, -1)
             else:
                 matrix = path.path_weight * next(weights).view(path.path_shape)
-                term = blocks[path.i_in].contiguous() @ matrix
+                term = product(blocks[path.i_in].contiguous(), matrix)
             terms[path.i_out].append(term)
         return as_blocks(summed(terms, self._outputs, blocks[0]))
 
@@ -164,13 +164,13 @@ class ForSelfConnection(StandIn):
         if not (y.requires_grad and torch.is_grad_enabled()):
             return as_blocks(results)
 
-        def product(attributes: Tensor, weight: Tensor, *blocks: Tensor) -> list[Tensor]:
+        def unfused(attributes: Tensor, weight: Tensor, *blocks: Tensor) -> list[Tensor]:
             flat = module.forward(join_blocks(blocks), attributes, weight)
             return split_blocks(flat, self._outputs)
 
         # The table has a gradient for each element. This term holds the one for each atom.
         inputs = own_copy(y) - table.index_select(0, kind), module.weight, *features
-        zeros = vanishing(product, skipped_by(y)[0], [each.shape for each in results], *inputs)
+        zeros = vanishing(unfused, skipped_by(y)[0], [each.shape for each in results], *inputs)
         return as_blocks([a + b for a, b in zip(results, zeros, strict=True)])
 
 
@@ -235,8 +235,8 @@ class ForRadialNetwork(StandIn):
             if layer.act is None:
                 factor *= sqrt(layer.var_out)
             matrix, factor = layer.weight * factor, 1.0
-            product = tall_product(self._widths, x, matrix)
-            x = resolved(x) @ matrix if product is None else product
+            tall = tall_product(self._widths, x, matrix)
+            x = resolved(x) @ matrix if tall is None else tall
             if layer.act is not None:
                 function, x = layer.act.f, resolved(x)
                 is_silu = function is functional.silu or (

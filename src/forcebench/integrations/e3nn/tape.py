@@ -10,13 +10,8 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from forcebench._torch.deferring import (
-    intercepted,
-    tree_leaves,
-    tree_map_only,
-    version_of,
-    without_subclasses,
-)
+from forcebench._torch.deferring import intercepted, version_of, without_subclasses
+from forcebench.core.trees import leaves_of, with_changed
 from forcebench.errors import Unsupported
 from forcebench.integrations.e3nn.deferred import may_defer
 
@@ -54,7 +49,7 @@ class Step:
                 raise RuntimeError("a tensor has since been changed in place")
             if self.function is None:
                 return lengths.view(-1, *self.lengths.shape[1:])
-            args, kwargs = tree_map_only(Step, lambda x: x.replay(lengths, known), self.arguments)
+            args, kwargs = with_changed(Step, lambda x: x.replay(lengths, known), self.arguments)
             with torch.set_grad_enabled(self.with_grad):
                 known[self] = self.function(*args, **kwargs)
         return known[self]
@@ -107,8 +102,8 @@ class Tape:
             return
         if not may_defer():
             return
-        arguments = tree_map_only(Tensor, lambda x: self.step_of(x) or x, (args, kwargs))
-        if known := [x for x in tree_leaves(arguments) if isinstance(x, Step)]:
+        arguments = with_changed(Tensor, lambda x: self.step_of(x) or x, (args, kwargs))
+        if known := leaves_of(Step, arguments):
             step, edges = Step(known[0].lengths, function, arguments), known[0].lengths.shape[:1]
             if not (whole or _is_row_wise(getattr(function, "__name__", "").strip("_"))):
                 return
@@ -153,7 +148,7 @@ def _is_row_wise(name: str) -> bool:
 
 
 def _tensors(tree: Any) -> list[Tensor]:
-    return [x for x in tree_leaves(tree) if isinstance(x, Tensor)]
+    return leaves_of(Tensor, tree)
 
 
 def _versions(*tree: Any) -> list[int]:
