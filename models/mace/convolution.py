@@ -1,5 +1,6 @@
 """MACE's gather, tensor product and sum over neighbours."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -16,8 +17,8 @@ from ..layers.pairs import both_directions
 from ..layers.potential import sum_rows
 from .couplings import Couplings, components
 
-# With more, a table, its gradient and the sums outgrow a core's cache.
-_PATHS_IN_A_TABLE = 5
+# With more numbers in an atom's sums, those of a tile of pairs outgrow a core's cache.
+_SUMS_IN_A_PART = 2048
 
 
 class TensorConvolution(Fusable):
@@ -74,27 +75,30 @@ class TensorConvolution(Fusable):
         self,
         x: Tensor,
         harmonics: Tensor,
-        weights: Tensor | list[Lookup],
+        weights: Tensor | Sequence[Tensor | Lookup],
         first: Tensor,
         second: Tensor,
     ) -> list[Tensor]:
-        atoms, pairs = x.shape[0], [first, second]
+        """`weights` may come in `parts`."""
+        atoms, pairs, sums = x.shape[0], [first, second], list[Tensor]()
         if isinstance(weights, Tensor):
             sums = run(self.program, [x, harmonics, weights], pairs, [atoms] * len(self.paths))
         else:
-            sums = []
-            for ells, lookup in zip(self.table_parts(), weights, strict=True):
+            for ells, part in zip(self.parts(int(x.shape[2])), weights, strict=True):
                 program = part_of(self.program, ells, 2)
-                sums += run(program, [x, harmonics, lookup], pairs, [atoms] * len(ells))
+                sums += run(program, [x, harmonics, part], pairs, [atoms] * len(ells))
         return [part.view(atoms, 2 * ell + 1, -1) for ell, part in enumerate(sums)]
 
-    def table_parts(self) -> list[range]:
-        """The output l of each table."""
-        starts = [0]
-        for ell in range(1, len(self.paths)):
-            if sum(self.path_counts[starts[-1] : ell + 1]) > _PATHS_IN_A_TABLE:
+    def parts(self, channels: int) -> list[range]:
+        """The output l of each kernel call."""
+        sizes, starts = (
+            [(2 * ell + 1) * n * channels for ell, n in enumerate(self.path_counts)],
+            [0],
+        )
+        for ell in range(1, len(sizes)):
+            if sum(sizes[starts[-1] : ell + 1]) > _SUMS_IN_A_PART:
                 starts.append(ell)
-        return [range(*ends) for ends in pairwise([*starts, len(self.paths)])]
+        return [range(*ends) for ends in pairwise([*starts, len(sizes)])]
 
     def describe(self, formula: Formula) -> None:
         first, second = formula.index(), formula.index()

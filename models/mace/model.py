@@ -9,11 +9,12 @@ from forcebench.core.batch import Batch, Topology
 from forcebench.core.padding import Padding
 from forcebench.errors import InputError
 from forcebench.frozen.layers import Layers
+from forcebench.kernels import gpu
 from forcebench.kernels.lookup import Lookup, has_tables, lookups
 
 from ..layers.blocks import blocks_for_any, blocks_of_one_shape, sort_into_blocks
 from ..layers.irreps import IrrepLinear
-from ..layers.linear import GroupedProduct
+from ..layers.linear import GroupedProduct, TallProduct
 from ..layers.pairs import PairVectors, both_directions, lengths, pair_topology
 from ..layers.potential import Potential, require_at_least, sum_per_structure, sum_rows
 from .contraction import SymmetricContraction
@@ -24,6 +25,7 @@ from .harmonics import Harmonics
 from .radial import BesselBasis, NormalisedNetwork, Repulsion
 
 T = TypeVar("T")
+Weights = Tensor | Sequence[Tensor | Lookup]
 
 
 class Parts(NamedTuple):
@@ -145,18 +147,11 @@ class MACE(Potential):
         ends = (None, None) if kinds is None else (kinds // count, kinds % count)
         basis = self.basis(distances, species, *ends)
         for layer in self._layers:
-            hidden, matrix = layer.radial.unfinished(basis)
-            counts, parts = layer.convolution.path_counts, layer.convolution.table_parts()
-            widths = [sum(counts[ell] for ell in ells) * self.embedding.shape[1] for ells in parts]
-            yield from ((hidden, columns) for columns in matrix.split(widths, 1))
+            yield from layer.radial_factors(basis)
 
     @property
     def _layers(self) -> list["Layer"]:
         return cast(list[Layer], list(self.layers))
-
-    def _weights(self, basis: Tensor) -> Iterator[Tensor]:
-        for layer in self._layers:
-            yield layer.radial(basis).unflatten(1, (-1, self.embedding.shape[1]))
 
     def layers_for_simulation(self) -> Layers:
         return frozen_layers(self)
@@ -177,12 +172,12 @@ class MACE(Potential):
         tabulated, basis = has_tables(topology), None
         if not tabulated or any(layer.density is not None for layer in self.layers):
             basis = self.basis(distances, species, first, second)
-        weights: Iterable[Tensor | list[Lookup]]
+        weights: Iterable[Weights]
         if tabulated:
             found = iter(lookups(topology, distances, self.radial_kinds(topology)))
-            weights = [[next(found) for _ in x.convolution.table_parts()] for x in self._layers]
+            weights = [[next(found) for _ in x.widths] for x in self._layers]
         else:
-            weights = self._weights(cast(Tensor, basis))
+            weights = (layer.weights(cast(Tensor, basis)) for layer in self._layers)
 
         x = (self.embedding / math.sqrt(len(self.elements))).index_select(0, species)[:, None]
         features, readouts, repulsion = [], [], None
@@ -232,6 +227,9 @@ class Layer(nn.Module):
         paths = self.convolution.path_counts
         widths = [*radial_widths, sum(paths) * channels]
         self.radial = NormalisedNetwork(widths, couplings.silu_norm)
+        parts = self.convolution.parts(channels)
+        self.channels, self.widths = channels, [sum(paths[n] for n in x) * channels for x in parts]
+        self.product = TallProduct()
         self.receive = nn.ParameterList(torch.randn(n * channels, channels) for n in paths)
         self.density = NormalisedNetwork([radial_widths[0], 1], 1.0) if density else None
         self.skip = ElementMix(elements, channels, min(in_l, out_l) if residual else max_l)
@@ -240,11 +238,22 @@ class Layer(nn.Module):
         )
         self.update = IrrepLinear(_sizes(out_l), channels, channels**-0.5)
 
+    def radial_factors(self, basis: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """For each part of the convolution, two matrices whose product is its weights."""
+        hidden, matrix = self.radial.unfinished(basis)
+        return [(hidden, columns) for columns in matrix.split(self.widths, 1)]
+
+    def weights(self, basis: Tensor) -> Weights:
+        shape = -1, self.channels
+        if not self.convolution.use_native or gpu.serves(basis):
+            return self.radial(basis).unflatten(1, shape)
+        return [self.product(*each).unflatten(1, shape) for each in self.radial_factors(basis)]
+
     def forward(
         self,
         x: Tensor,
         harmonics: Tensor,
-        weights: Tensor | list[Lookup],
+        weights: Weights,
         basis: Tensor | None,
         topology: Topology,
     ) -> Tensor:
@@ -252,7 +261,11 @@ class Layer(nn.Module):
         sums = self.convolution(self.send(x), harmonics, weights, first, second)
         divisor = self.neighbours if self.density is None else 1.0
         scaled = (w / (divisor * math.sqrt(w.shape[0])) for w in self.receive)
-        messages = torch.cat([part @ w for part, w in zip(sums, scaled, strict=True)], 1)
+        received = (
+            self.product(part.flatten(0, 1), w).unflatten(0, part.shape[:2])
+            for part, w in zip(sums, scaled, strict=True)
+        )
+        messages = torch.cat(list(received), 1)
         if self.density is not None:
             counts = torch.tanh(self.density(basis).square())
             counts = sum_rows(counts, first, x.shape[0]).index_add(0, second, counts)
@@ -277,10 +290,16 @@ class ElementMix(nn.Module):
         self.product = GroupedProduct()
 
     def forward(self, x: Tensor, topology: Topology) -> Tensor:
-        rows, mixed = topology["rows"], []
-        parts = x[:, : sum(self.sizes)].split(self.sizes, 1)
-        for part, weight in zip(parts, self.weight.unbind(), strict=True):
+        rows, group, slot = topology["rows"], topology["group"], topology["slot"]
+        if self.product.use_native and not gpu.serves(
+            x
+        ):  # here a block costs nothing, padding does
+            order = slot.argsort()
+            rows, group, slot = order[:, None], topology["species"][order], order.argsort()
+        if (size := sum(self.sizes)) < x.shape[1]:
+            x = x[:, :size]
+        mixed = []
+        for part, weight in zip(x.split(self.sizes, 1), self.weight.unbind(), strict=True):
             blocks = part.index_select(0, rows.flatten()).unflatten(0, rows.shape).flatten(1, 2)
-            blocks = self.product(blocks, weight, topology["group"])
-            mixed.append(blocks.view(-1, *part.shape[1:]))
-        return torch.cat(mixed, 1).index_select(0, topology["slot"]) * self.scale
+            mixed.append(self.product(blocks, weight, group).view(-1, *part.shape[1:]))
+        return torch.cat(mixed, 1).index_select(0, slot) * self.scale

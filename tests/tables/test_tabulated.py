@@ -253,3 +253,12 @@ def test_a_checkpoint_runs_the_same_steps_twice():
     checkpointed = partial(checkpoint, fast, use_reentrant=False)
     checkpointed._strategy = fast._strategy
     assert assert_right(model, checkpointed, trimer(1.0))["table_pieces"] == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("strategy", ["custom_op", "tabulated"])
+def test_a_wide_mace_runs_its_convolution_in_parts(strategy, monkeypatch):
+    monkeypatch.setattr("forcebench.models.mace.convolution._SUMS_IN_A_PART", 1)
+    model, fast = tabulated("mace", strategy)
+    assert len(model.layers[1].widths) == len(model.layers[1].receive) > 1
+    assert_right(model, fast, [crystal(), molecule()])
