@@ -52,6 +52,15 @@ class AcceleratedCall(CheckedCall[_Built]):
         assert self._package.adapter
         return resolve_name(self._package.adapter)()
 
+    @cached_property
+    def _own_forward(self) -> ReplacedCall:
+        return ReplacedCall(self._model, self._package, self._strategy, self._strict)
+
+    def __call__(self, model: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        if not self._refused and any(map(kwargs.get, self._adapter.need_own_forward)):
+            return self._own_forward(model, *args, **kwargs)
+        return super().__call__(model, *args, **kwargs)
+
     def _bound(self, args: tuple[Any, ...], kwargs: Arguments) -> Callable[[], Any] | None:
         (bound := self._signature.bind(*args, **kwargs)).apply_defaults()
         call = dict(bound.arguments)
@@ -60,7 +69,7 @@ class AcceleratedCall(CheckedCall[_Built]):
         if not (built := self._fast(call)):
             return None
         graph = request.training or not request.forces
-        higher = by_caller or (request.training and not trains(self._model))
+        higher = by_caller or request.hessian or (request.training and not trains(self._model))
         work = Work(request.batch.positions, request.batch.edges.shape[1], graph, graph and higher)
         engine = built.engines.way_for(work)
         return partial(engine, request, engine.indexed(request))
@@ -74,9 +83,7 @@ class AcceleratedCall(CheckedCall[_Built]):
         except Exception as error:
             if holds_convolution(self._model):
                 say(f"{self._name} keeps its own forward: {cause_of(error)}")
-                self._by_module = ReplacedCall(
-                    self._model, self._package, self._strategy, self._strict
-                )
+                self._by_module = self._own_forward
                 self._refused = True
             else:
                 self._refuse(cause_of(error))

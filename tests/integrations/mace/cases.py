@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from ase.build import bulk, molecule
 from mace.calculators import MACECalculator
+from mace.modules import lora
 from mace.tools.torch_geometric import Batch
 from peer_cases import assert_equal, everything, main, saying
 
@@ -112,7 +113,27 @@ def check_each_way_to_call():
     compare(deepcopy(model), "replaced", compute_stress=False, compute_virials=True)
     compare(deepcopy(model), "replaced", compute_stress=False, compute_force=False)
     compare(deepcopy(model).eval(), "replaced")
-    compare(deepcopy(model), "takes compute_edge_forces", compute_edge_forces=True)
+    compare(deepcopy(model), "takes compute_displacement", compute_displacement=True)
+
+
+def check_hessians_edge_forces_and_atomic_stresses():
+    model = build()
+    compare(deepcopy(model), "replaced the forward", compute_hessian=True)
+    compare(
+        deepcopy(model).eval(), "replaced the forward", compute_hessian=True, compute_stress=False
+    )
+    compare(deepcopy(model), BY_MODULE, compute_edge_forces=True)
+    compare(deepcopy(model).eval(), BY_MODULE, compute_atomic_stresses=True)
+
+
+def check_lora():
+    model = lora.inject_LoRAs(build(**HEADS), rank=2, alpha=3)
+    for weight in model.parameters():
+        weight.data += 0.1 * torch.randn_like(weight) * weight.requires_grad
+    with torch.no_grad():  # the adapters keep this call's weights
+        model(batch(model), compute_force=False)
+    compare(model, "replaced the forward")
+    assert model.products[0].linear._cached_merged_weight is None
 
 
 def check_blocks_that_our_model_lacks():
@@ -274,7 +295,8 @@ def check_its_calculator():
         atoms = CRYSTAL.copy()
         atoms.calc = MACECalculator(models=[model], device="cpu", head="other")
         atoms.get_stress()
-        return {name: torch.tensor(x) for name, x in atoms.calc.results.items()}
+        found = atoms.calc.results | {"hessian": atoms.calc.get_hessian(atoms)}
+        return {name: torch.tensor(x) for name, x in found.items()}
 
     expected = calculated(model := build(**HEADS))
     with saying("replaced"):

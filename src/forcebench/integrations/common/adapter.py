@@ -29,12 +29,15 @@ class Request(NamedTuple):
     topology: Topology | None = None  # what the batch has no field for
     # Outputs that take passes of their own through our model, and keep no graph.
     further: Callable[[nn.Module, Batch], Outputs] | None = None
+    hessian: bool = False  # whether `answer` differentiates the forces in the positions
 
 
 class Adapter(ABC):
     """Raises `Unsupported` or `InputError` for a model or a call that it does not cover."""
 
     positions = "positions"  # the name of that argument, or of that entry in one
+    # Switches whose results only its own forward gives. That then runs on our modules.
+    need_own_forward: tuple[str, ...] = ()
     # The paths of attributes that a call writes before it reads them.
     set_by_each_call: tuple[str, ...] = ()
 

@@ -109,7 +109,7 @@ def _degrees(product: Any, path: Any) -> list[int]:
 @torch.no_grad()
 def wigner_blocks(model: Any) -> Arrays:
     """The coupling tensors, measured: the file's generated code holds them, in several forms."""
-    blocks, like = {}, model.node_embedding.linear.weight
+    blocks, like = {}, next(x for x in model.parameters() if x.numel())
     for block in model.interactions:
         product = block.conv_tp
         for path in product.instructions:

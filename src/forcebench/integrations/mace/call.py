@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from forcebench.core.batch import Batch, Topology
 from forcebench.core.derivatives import Outputs, strained
+from forcebench.core.progress import counted
 from forcebench.errors import Unsupported
 from forcebench.integrations.common.adapter import (
     Adapter,
@@ -20,20 +21,31 @@ from forcebench.integrations.common.adapter import (
 from forcebench.integrations.common.plain import Arrays, Settings
 from forcebench.integrations.common.symmetric_edges import is_symmetric
 from forcebench.integrations.mace.architecture import describe, wigner_blocks
+from forcebench.integrations.mace.lora import adapters
 from forcebench.models.layers.potential import sum_per_structure, sum_rows
 from forcebench.models.mace.couplings import FLOAT32_NOISE, components
+from forcebench.preparing.hessian_check import times_hessian
 from forcebench.verify.probes import few_atoms
 
-_SERVED = ("data", "training", "compute_force", "compute_virials", "compute_stress")
+_SERVED = (
+    "data",
+    "training",
+    "compute_force",
+    "compute_virials",
+    "compute_stress",
+    "compute_hessian",
+)
 _NEVER_COMPUTED = ("edge_forces", "atomic_virials", "atomic_stresses", "hessian")
 
 
 class MaceAdapter(Adapter):
     generated = "_compiled_main|graph_opt_main|contractions_(weighting|features)"
     torch_layers = (nn.SiLU,)
+    # Our model takes each pair once, and so has no gradient for one direction of it.
+    need_own_forward = ("compute_edge_forces", "compute_atomic_stresses")
 
     def architecture(self, model: Any) -> Settings:
-        settings = describe(model)
+        settings = describe(model) | {"lora": adapters(model)}
         settings["kept_heads"] = list(range(len(settings["heads"])))
         if model.r_max.dtype == torch.float32:
             settings["noise"] = FLOAT32_NOISE
@@ -100,13 +112,17 @@ class MaceAdapter(Adapter):
         numbers = model.atomic_numbers[species]
         batch = batch_of(numbers, structure, positions, edges, offsets, count)
         # The caller gets it, and may differentiate any output in it, as for elastic constants.
-        displacement = torch.zeros_like(batch.cell, requires_grad=has_strain and call["training"])
+        graph = call["training"] or call["compute_hessian"]
+        displacement = torch.zeros_like(batch.cell, requires_grad=has_strain and graph)
         if displacement.requires_grad:
             batch = strained(batch, positions, displacement)
         head = data["head"][structure] if "head" in data else torch.zeros_like(structure)
         answer = partial(_answer, call, batch, displacement, hasattr(model, "scale_shift"))
         forces = call["compute_force"] or has_strain
-        return Request(batch, answer, forces, has_strain, call["training"], {"head": head})
+        if call["compute_hessian"] and not forces:
+            raise Unsupported("a Hessian needs compute_force")
+        hessian = call["compute_hessian"]
+        return Request(batch, answer, forces, has_strain, graph, {"head": head}, hessian=hessian)
 
     def probes(self, model: Any, call: Arguments) -> list[Arguments]:
         data = call["data"]
@@ -128,6 +144,7 @@ class MaceAdapter(Adapter):
         if "pbc" in data:
             cut["pbc"] = data["pbc"].view(-1, 3)[structures]
         asked = call | {"training": True, "compute_force": True, "compute_stress": has_strain}
+        asked["compute_hessian"] = False  # a step for each of its rows
         heads, turn = len(getattr(model, "heads", [0])), torch.arange(len(structures)).to(structure)
         firsts = range(0, heads, len(structures))
         return [asked | {"data": cut | {"head": (first + turn) % heads}} for first in firsts]
@@ -160,7 +177,16 @@ def _answer(
         result["virials"], result["stress"] = -outputs["stress"], torch.zeros_like(batch.cell)
     if call["compute_stress"]:
         result["stress"] = _stress(outputs["stress"], call["data"])
+    if call["compute_hessian"]:
+        result["hessian"] = _hessian(outputs["forces"], call["data"]["positions"])
     return result
+
+
+def _hessian(forces: Tensor, positions: Tensor) -> Tensor:
+    """(3 atoms, atoms, 3)."""
+    directions = torch.eye(forces.numel()).to(forces).unflatten(1, forces.shape)
+    rows = (times_hessian(direction, positions, forces) for direction in directions)
+    return torch.stack(list(counted("Hessian", rows, len(directions))))
 
 
 def _before_strain(outputs: Outputs, batch: Batch) -> Outputs:

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from forcebench.integrations.common.options import chosen, places
 from forcebench.integrations.common.plain import PlainCheckpoint, Settings
+from forcebench.integrations.mace.lora import merged
 from forcebench.models.mace import MACE
 from forcebench.models.mace.couplings import NOISE, Couplings
 
@@ -70,6 +71,7 @@ def state(
     settings: Settings, upstream: dict[str, Tensor], wanted: Sequence[int]
 ) -> dict[str, Tensor]:
     """With several `kept_heads`, each readout has an output for each, and so has its scale."""
+    upstream = merged(settings.get("lora", {}), upstream)
     rows, known = places(wanted, settings["numbers"]), len(settings["numbers"])
     heads, kept = len(settings.get("heads", [0])), settings.get("kept_heads", [0])
     embedding = upstream["node_embedding.linear.weight"].view(known, settings["channels"])
