@@ -15,7 +15,7 @@ bench: $(INSTALLED) ## run SUITE=quick (`forcebench list` has the others) into a
 	@$(BIN)/python -m forcebench.cli.bench suite=$(SUITE) out=results/local/$(SUITE) $(ARGS)
 
 bench-launch: $(INSTALLED) ## time the packages' own trainers with and without `forcebench launch`; it resumes
-	$(BIN)/python peers/build.py mace torchmd deepmd
+	$(BIN)/python peers/build.py mace torchmd deepmd pretrained nequip
 	$(BIN)/forcebench run suite=launch out=results/local/launch $(subst --out ,out=,$(ARGS))
 
 bench-convergence: $(INSTALLED) ## train a MACE under eager and tabulated, three seeds each; it resumes

@@ -2,11 +2,12 @@
 
 import json
 import math
+from collections.abc import Callable
 from operator import itemgetter
 
 import pandas as pd
 
-from forcebench.integrations import checkpoint_format
+from forcebench.integrations import PACKAGES
 
 from .identity import EQUAL_SUBJECT
 from .listings import Columns, Listing, Row, listing_of, ratio, verbatim
@@ -14,43 +15,65 @@ from .names import FAMILIES
 from .units import error, number, times
 
 _TITLES = {
+    "launch_headline": "The trainers under launch",
     "launch_steps": "A training step inside each trainer",
     "launch_runs": "Whole runs, with their start-up",
     "launch_conditions": "Where the trainers ran",
 }
+_STEPS_OF_A_RUN = 10  # a shorter one is there only to time its steps
+_SAME_JOB = itemgetter(
+    "family",
+    "model_config",
+    "task_config",
+    "system_config",
+    "strategy_config",
+    "dtype",
+    "machine",
+    "threads",
+)
 
 
 def listings(cells: pd.DataFrame) -> dict[str, Listing]:
-    """A row for each launched cell that passed. `cells` may hold our own models' steps too."""
-    rows = sorted(cells.query("status == 'ok'").to_dict("records"), key=itemgetter("family"))
-    subject = itemgetter(*EQUAL_SUBJECT)
+    """A row for each launched job that passed, on the stock heap and with equal allocators."""
+    rows = cells.query("status == 'ok'").to_dict("records")
+    subject, jobs = itemgetter(*EQUAL_SUBJECT), dict[object, dict[str, Row]]()
     plain = {subject(row): row for row in rows if row["strategy"] == "eager"}
-    alone = {_kind(row): row["seconds"] for row in rows if not row["upstream"]}
-    table = pd.DataFrame(
-        row | {"plain": plain[subject(row)], "alone": alone.get(_kind(row), math.nan)}
-        for row in rows
-        if "cold_run_seconds" in row["metrics"] and subject(row) in plain
-    )
+    for row in sorted(rows, key=_SAME_JOB):
+        if "run_seconds" in row["metrics"] and row["strategy"] != "eager" and subject(row) in plain:
+            paired = row | {"plain": plain[subject(row)]}
+            jobs.setdefault(_SAME_JOB(row), {})[row["allocator"]] = paired
+    table = pd.DataFrame((x.get("stock") or x["warm"]) | {"heaps": x} for x in jobs.values())
+    step, run = _on("stock", _step_gain), _on("stock", _run_gain)
+    equal_step, equal_run = _on("warm", _step_gain), _on("warm", _run_gain)
     columns: dict[str, Columns] = {
+        "launch_headline": {
+            "trainer": _trainer,
+            "a step": step,
+            "the whole run": run,
+            "a step, with equal allocators": equal_step,
+        },
         "launch_steps": {
             "trainer": _trainer,
             "dtype": itemgetter("dtype"),
             "plain (ms)": lambda r: number(1e3 * r["plain"]["seconds"]),
             "launched (ms)": lambda r: number(1e3 * r["seconds"]),
-            "speed-up": lambda r: ratio(r, "speedup"),
-            "our model alone (ms)": lambda r: number(1e3 * r["alone"]),
-            "share of its gain": lambda r: number(r["alone"] / r["seconds"], 2),
+            "speed-up": step,
+            "with equal allocators": equal_step,
+            "peak memory": lambda r: times(_resident(r) / _resident(r["plain"])),
+            "final forces differ by": lambda r: error(r["error"]),
         },
         "launch_runs": {
             "trainer": _trainer,
-            "data": lambda r: json.loads(r["system_config"]).get("description", r["workload"]),
             "plain (s)": lambda r: number(_whole(r["plain"])),
             "launched (s)": lambda r: number(_whole(r)),
-            "speed-up": lambda r: times(_whole(r["plain"]) / _whole(r)),
-            "with an empty cache (s)": lambda r: number(r["metrics"]["cold_run_seconds"]),
-            "final forces differ by": lambda r: error(r["error"]),
+            "speed-up": run,
+            "with equal allocators": equal_run,
+            "to the first step, plain (s)": lambda r: number(r["plain"]["setup_warm_seconds"]),
+            "launched": lambda r: number(r["setup_warm_seconds"]),
         },
         "launch_conditions": {
+            "trainer": _trainer,
+            "data": lambda r: json.loads(r["system_config"]).get("description", r["workload"]),
             "package": _package,
             **verbatim("torch", "machine"),
             "threads": lambda r: str(r["threads"]),
@@ -60,21 +83,36 @@ def listings(cells: pd.DataFrame) -> dict[str, Listing]:
     return {name: listing_of(title, "", table, columns[name]) for name, title in _TITLES.items()}
 
 
-def _kind(row: Row) -> tuple[object, ...]:
-    """What our own model's step must share with a trainer's. Converted records have no `run`."""
-    shared = itemgetter("family", "system", "dtype", "machine", "threads", "allocator")
-    return *shared(row), json.loads(row["strategy_config"])["name"], not row["run"]
+def _on(heap: str, text: Callable[[Row], str]) -> Callable[[Row], str]:
+    return lambda row: text(row["heaps"][heap]) if heap in row["heaps"] else ""
+
+
+def _step_gain(row: Row) -> str:
+    return ratio(row, "speedup")
+
+
+def _run_gain(row: Row) -> str:
+    return times(_whole(row["plain"]) / _whole(row))
 
 
 def _trainer(row: Row) -> str:
-    strategy = f" ({row['strategy']})" * (row["strategy"] != "custom_op")
-    return FAMILIES[row["family"]].trainer.split()[0] + strategy
+    variant = json.loads(row["task_config"])["name"].partition("_")[2]
+    details = ", ".join(x for x in (variant, row["strategy"]) if x not in ("", "auto"))
+    return FAMILIES[row["family"]].trainer.split()[0] + f" ({details})" * bool(details)
 
 
 def _whole(row: Row) -> float:
-    return row["metrics"]["run_seconds"]
+    """NaN for a run that is too short, or that built kernels."""
+    has_built = row["strategy"] != "eager" and not math.isnan(row["setup_cold_seconds"])
+    is_short = row["metrics"].get("steps", math.inf) < _STEPS_OF_A_RUN
+    return math.nan if has_built or is_short else row["metrics"]["run_seconds"]
+
+
+def _resident(row: Row) -> float:
+    return row["metrics"].get("resident_bytes", math.nan)
 
 
 def _package(row: Row) -> str:
-    name = checkpoint_format(row["family"])[0].name
+    command = FAMILIES[row["family"]].trainer.split()[0]
+    name = next(package.name for package in PACKAGES.values() if command in package.commands)
     return f"{name} {row['packages'].get(name, '')}"

@@ -125,10 +125,6 @@ class Published:
     def _cells(self, suite: str, query: str) -> Listing:
         return listings.all_cells(self.cells[suite].query(query))
 
-    def summary(self) -> Listing:
-        gains = self._gains("system == 'water' and task == 'train'", "model")
-        return gains.without("task", "workload", "our fastest (ms)", *_WINNERS)
-
     def water(self) -> Listing:
         gains = self._gains(f"system == 'water' and {_ONE_STEP}", "model", "task")
         return gains.without("workload")
@@ -159,11 +155,6 @@ class Published:
         best = with_both_kinds(accelerated_table, self.cells["peers"])
         gains = listings.by_exactness(best.sort_values(["model", "atoms"]))
         return gains.without("task", "exact strategy")
-
-    def accelerated_cells(self) -> Listing:
-        return self._cells("peers", "family in ('sevennet', 'nequip')").only(
-            "model", "workload", "strategy", "step (ms)", "set-up, cold (s)", "set-up, warm (s)"
-        )
 
     def gpu(self) -> Listing:
         columns = "step (ms)", "noisy", "peak (MB)", "error"

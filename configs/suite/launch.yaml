@@ -1,23 +1,50 @@
 name: launch
 description: The packages' own trainers with and without `forcebench launch`. Needs `make peers`.
 # Each has its default sizes and precision, and `dp` those of its example for water. A burst is a
-# step. After each comes our own model, at the same sizes and on one such batch.
-overrides: {min_seconds: 0}
+# step. On the `stock` heap neither side is given a setting, and on the `warm` one both have the same.
+# The DFT data are those of docs/accelerate.md.
+overrides: {min_seconds: 0, min_samples: 3}
 blocks:
-  - axes: {model: [upstream_mace], strategy: &both [eager, custom_op], task: [trainer], system: [alloys]}
-    overrides: {dtype: float64, min_samples: 24}
-  - axes: {model: [mace], strategy: [custom_op], task: [train], system: [alloys]}
-    overrides: {dtype: float64, system.structures: 10}
-
-  - axes: {model: [upstream_tensornet], strategy: *both, task: [trainer], system: [conformers]}
+  - axes: &mace
+      model: [upstream_mace]
+      task: [trainer]
+      <<: &sides {system: [file], allocator: [stock, warm], strategy: [eager, auto]}
     overrides:
-      <<: &sizes {model.channels: 256, model.layers: 6, model.radial_functions: 64}
+      <<: &acac
+        system.path: ${oc.env:FORCEBENCH_STRUCTURES,structures}/acac/train_300K.xyz
+        dtype: float64
+        task.batch_size: 5
+      system.structures: 100
+      task.epochs: 12
+      min_samples: 24
+
+  - axes: {model: [upstream_tensornet], task: [trainer], <<: *sides}
+    overrides:
+      <<: *acac
+      dtype: float32
+      model.channels: 256
+      model.layers: 6
+      model.radial_functions: 64
       task.epochs: 1
       task.batch_size: 32
-  - axes: {model: [tensornet], strategy: [custom_op], task: [train], system: [conformers]}
-    overrides: {<<: *sizes, system.structures: 32}
+      min_samples: 12
 
-  - axes: {model: [upstream_deepmd], strategy: *both, task: [trainer], system: [labelled_water]}
-    overrides: {dtype: float64, task.epochs: 5, task.batch_size: 1, min_samples: 39}
-  - axes: {model: [deepmd], strategy: [custom_op], task: [train], system: [labelled_water]}
-    overrides: {dtype: float64, system.structures: 1}
+  - axes: {model: [upstream_deepmd], task: [trainer], <<: *sides}
+    overrides:
+      system.path: ${oc.env:FORCEBENCH_STRUCTURES,structures}/deepmd_water_dft/data_1
+      system.structures: 100
+      dtype: float64
+      task.epochs: 3
+      task.batch_size: 1
+      min_samples: 24
+
+  # A few steps each: these runs are too short to say anything but the time of a step.
+  - axes: {<<: *mace, task: [trainer_lora, trainer_nonlinear]}
+    overrides: {<<: *acac, system.structures: 33, task.epochs: 1}
+
+  - axes: {model: [upstream_sevennet, upstream_nequip], task: [trainer], <<: *sides}
+    overrides:
+      system.path: ${oc.env:FORCEBENCH_STRUCTURES,structures}/mlearn_si/train.extxyz
+      system.structures: 17
+      task.epochs: 1
+      task.batch_size: 4

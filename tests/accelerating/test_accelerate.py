@@ -12,8 +12,9 @@ from toy_package import PACKAGE, Toy, ToyAdapter
 from forcebench import accelerate
 from forcebench._torch.views import functional_view
 from forcebench.compiler.graph import CompiledGraph
-from forcebench.errors import InputError
+from forcebench.errors import InputError, Unsupported
 from forcebench.integrations import PACKAGES
+from forcebench.integrations.common.tally import TALLIES
 from forcebench.kernels import cpu
 from forcebench.strategies import auto
 from forcebench.tables import adaptive
@@ -202,8 +203,17 @@ def test_another_model_is_left_alone_and_bad_arguments_are_named(capsys):
 def test_a_compiled_strategy_trains_to_the_same_weights(capsys, monkeypatch):
     passes, run = [], CompiledGraph.run
     monkeypatch.setattr(CompiledGraph, "run", lambda *given: passes.append(given[1]) or run(*given))
-    found = trained(accelerate(Toy(), "custom_op_compile"))
+    forwards = []
+
+    def outputs(adapter, native, batch, topology):
+        forwards.append(1)
+        return {"energy": native(batch), "twice": 2 * batch.positions}
+
+    monkeypatch.setattr(ToyAdapter, "outputs", outputs)
+    found = trained(model := accelerate(Toy(), "custom_op_compile"))
     assert passes[-2:] == ["forward", "backward"]
+    forwards.clear()
+    assert torch.equal(model(NUMBERS, POSITIONS)["twice"], 2 * POSITIONS) and not forwards
     torch.testing.assert_close(found, trained(Toy()), rtol=1e-10, atol=1e-12)
     assert "replaced the forward of Toy" in capsys.readouterr().err
 
@@ -240,3 +250,28 @@ def test_auto_keeps_the_kernels_where_the_table_fails_its_check(on_kernels, monk
     torch.testing.assert_close(model(NUMBERS, positions), model.forward(NUMBERS, positions))
     dropped, replaced = capsys.readouterr().err.splitlines()
     assert "auto does without tables" in dropped and "our SchNet (custom_op)" in replaced
+
+
+def test_strict_stops_at_a_fallback_of_any_kind():
+    model = accelerate(Toy(), strict=True)
+    with pytest.raises(Unsupported, match="no batch could check it yet"):
+        model(NUMBERS, 100 * POSITIONS)
+    model(NUMBERS, POSITIONS)
+    with pytest.raises(Unsupported, match="only the package's own code takes doubled"):
+        model(NUMBERS, POSITIONS, doubled=True)
+    model.activation = "ssp"
+    with pytest.raises(Unsupported, match="'ssp', which is not implemented"):
+        model(NUMBERS, POSITIONS)
+    with pytest.raises(Unsupported, match="Linear would run as before"):
+        accelerate(nn.Linear(1, 1), strict=True)
+
+
+def test_every_call_is_counted_by_its_way():
+    TALLIES.clear()
+    model = accelerate(Toy().float().eval())
+    for doubled in (False, True, False):
+        model(NUMBERS, POSITIONS.float(), doubled)
+    model(NUMBERS, POSITIONS.float().requires_grad_())
+    model.train()(NUMBERS, POSITIONS.float())
+    tally = TALLIES["Toy"]
+    assert (tally.on_kernels, tally.on_tables, tally.as_before.total()) == (4, 3, 1)

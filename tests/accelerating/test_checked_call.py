@@ -37,7 +37,8 @@ def probes(monkeypatch):
     seen, verify = [], comparison.verify
 
     def watched(*given, **options):
-        seen.append(given[3][0].arguments)
+        if not (seen and seen[-1] is given[3][0].arguments):  # the table's turn in the same check
+            seen.append(given[3][0].arguments)
         return verify(*given, **options)
 
     monkeypatch.setattr(comparison, "verify", watched)

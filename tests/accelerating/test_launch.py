@@ -1,6 +1,7 @@
 """`forcebench launch` around plain Python. `test_trainers.py` has the real trainers."""
 
 import os
+import platform
 import signal
 import subprocess
 import sys
@@ -8,7 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from forcebench.accelerating import watcher
 from forcebench.cli import main
+from forcebench.integrations.common.tally import Tally
 
 LAUNCH = [str(Path(sys.executable).with_name("forcebench")), "launch"]
 MODEL = """
@@ -20,9 +23,9 @@ class TorchMD_Net(torch.nn.Module):
 CALL = "from torchmdnet.models.model import TorchMD_Net; print(TorchMD_Net()(1))"
 
 
-def launched(code, *arguments, folder=None):
+def launched(code, *arguments, folder=None, options=()):
     variables = os.environ | ({"PYTHONPATH": str(folder)} if folder else {})
-    command = [*LAUNCH, sys.executable, "-c", code, *arguments]
+    command = [*LAUNCH, *options, sys.executable, "-c", code, *arguments]
     return subprocess.run(command, env=variables, capture_output=True, text=True)
 
 
@@ -60,22 +63,70 @@ def test_a_model_is_met_on_its_first_call_in_a_child_process_too(package):
     code = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {CALL!r}], check=True)"
     done = launched(code, folder=package)
     assert (done.returncode, done.stdout) == (0, "2\n")
-    (reason,) = done.stderr.splitlines()
+    reason, summary = done.stderr.splitlines()
     assert "TorchMD_Net runs as before" in reason
+    assert summary.startswith("forcebench: summary: replaced nothing of TorchMD_Net; 0 of 1 calls")
 
 
-def test_strict_reaches_accelerate(package):
-    spy = (
-        "import forcebench.accelerating.launching as x; x.accelerate = lambda *_, **y: exit(str(y))"
-    )
-    command = [*LAUNCH, "--strict", sys.executable, "-c", f"{spy}; {CALL}"]
-    variables = os.environ | {"PYTHONPATH": str(package)}
-    done = subprocess.run(command, env=variables, capture_output=True, text=True)
-    assert done.stderr.splitlines() == ["{'strict': True}"]
+def test_strict_stops_at_a_model_that_would_run_as_before(package):
+    done = launched(CALL, folder=package, options=["--strict"])
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "TorchMD_Net would run as before, which strict forbids" in done.stderr
+
+
+def test_a_model_that_we_do_not_know_is_named():
+    code = "import torch\nclass Mine(torch.nn.Linear): pass\nprint(Mine(1, 1)(torch.ones(1)).shape)"
+    done = launched(code)
+    assert done.stdout == "torch.Size([1])\n"
+    assert "summary: nothing was accelerated: Mine runs as before" in done.stderr
 
 
 def test_a_run_that_calls_no_model_says_so(package):
     assert "nothing was accelerated" in launched("import torchmdnet", folder=package).stderr
+
+
+def test_of_several_processes_the_first_rank_sums_up_and_any_with_a_fallback(monkeypatch, capsys):
+    tally = Tally("the forward of Toy", on_kernels=199, on_tables=3)
+    monkeypatch.setattr(watcher, "TALLIES", {"Toy": tally})
+
+    def said(rank, started=None):
+        monkeypatch.setenv("RANK", rank)
+        watcher.Watcher("auto", False).sum_up(0, started or os.getpid())
+        return capsys.readouterr().err
+
+    assert "rank 0: replaced the forward of Toy; 199 of 199 calls (100 %)" in (line := said("0"))
+    assert "3 of them read tables (`--strategy custom_op`" in line
+    assert not said("1") and not said("0", started=1)  # as in a data loader's worker
+    tally.as_before["it has hooks"] += 1
+    assert "200 calls (99 %)" in (line := said("1")) and "1 ran as before: it has hooks" in line
+
+
+FAULTS = """
+import resource
+from forcebench.accelerating.allocator import keep_freed_memory
+keep_freed_memory()
+for _ in range(3):
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    blocks = [b"x" * 2**23 for _ in range(16)]
+    del blocks
+print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only its allocator is set")
+def test_freed_memory_is_kept_unless_the_user_has_set_the_allocator():
+    def faults(**own):
+        variables = {k: x for k, x in os.environ.items() if "MALLOC" not in k} | own
+        return int(subprocess.check_output([sys.executable, "-c", FAULTS], env=variables))
+
+    assert 10 * faults() < faults(MALLOC_TRIM_THRESHOLD_="0")
+
+
+def test_the_help_lists_the_trainers_and_the_options(capsys):
+    with pytest.raises(SystemExit):
+        main(["launch", "--help"])
+    shown = capsys.readouterr().out
+    assert all(word in shown for word in ("sevenn", "nequip-train", "--strict", "custom_op"))
 
 
 def test_the_environments_own_sitecustomize_still_runs(tmp_path):

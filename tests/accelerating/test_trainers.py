@@ -24,6 +24,7 @@ SMALL_MACE = (
 SMALL_TENSORNET = (
     "--embedding-dimension 8 --num-layers 2 --num-rbf 6 --cutoff-upper 3.5 --max-z 10 --lr 0.01 "
     "--batch-size 2 --val-size 2 --precision 64 --standardize true --ema-alpha-neg-dy 0.9 "
+    "--test-size 0 --num-workers 0 "
 )
 
 
@@ -38,7 +39,8 @@ def both_ways(tmp_path, make, *later, processes=1, replays=0):
             printed = run(training.family, command, folder, way == "launched", 1, variables)
             replaced = printed.count("forcebench: replaced the forward")
             assert (replaced >= processes) == (way == "launched"), printed
-            assert printed.count("forcebench: ") == replaced, printed
+            said = printed.count("forcebench: ") - printed.count("forcebench: building")
+            assert said == replaced + (way == "launched") and "as before" not in printed, printed
             if replays and way == "launched":
                 assert max(map(int, re.findall(r"imitated replays: (\d+)", printed))) >= replays
     with zipfile.ZipFile(final_model(training, folder)) as saved:

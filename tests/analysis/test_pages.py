@@ -37,7 +37,7 @@ def test_each_failure_of_a_recipe_is_declared_and_explained_on_its_page(publishe
 
 
 def test_an_edited_number_is_put_right(published):
-    page = "before\n<!-- table: summary -->\n| mace | 1000× |\n<!-- end -->\nafter"
+    page = "before\n<!-- table: water -->\n| mace | 1000× |\n<!-- end -->\nafter"
     lines = filled(page, published).splitlines()
     assert (lines[0], lines[-1]) == ("before", "after")
     assert "| mace | 1000× |" not in lines

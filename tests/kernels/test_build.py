@@ -1,6 +1,7 @@
 import platform
 import shutil
 import subprocess
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from importlib.resources import files
 
@@ -22,6 +23,7 @@ from toy_kernels import (
 
 from forcebench import Batch, prepare
 from forcebench.errors import Unavailable
+from forcebench.kernels import build as builder
 from forcebench.kernels import cpu, matmul
 from forcebench.kernels.build import build
 from forcebench.kernels.source import generate, preamble
@@ -112,3 +114,26 @@ def test_sources_compile_for_other_processors(real_bytes, target, tmp_path):
     ):
         command = [*target, "-std=c++17", "-O1", "-fopenmp", "-c", "-xc++", "-", "-o", "k.o"]
         subprocess.run(command, input=source, text=True, cwd=tmp_path, check=True)
+
+
+def test_missing_kernels_are_built_side_by_side_and_give_the_bits_of_a_warm_run(monkeypatch, capfd):
+    inputs, runs, compile_one = message_inputs(), [], builder._compile
+    both_have_started = threading.Barrier(2, timeout=60)
+
+    def compile_together(command, source, *arguments):
+        if "-shared" in arguments:
+            both_have_started.wait()
+        return compile_one(command, source, *arguments)
+
+    def work():
+        runs.append(features := inputs[0].detach().requires_grad_())
+        result = messages(features, *inputs[1:])
+        return result, *torch.autograd.grad(result.square().sum(), features)
+
+    monkeypatch.setattr(builder, "usable_cores", lambda: 2)
+    monkeypatch.setattr(builder, "_compile", compile_together)
+    builder.announce_build.cache_clear()
+    cold, warm = builder.side_by_side(work), builder.side_by_side(work)
+    assert len(runs) == 2 + 1 and all(map(torch.equal, cold, warm))
+    torch.testing.assert_close(cold[0], plain_messages(*inputs))
+    assert "forcebench: building kernels" in capfd.readouterr().err

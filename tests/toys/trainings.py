@@ -6,15 +6,17 @@ from pathlib import Path
 
 import torch
 
+from forcebench.checkpoints.peer import run_extractor
 from forcebench.core.frames import frames_of
 from forcebench.core.installation import environment_for, peer_python
 from forcebench.integrations import checkpoint_formats
+from forcebench.integrations.common.plain import PlainCheckpoint
 from forcebench.integrations.common.trainer import Training
 from forcebench.integrations.deepmd.trainer import training as deepmd  # noqa: F401
 from forcebench.integrations.mace.trainer import training as mace  # noqa: F401
 from forcebench.integrations.torchmd.trainer import training as torchmd  # noqa: F401
 from forcebench.systems import labelled
-from forcebench.tasks.trainer import final_forces, trainer_variables
+from forcebench.tasks.trainer import trainer_variables
 from forcebench.verify.comparison import relative_errors
 from forcebench.verify.verdict import doubt_about
 
@@ -58,8 +60,8 @@ def run(family, command, folder, launched, threads=1, variables=()):
 
 def force_difference(training, plain, launched, frames, head=None):
     """Relative, between the final models of two folders."""
-    expected, found = (
-        final_forces(training, x, frames_of(frames), head) for x in (plain, launched)
-    )
+    request = PlainCheckpoint(training.family, {"head": head}, frames=list(frames_of(frames)))
+    read = (run_extractor(request, training.final_model(x), trust=True) for x in (plain, launched))
+    expected, found = ({"forces": torch.tensor(each.results["forces"])} for each in read)
     assert not doubt_about(expected, ["forces"])
     return relative_errors(found, expected, torch.float64)["forces"]

@@ -1,10 +1,9 @@
 """`task=trainer`, and the `hessian` suite: a package's own program as a cell of the matrix."""
 
-from types import SimpleNamespace
-
 import pytest
 import torch
 from peer_environments import require
+from tiny_structures import public_file
 from toy_potential import job
 
 from forcebench.analysis import launches
@@ -36,16 +35,20 @@ def test_a_trainer_is_timed_step_by_step_and_judged_by_a_plain_run(tmp_path, mon
         return Training("toy", [str(folder / "train.py"), str(tmp_path / "ran")], "model.pt", 3)
 
     monkeypatch.setenv("FORCEBENCH_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(Trainer, "package", lambda *_: SimpleNamespace(import_name="torch"))
+    monkeypatch.setattr(Trainer, "package", lambda *_: None)
     monkeypatch.setattr(Trainer, "written", written)
     monkeypatch.setattr(
-        "forcebench.worker.trainer.final_forces", lambda _, x, __: torch.load(x / "model.pt")
+        "forcebench.worker.trainer.final_forces", lambda _, path, __: torch.load(path)
     )
-    record = run_job(job(tmp_path, "trainer"))
+    cell = job(tmp_path, "trainer")
+    monkeypatch.setattr("forcebench.worker.trainer.reference_identity", lambda *_: "toy")
+    first, record = run_job(cell), run_job(cell)
+    assert (first["status"], first["checks"]) == ("ok", []), first["reason"]  # it is the reference
     assert (record["status"], record["checks"]) == ("wrong", ["reference"]), record["reason"]
     # Of six steps, the first holds the start-up and the fourth follows a validation.
     assert (len(record["seconds"]), record["bursts"]) == (4, [1, 1, 1])
     assert record["metrics"]["run_seconds"] > sum(record["seconds"]) + record["setup_seconds"]
+    assert record["metrics"]["resident_bytes"] > 1e8
 
 
 def test_a_model_without_a_trainer_is_unsupported(tmp_path):
@@ -55,10 +58,11 @@ def test_a_model_without_a_trainer_is_unsupported(tmp_path):
 
 SMALLEST = {
     "mace": "model=upstream_mace model.channels=4 model.max_l=1 model.correlation=2 "
-    "model.cutoff=3.5 model.radial_hidden=[8] system.cells=[[1,1,1]] task.options=[--plot,'false']",
+    "model.cutoff=3.5 model.radial_hidden=[8] task.options=[--plot,'false']",
     "torchmd": "model=upstream_tensornet model.channels=8 model.layers=1 model.radial_functions=6",
+    "nequip": "model=upstream_nequip model.preset=S model.cutoff=3.0",
     "deepmd": "model=upstream_deepmd model.cutoff=3.5 model.embedding=[4,8] model.axis=2 "
-    "model.fitting=[6] system.atoms=24",
+    "model.fitting=[6]",
 }
 
 
@@ -67,6 +71,8 @@ SMALLEST = {
 def test_the_launch_suite_pairs_each_trainer_s_steps(peer, tmp_path):
     require(peer)
     small = "system.structures=8 task.epochs=1 task.batch_size=2 min_samples=2 threads=1"
+    small += " task=trainer allocator=stock"
+    public_file("acac")
     assert main(["run", "suite=launch", *f"{SMALLEST[peer]} {small} out={tmp_path}".split()]) == 0
     plain, launched = records = read_records(tmp_path)
     assert plain["burst_group"] == launched["burst_group"]

@@ -14,7 +14,7 @@ from forcebench._torch.modules import GLOBAL_HOOKS, TABLES
 CALL_SLOT = "_compiled_call_impl"
 
 
-def divert_calls(owner: nn.Module | type[nn.Module], call: Callable[..., Any]) -> None:
+def divert_calls(owner: nn.Module | type[nn.Module], call: Callable[..., Any] | None) -> None:
     """On a class, `call` is a method, and serves each instance that has none of its own."""
     owner._compiled_call_impl = call
     if isinstance(owner, nn.Module):  # or TorchScript would try to give the call a type

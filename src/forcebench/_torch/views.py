@@ -86,6 +86,25 @@ def functional_view(
     return view(model)
 
 
+def with_state(module: nn.Module, state: Mapping[str, Tensor], prefix: str = "") -> nn.Module:
+    """A quick `functional_view`, by the names of `state_dict`, which shares all other attributes.
+
+    For our own models, whose modules and tensors are all registered.
+    """
+    view = object.__new__(module.__class__)
+    children = {
+        k: with_state(x, state, f"{prefix}{k}.")
+        for k, x in module._modules.items()
+        if x is not None
+    }
+    vars(view).update(
+        vars(module), _modules=module._modules | children, _stands_for=original(module)
+    )
+    for table in ("_parameters", "_buffers"):
+        vars(view)[table] = {k: state.get(prefix + k, x) for k, x in vars(module)[table].items()}
+    return view
+
+
 def _with_closure(function: FunctionType, cells: tuple[CellType, ...]) -> FunctionType:
     made = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, cells)
     made.__kwdefaults__, made.__dict__ = function.__kwdefaults__, vars(function)

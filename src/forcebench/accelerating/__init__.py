@@ -7,7 +7,7 @@ from pkgutil import resolve_name
 from types import MethodType
 from typing import TYPE_CHECKING, TypeVar
 
-from forcebench.errors import InputError
+from forcebench.errors import InputError, Unsupported
 from forcebench.integrations import PACKAGES, package_of, say
 from forcebench.strategies import require_strategy
 
@@ -25,9 +25,9 @@ def accelerate(model: Module, strategy: str = "auto", *, strict: bool = False) -
     A mesh calculator of torch-pme keeps its k-space filter instead.
     Its parameters, `state_dict`, arguments and outputs stay as they are, and a copy, a pickle or a
     script of it is the plain model. The first call is checked against the package's own forward,
-    and so are later ones, ever more rarely. If the two disagree, the model runs as before, or
-    with `strict` raises `WrongDerivative`.
-    Whatever cannot be sped up runs as before, and the reason is printed.
+    and so are later ones, ever more rarely. If the two disagree, or a model or a call is not
+    covered, it runs as before and the reason is printed. With `strict` the first raises
+    `WrongDerivative`, and the others `Unsupported`.
     """
     from torch import jit, nn
 
@@ -51,5 +51,13 @@ def accelerate(model: Module, strategy: str = "auto", *, strict: bool = False) -
         reason = f"it is no model of {names}, and holds no e3nn convolution"
         if isinstance(model, jit.ScriptModule):
             reason = "TorchScript hides its modules"
-        say(f"{type(model).__name__} runs as before: {reason}")
+        leave_as_before(type(model).__name__, reason, strict)
     return model
+
+
+def leave_as_before(name: str, reason: str, strict: bool) -> str:
+    """For a model that we do not know. Returns what it has said."""
+    if strict:
+        raise Unsupported(f"{name} would run as before, which strict forbids: {reason}")
+    say(line := f"{name} runs as before: {reason}")
+    return line

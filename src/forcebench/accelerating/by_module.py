@@ -18,7 +18,7 @@ from forcebench.accelerating.any_model import (
     probes,
     tensors_in,
 )
-from forcebench.accelerating.choice import Choice, caller_differentiates, trains
+from forcebench.accelerating.choice import Choice, caller_differentiates, tallied, trains
 from forcebench.accelerating.comparison import Comparison, Probe
 from forcebench.core.declared import first_tensor
 from forcebench.errors import Unsupported
@@ -70,10 +70,12 @@ class ReplacedCall(CheckedCall[Choice[Replacement]]):
         graph = self._model.training or asked
         higher = caller_differentiates(tensors) or (graph and not trains(self._model))
         work = Work(first_tensor(self._model), edges_in(tensors), refits=True, higher=higher)
-        return partial(choice.way_for(work), self._model, *args, **kwargs)
+        return partial(tallied, self._tally, choice.way_for(work), self._model, *args, **kwargs)
 
     def _build(self) -> Choice[Replacement]:
         tabulated = Replacement(self._model, self._strategy != "custom_op")
+        if self._strict and tabulated.kept:
+            raise Unsupported(tabulated.kept)
         ways = {"custom_op": tabulated.without_tables(), "tabulated": tabulated}
         return Choice(self._strategy, ways.__getitem__, first_tensor(self._model), has_tables=True)
 

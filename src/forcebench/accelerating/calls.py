@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 
 from forcebench.accelerating.by_module import ReplacedCall
-from forcebench.accelerating.choice import Choice, caller_differentiates, trains
+from forcebench.accelerating.choice import Choice, caller_differentiates, tallied, trains
 from forcebench.accelerating.comparison import Comparison, Probe
 from forcebench.accelerating.engine import Engine, Mapped, native_for
 from forcebench.core.declared import first_tensor
@@ -72,10 +72,12 @@ class AcceleratedCall(CheckedCall[_Built]):
         higher = by_caller or request.hessian or (request.training and not trains(self._model))
         work = Work(request.batch.positions, request.batch.edges.shape[1], graph, graph and higher)
         engine = built.engines.way_for(work)
-        return partial(engine, request, engine.indexed(request))
+        return partial(tallied, self._tally, engine, request, engine.indexed(request))
 
-    def _as_before(self, model: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        return (self._by_module or super()._as_before)(model, *args, **kwargs)
+    def _as_before(self, reason: str, args: tuple[Any, ...], kwargs: Arguments) -> Any:
+        if self._by_module:
+            return self._by_module(self._model, *args, **kwargs)
+        return super()._as_before(reason, args, kwargs)
 
     def _describe(self) -> Settings | None:
         try:
@@ -101,7 +103,9 @@ class AcceleratedCall(CheckedCall[_Built]):
         return _Built(settings, native, engines)
 
     def _accept(self, fast: _Built) -> tuple[str, Callable[[], bool]]:
-        guard = guard_of(self._model, self._adapter.set_by_each_call, self._adapter.is_built_in)
+        adapter, kinds = self._adapter, {k for x in self._model.modules() for k in type(x).__mro__}
+        unread = [f"{kind.__name__}.{name}" for kind in kinds for name in adapter.constructors]
+        guard = guard_of(self._model, [*adapter.set_by_each_call, *unread], adapter.is_built_in)
         native = f"our {type(fast.native).__name__} ({fast.engines})"
         return f"the forward of {self._name} with {native}", guard.holds
 

@@ -1,7 +1,7 @@
 """The ways in which an accelerated model runs: one strategy, or under `auto` the one for a call."""
 
 from collections.abc import Callable, Iterable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +9,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from forcebench.core.progress import say
 from forcebench.integrations.common.checked_call import cause_of
+from forcebench.integrations.common.tally import Tally
 from forcebench.strategies.auto import Work, reads_table
 from forcebench.verify.comparison import worst
 from forcebench.verify.verdict import Verdict
@@ -52,6 +53,13 @@ class Choice(Generic[Way]):
 
     def __str__(self) -> str:
         return self._usual if len(self.ways) == 1 else "tabulated where it pays, else custom_op"
+
+
+def tallied(tally: Tally, way: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The call of an `Engine` or a `Replacement`, either of which may do without its tables."""
+    result = way(*args, **kwargs)
+    tally.on_tables += way.has_read_a_table()
+    return result
 
 
 def caller_differentiates(arguments: Iterable[Tensor]) -> bool:

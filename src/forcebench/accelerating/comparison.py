@@ -10,8 +10,10 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from forcebench._torch.isolation import isolated
 from forcebench.core.declared import trainable
 from forcebench.core.derivatives import Outputs
+from forcebench.kernels.build import side_by_side
 from forcebench.verify.comparison import Quantities
 from forcebench.verify.copies import converted, copied
 from forcebench.verify.driver import verify
@@ -47,6 +49,7 @@ class Comparison:
             x.dtype for x in model.parameters() if x.is_floating_point() and x.numel()
         )
         self._name, self._adapt = "first call" if first else "live batch", adapt
+        self._first = first
         self._expected: dict[tuple[int, Trial], tuple[Probe, Quantities]] = {}
         self.copy = adapt(copied(model), self._dtype)
         if first:
@@ -81,8 +84,11 @@ class Comparison:
             self._expected[key] = probe, {name: x.detach() for name, x in results.items()}
             return results
 
+        def fast(probe: Probe, trial: Trial) -> Quantities:
+            run = isolated()(partial(self._results, self.copy, candidate, probe, trial))
+            return side_by_side(run) if self._first else run()
+
         with torch.enable_grad():
-            fast = partial(self._results, self.copy, candidate)
             return verify(self._name, fast, plain, probes, self._dtype, needed=needed)
 
     @cached_property

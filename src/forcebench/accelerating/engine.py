@@ -1,6 +1,7 @@
 """Run one of our models with an upstream model's parameters."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any, cast
 
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from forcebench._torch.isolation import isolated
-from forcebench._torch.views import functional_view
+from forcebench._torch.views import with_state
 from forcebench.accelerating.replaying import ReplayedOnGpu
 from forcebench.checkpoints.mapping import weight_map
 from forcebench.core.batch import Batch
@@ -59,6 +60,7 @@ class Mapped(nn.Module):
         super().__init__()
         self.native, self.cutoff = native, native.cutoff
         self._adapter, self._settings = adapter, settings
+        self.atomic_outputs: dict[str, tuple[int, ...]] | None = None  # set for a compiled graph
         self._state, self._names = weight_map(settings["family"]).state, {}
         for place, (name, tensor) in enumerate(tensors_of(model).items()):
             self._names[name] = f"upstream_{place}"
@@ -67,8 +69,9 @@ class Mapped(nn.Module):
             else:
                 self.register_buffer(self._names[name], tensor)
 
-    def forward(self, batch: Batch) -> Tensor:
-        return self.outputs(batch)["energy"]
+    def forward(self, batch: Batch) -> Tensor | Outputs:
+        outputs = self.outputs(batch)
+        return outputs if self.atomic_outputs else outputs["energy"]
 
     def tensors(self) -> list[Tensor]:
         return [getattr(self, own) for own in self._names.values()]
@@ -79,10 +82,7 @@ class Mapped(nn.Module):
     def with_weights(self, tensors: Sequence[Tensor] = ()) -> nn.Module:
         upstream = dict(zip(self._names, tensors or self.tensors(), strict=True))
         state = self._state(self._settings, upstream, self._settings["elements"])
-        empty = self.native.state_dict(keep_vars=True)
-        return functional_view(
-            self.native, {id(empty[name]): tensor for name, tensor in state.items()}
-        )
+        return with_state(self.native, state)
 
 
 class _WithAllOutputs(Strategy):
@@ -96,25 +96,33 @@ class _WithAllOutputs(Strategy):
         return self._inner.completed(batch)
 
     def __call__(self, batch: Batch) -> Outputs:
-        outputs: Outputs = {}
+        mapped = cast(Mapped, self.model)
+        tensors = [] if torch.is_grad_enabled() else [x.detach() for x in mapped.tensors()]
+        outputs = partial(mapped.outputs, tensors=tensors)
+        return by_autograd(outputs, self.completed(batch), self.stress)
 
-        def energy(moved: Batch) -> Tensor:
-            outputs.update(cast(Mapped, self.model).outputs(moved))
-            return outputs["energy"]
 
-        outputs |= by_autograd(energy, self.completed(batch), self.stress)
-        return outputs if torch.is_grad_enabled() else {k: x.detach() for k, x in outputs.items()}
+@torch.no_grad()
+def _atomic_shapes(mapped: Mapped, batch: Batch) -> dict[str, tuple[int, ...]]:
+    return {
+        name: tuple(x.shape[1:]) for name, x in mapped.outputs(batch).items() if name != "energy"
+    }
 
 
 class Engine:
     def __init__(self, mapped: Mapped, strategy: str, replayed: bool = True) -> None:
         self._mapped, kind = mapped, load_strategy(strategy)
-        self._by_autograd = kind in (Eager, CustomOp, Tabulated)
+        is_plain = kind in (Eager, CustomOp, Tabulated)
+        self._is_compiled = strategy in ("compile", "custom_op_compile", "tabulated_compile")
+        self._gives_all = is_plain or self._is_compiled
         self._strategies = {stress: kind(mapped, stress) for stress in (False, True)}
         self._derivatives: dict[bool, Callable[[Batch], Outputs]] = {}
         for stress, one in self._strategies.items():
-            whole = _WithAllOutputs(one) if self._by_autograd else one
+            whole = _WithAllOutputs(one) if is_plain else one
             self._derivatives[stress] = ReplayedOnGpu(whole) if replayed else whole
+
+    def has_read_a_table(self) -> bool:
+        return bool(self._last.metrics().get("table_pieces"))
 
     def indexed(self, request: Request) -> Batch:
         if any(x.requires_grad for x in self._mapped.buffers(recurse=False)):
@@ -124,11 +132,13 @@ class Engine:
         return batch
 
     def __call__(self, request: Request, batch: Batch) -> Any:
-        strategy = self._strategies[request.stress]
+        self._last = strategy = self._strategies[request.stress]
         if not request.forces:
             return request.answer(self._mapped.outputs(strategy.completed(batch)))
+        if self._is_compiled and self._mapped.atomic_outputs is None:
+            self._mapped.atomic_outputs = _atomic_shapes(self._mapped, batch)
         with torch.set_grad_enabled(request.training):
-            if self._by_autograd:
+            if self._gives_all:
                 outputs = self._derivatives[request.stress](batch)
             else:
                 outputs = self._mapped.outputs(completed := strategy.completed(batch))

@@ -3,12 +3,21 @@
 import argparse
 from pathlib import Path
 
+from forcebench.integrations import PACKAGES
+
 _RUN_EXAMPLES = """examples:
   forcebench run model=mace strategy=compile task=train system.atoms=192 out=DIR
   forcebench run suite=quick task=train
   forcebench run -m model=schnet,mace strategy=eager,custom_op
 
 `forcebench list` shows every group, value and key."""
+
+
+def _launch_epilog() -> str:
+    packages = (package for package in PACKAGES.values() if package.commands)
+    rows = (f"  {', '.join(one.commands):36}{one.name} {one.tried}\n" for one in packages)
+    example = "forcebench launch mace_run_train --config=config.yaml"
+    return f"trainers, and the releases that were tested:\n{''.join(rows)}\nexample:\n  {example}"
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -30,13 +39,23 @@ def make_parser() -> argparse.ArgumentParser:
     launch = commands.add_parser(
         "launch",
         help="run a package's own trainer on forcebench's kernels",
-        epilog="example: forcebench launch mace_run_train --config=config.yaml",
+        description="Run a package's own trainer, or any script, on forcebench's kernels.",
+        epilog=_launch_epilog(),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    launch.add_argument("--strategy", default="auto", metavar="S", help="default auto")
     launch.add_argument(
-        "--strict", action="store_true", help="stop if a check disagrees with the package"
+        "--strategy",
+        default="auto",
+        metavar="S",
+        help="auto (the default) takes the fastest for each call, and may read tables; custom_op "
+        "runs the exact kernels alone; also tabulated, custom_op_compile and tabulated_compile",
     )
-    launch.add_argument("program", metavar="COMMAND", help="mace_run_train, torchmd-train or dp")
+    launch.add_argument(
+        "--strict",
+        action="store_true",
+        help="stop at the first call that would not run on our kernels, or that fails a check",
+    )
+    launch.add_argument("program", metavar="COMMAND", help="a trainer (below), torchrun or python")
     launch.add_argument(
         "arguments", nargs=argparse.REMAINDER, default=[], metavar="ARGS", help="passed on"
     )

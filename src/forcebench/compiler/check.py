@@ -36,7 +36,7 @@ def small_part(inputs: Inputs, batch: Batch) -> Inputs:
 
 def check_graph(graph: CompiledGraph, inputs: Inputs, stress: bool) -> Verdict:
     """Raises `WrongDerivative`. The model's state stays as it was."""
-    batch, names = inputs.batch(inputs.tensors), output_names(stress)
+    batch, names = inputs.batch(inputs.tensors), output_names(stress, inputs.model)
     # A graph for one atom or for no edges serves only batches that feel no force.
     forceless = len(batch.numbers) == 1 or not len(batch.shifts)
     if not forceless and len(batch.numbers) == len(batch.cell):

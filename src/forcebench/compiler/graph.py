@@ -29,13 +29,13 @@ from forcebench.compiler.trace import (
 from forcebench.core.cache import cached_file
 from forcebench.core.derivatives import Outputs, refuse_third_derivative
 from forcebench.core.installation import source_of
-from forcebench.core.progress import stage
+from forcebench.core.progress import announce_build, stage
 from forcebench.kernels.build import inductor_target, toolchain
 
 
 class CompiledGraph:
     def __init__(self, artefact: dict[str, Any], inputs: Inputs, stress: bool) -> None:
-        self._names = output_names(stress)
+        self._names = output_names(stress, inputs.model)
         # By output, the slots that eager autograd gives a gradient. `check_graph` finds them.
         self.reached: dict[str, set[int]] = {}
         self._axes = {
@@ -187,9 +187,11 @@ def _key(inputs: Inputs, stress: bool, sizes: Sizes) -> str:
 
 def _artefact(key: str, inputs: Inputs, stress: bool, sizes: Sizes) -> dict[str, Any]:
     def write(path: Path) -> None:
+        announce_build("a compiled graph")
         from forcebench._torch.inductor import compile_graphs  # seconds of imports
 
-        traced, outputs = partial(trace, inputs, stress, sizes), len(output_names(stress))
+        traced = partial(trace, inputs, stress, sizes)
+        outputs = len(output_names(stress, inputs.model))
         torch.save(compile_graphs(traced, inputs.device, len(inputs.tensors), outputs, stage), path)
 
     return torch.load(cached_file(f"graphs/{key}.pt", write), weights_only=True)

@@ -16,13 +16,14 @@ from forcebench._torch.tracing import Trace, assumptions_of, digest_of, graph_of
 from forcebench.compiler.inputs import Inputs
 from forcebench.compiler.plain_layers import PlainLayers
 from forcebench.compiler.untraceable import explained
+from forcebench.core.declared import atomic_outputs
 from forcebench.errors import Unsupported
 
 Sizes = dict[str, int]
 
 
-def output_names(stress: bool) -> list[str]:
-    return ["energy", "forces", *(["stress"] if stress else [])]
+def output_names(stress: bool, model: object = None) -> list[str]:
+    return ["energy", "forces", *(["stress"] if stress else []), *atomic_outputs(model)]
 
 
 def actual_sizes(inputs: Inputs) -> Sizes:
@@ -65,7 +66,9 @@ def placeholders(inputs: Inputs, stress: bool, sizes: dict[str, Any]) -> list[Te
     if inputs.differentiated:
         positions, cell = tensors[len(inputs.state) + 2 : len(inputs.state) + 4]
         shapes = {"energy": cell.shape[:1], "forces": positions.shape, "stress": cell.shape}
-        tensors += [positions.new_empty(shapes[name]) for name in output_names(stress)]
+        for name, shape in atomic_outputs(inputs.model).items():
+            shapes[name] = torch.Size([positions.shape[0], *shape])
+        tensors += [positions.new_empty(shapes[x]) for x in output_names(stress, inputs.model)]
     return tensors
 
 
@@ -85,7 +88,7 @@ def _joint(
     updated += [
         n for n, (x, age) in enumerate(before) if primals[n] is not x or version_of(x) != age
     ]
-    outputs = [named[name] for name in output_names(stress)]
+    outputs = [named[name] for name in output_names(stress, inputs.model)]
     gradients: tuple[Tensor | None, ...] = ()
     if cotangents:
         live = [slot for slot, output in enumerate(outputs) if output.requires_grad]

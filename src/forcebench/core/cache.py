@@ -60,6 +60,10 @@ def cached_file(name: str, write: Callable[[Path], object]) -> Path:
     return path
 
 
+def is_cached(name: str) -> bool:
+    return _is_sound(cache_directory() / name)
+
+
 @contextmanager
 def locked(path: str | Path) -> Iterator[bool]:
     """Whether the lock is held: NFS without its lock service, and some Lustre mounts, refuse."""

@@ -23,6 +23,8 @@ class ModelProtocol(Protocol):
     elements: Sequence[int]  # the atomic numbers that it knows
     long_range: bool  # whether it sees beyond its cutoff
     atoms_for_layers: int  # with fewer, a strategy is faster than its `layers_for_simulation`
+    # What `forward` returns beside `energy` for a compiled graph to keep, by each atom's shape.
+    atomic_outputs: dict[str, tuple[int, ...]] | None
 
     def forward(self, batch: "Batch") -> "Tensor | Outputs":
         """One energy for each structure, or `energy`, `forces` and perhaps `stress`."""
@@ -111,6 +113,10 @@ def declared_elements(model: nn.Module) -> list[int]:
 
 def atoms_for_layers(model: Any) -> int:
     return int(getattr(model, "atoms_for_layers", 0))
+
+
+def atomic_outputs(model: Any) -> dict[str, tuple[int, ...]]:
+    return found if isinstance(found := getattr(model, "atomic_outputs", None), dict) else {}
 
 
 def is_long_range(model: Any) -> bool:

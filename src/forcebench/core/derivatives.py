@@ -80,10 +80,12 @@ def by_autograd(model: Model, batch: Batch, stress: bool) -> Outputs:
             positions = positions.detach().requires_grad_()
         strain = torch.zeros_like(batch.cell, requires_grad=True) if stress else None
         result = model(strained(batch, positions, strain))
-        if isinstance(result, Tensor):
+        result = {"energy": result} if isinstance(result, Tensor) else result
+        if "forces" not in result:
             variables = [positions] if strain is None else [positions, strain]
-            gradients = _gradients(checked_energy(result, batch), variables, batch, differentiable)
-            result = outputs_from_gradients(batch, result, *gradients)
+            energy = checked_energy(result["energy"], batch)
+            gradients = _gradients(energy, variables, batch, differentiable)
+            result = result | outputs_from_gradients(batch, energy, *gradients)
     if stress and "stress" not in result:
         raise Unsupported("the model differentiates itself and returns no stress")
     return result if differentiable else {name: value.detach() for name, value in result.items()}

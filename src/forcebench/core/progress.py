@@ -5,8 +5,11 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from time import perf_counter
 from typing import TypeVar
+
+from forcebench.core.cache import cache_directory
 
 QUIET_SECONDS = 1.0
 
@@ -18,6 +21,13 @@ _log = logging.getLogger("forcebench")
 def say(line: str) -> None:
     """Not through `logging` or `warnings`, which the trainers redirect and filter."""
     print(f"forcebench: {line}", file=sys.stderr, flush=True)
+
+
+@cache
+def announce_build(what: str) -> None:
+    """Once in a process, and to its own standard error, which is a batch job's log."""
+    line = f"building {what}, which can take minutes; later runs start from {cache_directory()}"
+    print(f"forcebench: {line}", file=sys.__stderr__, flush=True)
 
 
 @contextmanager

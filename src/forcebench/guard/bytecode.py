@@ -9,6 +9,7 @@ from types import CodeType
 
 _ALL_ATTRIBUTES = {"vars", "__dict__", "__getattribute__", "asdict", "astuple", "attrgetter"}
 _BY_NAME = {"getattr", "hasattr"}
+_IMPORT = dis.opmap["IMPORT_NAME"]
 # The arguments of `getattr(a.b, "name", default)`, whose name is among the constants.
 _SPELLED_OUT = re.compile(r"LOAD_\w+ (LOAD_ATTR )*LOAD_CONST (LOAD_\w+ )*(PRE)?CALL ")
 
@@ -22,13 +23,15 @@ class Mentions:
     computes_names: bool
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=2**16)  # a walk through a large package meets thousands, in each round
 def mentions(code: CodeType) -> Mentions:
     names: set[str] = set()
     imports, computes_names = [], False
     for part in _nested(code):
         names.update(part.co_names, _strings(part.co_consts))
         computes_names |= not _ALL_ATTRIBUTES.isdisjoint(part.co_names)
+        if _BY_NAME.isdisjoint(part.co_names) and _IMPORT not in part.co_code[::2]:
+            continue  # disassembling is slow
         steps = [step for step in dis.get_instructions(part) if step.opname != "EXTENDED_ARG"]
         for place, step in enumerate(steps):
             if step.opname == "IMPORT_NAME":

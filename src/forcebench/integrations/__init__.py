@@ -35,7 +35,7 @@ class Package:
     adapter: str | None = None  # an `Adapter`, with which one of our models does the work
     call: str | None = None  # or a class that stands in for the model's call in its own way
     checkpoints: CheckpointFormat | None = None
-    trainer: str | None = None  # the module whose `requested` writes the input for `task=trainer`
+    trainer: str | None = None  # for `task=trainer`: the module with `requested` and `calculator`
 
     @property
     def import_name(self) -> str:

@@ -7,11 +7,16 @@ import platform
 import shlex
 import shutil
 import subprocess
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple, TypeVar
 
-from forcebench.core.cache import cached_file
-from forcebench.core.progress import stage
+from forcebench.core.cache import cached_file, is_cached
+from forcebench.core.machine import usable_cores
+from forcebench.core.progress import announce_build, stage
 from forcebench.errors import Unavailable
 
 # The generator has already shared common terms, so -O2 would only add build time. The second
@@ -21,6 +26,16 @@ _FLAGS = (
     "-O1 -fexpensive-optimizations -ffp-contract=fast -fno-math-errno -ftree-vectorize"
     " -std=c++17 -fopenmp -fPIC -w"
 )
+
+
+class _Builds(NamedTuple):
+    pool: ThreadPoolExecutor
+    started: dict[str, Future[Path]]
+
+
+_builds = ContextVar[_Builds | None]("builds", default=None)
+
+Result = TypeVar("Result")
 
 
 def compiler() -> tuple[str, ...]:
@@ -70,12 +85,41 @@ def inductor_target() -> str:
     return repr((os.environ.get("TORCHINDUCTOR_CPP_MARCH"), _target((*compiler(), _NATIVE))))
 
 
+class BeingBuilt(Exception):
+    """Inside `side_by_side`, for a library that is not there yet. Any values will do instead."""
+
+
 def build(source: str) -> ctypes.CDLL:
     command = _command()
-    key = hashlib.sha256((source + toolchain()).encode()).hexdigest()[:32]
+    name = f"kernels/{hashlib.sha256((source + toolchain()).encode()).hexdigest()[:32]}.so"
 
     def write(path: Path) -> None:
+        announce_build("kernels")
         with stage("building a kernel"):
             _compile(command, source, "-shared", "-o", str(path))
 
-    return ctypes.CDLL(str(cached_file(f"kernels/{key}.so", write)))
+    if (builds := _builds.get()) is None or is_cached(name):
+        return ctypes.CDLL(str(cached_file(name, write)))
+    if name not in builds.started:
+        builds.started[name] = builds.pool.submit(cached_file, name, write)
+    raise BeingBuilt
+
+
+def side_by_side(work: Callable[[], Result]) -> Result:
+    """Work that can be repeated, with the kernels that it lacks built on all cores.
+
+    Which derivatives it needs shows only as autograd asks for them. So it first runs on made-up
+    values in place of the missing kernels' results, and again once they are all built.
+    """
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        token = _builds.set(builds := _Builds(pool, {}))
+        try:
+            result = work()
+        except Exception:
+            if not builds.started:
+                raise
+        finally:
+            _builds.reset(token)
+    for each in builds.started.values():
+        each.result()
+    return work() if builds.started else result

@@ -17,7 +17,7 @@ from pathlib import Path
 import torch
 
 from forcebench.core.cache import cached_file, digest
-from forcebench.core.progress import stage
+from forcebench.core.progress import announce_build, stage
 from forcebench.kernels import triton_build
 from forcebench.kernels.triton_build import Specialisation
 
@@ -44,6 +44,7 @@ def _compile_apart(kernel: Specialisation) -> None:
     """A failure is left for the real launch, which meets it again and raises Triton's message."""
 
     def write(receipt: Path) -> None:
+        announce_build("kernels")
         command = [sys.executable, "-P", triton_build.__file__, json.dumps(kernel)]
         subprocess.run(command, capture_output=True)
         receipt.touch()

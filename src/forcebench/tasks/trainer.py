@@ -2,28 +2,30 @@
 
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import chdir
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
+from time import perf_counter
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 
-from forcebench.checkpoints.peer import run_extractor
-from forcebench.core.frames import Frame
 from forcebench.core.settings import require_count
 from forcebench.errors import Unsupported
-from forcebench.integrations import Package, checkpoint_formats
-from forcebench.integrations.common.plain import PlainCheckpoint
+from forcebench.integrations import PACKAGES, Package
 from forcebench.integrations.common.trainer import Request, Training
 from forcebench.systems.workload import Workload
 from forcebench.verify.comparison import Quantities
 
-_FORCEBENCH = "import sys; from forcebench.cli import main; sys.exit(main())"
+if TYPE_CHECKING:
+    from ase import Atoms
 
 
 class Trainer:
@@ -37,7 +39,8 @@ class Trainer:
 
     def package(self, config: Mapping[str, Any]) -> Package:
         model = config["model"]
-        package, _ = checkpoint_formats().get(model.get("family"), (None, None))
+        folder = model["_target_"].removeprefix("forcebench.integrations.").partition(".")[0]
+        package = PACKAGES.get(folder)
         if not (package and package.trainer and model.get("peer") == package.peer):
             raise Unsupported(f"{model['name']} has no trainer that the benchmark can run")
         if model.get("checkpoint") or config["target"]["name"] != "cpu":
@@ -55,44 +58,74 @@ class Trainer:
         return training._replace(command=training.command + self.options)
 
 
-def steps(training: Training, folder: Path, strategy: str, cache: Path) -> Iterator[None]:
-    """Runs the trainer, which stands still at the end of each optimiser step until the next."""
-    ours, theirs = socket.socketpair()
-    hook = str(Path(__file__).with_name("trainer_hook.py"))
-    command = [sys.executable, hook, str(theirs.fileno()), *training.command]
-    variables = trainer_variables(torch.get_num_threads(), strategy != "eager")
-    if strategy != "eager":
-        launch = ["launch", "--strategy", strategy]
-        command = [sys.executable, "-c", _FORCEBENCH, *launch, *command]
-    variables |= {"FORCEBENCH_CACHE": str(cache), "TORCHINDUCTOR_CACHE_DIR": f"{cache}/inductor"}
-    with (log := folder / "output.log").open("wb") as output, theirs:
-        trainer = subprocess.Popen(
-            command,
-            cwd=folder,
-            env=os.environ | variables,
-            stdout=output,
-            stderr=output,
-            pass_fds=[theirs.fileno()],
-        )
-    with trainer, ours:
-        try:
-            while ours.recv(1):
-                yield
-                ours.send(b".")
-            trainer.wait()
-        finally:
-            trainer.kill()
-    printed = log.read_text(errors="replace")
-    if trainer.returncode == -signal.SIGKILL:
-        raise MemoryError(f"{training.command[0]} was killed")
-    if trainer.returncode:
-        print(printed)
-        last = "".join(printed.strip().splitlines()[-1:])
-        raise RuntimeError(f"{training.command[0]} ended with status {trainer.returncode}: {last}")
-    if strategy != "eager":  # or the cell would time the package's own code under our name
-        for line in re.findall("forcebench: (.*)", printed) or ["it replaced nothing"]:
-            if not line.startswith("replaced"):
-                raise Unsupported(f"launch did not serve the whole run: {line}")
+class Run:
+    """One run of a trainer, in a fresh copy of its `files`. Only its last `folder` is kept."""
+
+    def __init__(self, training: Training, files: Path, strategy: str) -> None:
+        self._training, self._strategy = training, strategy
+        self.folder, self.peak_bytes = files.with_name("run"), 0
+        self.spans: list[float] = []  # up to each step's end, and then up to the exit
+        shutil.rmtree(self.folder, ignore_errors=True)
+        shutil.copytree(files, self.folder)
+        self.steps = self._steps()
+
+    @property
+    def printed(self) -> str:
+        return (self.folder / "output.log").read_text(errors="replace")
+
+    @property
+    def has_built(self) -> bool:
+        return "forcebench: building" in self.printed
+
+    def finish(self) -> Self:
+        deque(self.steps, maxlen=0)
+        return self
+
+    def _steps(self) -> Iterator[int]:
+        """After each optimiser step, how many came before it. The trainer waits meanwhile."""
+        ours, theirs = socket.socketpair()
+        hook = str(Path(__file__).with_name("trainer_hook.py"))
+        command = [sys.executable, hook, str(theirs.fileno()), *self._training.command]
+        if is_launched := self._strategy != "eager":
+            # Strict, or the cell would time the package's own code under our name.
+            launch = ["launch", "--strict", "--strategy", self._strategy]
+            command = [sys.executable, "-m", "forcebench.cli", *launch, *command]
+        start = perf_counter()
+        with (self.folder / "output.log").open("wb") as output, theirs:
+            trainer = subprocess.Popen(
+                command,
+                cwd=self.folder,
+                env=os.environ | trainer_variables(torch.get_num_threads(), is_launched),
+                stdout=output,
+                stderr=output,
+                pass_fds=[theirs.fileno()],
+            )
+        with trainer, ours:
+            try:
+                while ours.recv(1):
+                    self.spans.append(perf_counter() - start)
+                    yield len(self.spans) - 1
+                    start = perf_counter()
+                    ours.send(b".")
+                _, status, usage = os.wait4(trainer.pid, 0)
+                self.spans.append(perf_counter() - start)
+            finally:
+                trainer.kill()
+        self.peak_bytes = 1024 * usage.ru_maxrss
+        self._require_success(os.waitstatus_to_exitcode(status))
+
+    def _require_success(self, status: int) -> None:
+        name, printed = self._training.command[0], self.printed
+        if status == -signal.SIGKILL:
+            raise MemoryError(f"{name} was killed")
+        if fallback := re.search("would run as before, which strict forbids: (?!{)(.*)", printed):
+            raise Unsupported(f"launch did not serve the whole run: {fallback[1]}")
+        if status:
+            print(printed)
+            last = "".join(printed.strip().splitlines()[-1:])
+            raise RuntimeError(f"{name} ended with status {status}: {last}")
+        if self._strategy != "eager" and "forcebench: replaced" not in printed:
+            raise Unsupported("launch replaced nothing")
 
 
 def trainer_variables(threads: int, is_launched: bool) -> dict[str, str]:
@@ -105,10 +138,10 @@ def trainer_variables(threads: int, is_launched: bool) -> dict[str, str]:
     }
 
 
-def final_forces(
-    training: Training, folder: Path, frames: Sequence[Frame], head: str | None = None
-) -> Quantities:
-    """Of the model that the trainer left, as its package computes them in float64."""
-    request = PlainCheckpoint(training.family, {"head": head}, frames=list(frames))
-    results = run_extractor(request, training.final_model(folder), trust=True).results
-    return {"forces": torch.tensor(results["forces"])}
+def final_forces(package: Package, path: Path, frames: Sequence["Atoms"]) -> Quantities:
+    """Of the model that a trainer left, by its package's own calculator."""
+    with chdir(path.parent):  # whose files a checkpoint may name
+        calculator = resolve_name(f"{package.trainer}:calculator")(path)
+    for atoms in frames:
+        atoms.info.setdefault("charge", 0)  # TorchMD-Net's insists
+    return {"forces": torch.cat([torch.tensor(calculator.get_forces(x)).double() for x in frames])}

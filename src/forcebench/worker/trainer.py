@@ -1,22 +1,19 @@
 """A cell of `task=trainer`. Its gate is the final model, against that of a plain run."""
 
-import shutil
-from collections.abc import Iterator, Mapping
-from importlib import import_module
+from collections.abc import Mapping
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
-from time import perf_counter
 from typing import Any
 
 import torch
 
-from forcebench.core.cache import cached_file, digest
+from forcebench.core.cache import cached_file, digest, is_cached
 from forcebench.errors import InputError
 from forcebench.gate.reference import CACHE_FOLDER
 from forcebench.systems.workload import Workload
 from forcebench.targets import Target
-from forcebench.tasks.trainer import Trainer, final_forces, steps
+from forcebench.tasks.trainer import Run, Trainer, final_forces
 from forcebench.verify.comparison import relative_errors
 from forcebench.verify.tolerances import tolerance
 from forcebench.verify.verdict import Inconclusive, Verdict, doubt_about
@@ -36,49 +33,41 @@ def measure_trainer(
     config, dtype = job["config"], torch.get_default_dtype()
     package, strategy = task.package(config), config["strategy"]["name"]
     with TemporaryDirectory(dir=Path(job["result"]).parent) as scratch:
-        folder, frames = Path(scratch, "run"), workload.frames[:_JUDGED_FRAMES]
-        training = task.written(Path(scratch, "files"), config, workload)
+        training = task.written(files := Path(scratch, "files"), config, workload)
+        frames, metrics = workload.to_atoms()[:_JUDGED_FRAMES], dict[str, float]()
 
-        spans: list[float] = []  # of the last run: up to each step's end, and then up to its exit
-
-        def run(strategy: str) -> Iterator[int]:
-            """After each step, how many came before it."""
-            spans.clear()
-            shutil.rmtree(folder, ignore_errors=True)
-            shutil.copytree(Path(scratch, "files"), folder)
-            start = perf_counter()
-            for done, _ in enumerate(steps(training, folder, strategy, Path(scratch, "cache"))):
-                spans.append(perf_counter() - start)
-                yield done
-                start = perf_counter()
-            spans.append(perf_counter() - start)
-
-        def write_reference(path: Path) -> None:
-            list(run("eager"))  # which fills the package's own caches too
-            torch.save(final_forces(training, folder, frames), path)
-
-        key = digest([reference_identity(config, None, target), workload.hash])
-        expected = torch.load(cached_file(f"{CACHE_FOLDER}/{key[:32]}.pt", write_reference))
-        if doubt := doubt_about(expected, ["forces"]):
-            raise Inconclusive(doubt)
-        metrics = {}
-        if strategy != "eager":
-            list(run(strategy))
-            metrics["cold_run_seconds"] = sum(spans)
-
-        next(timed := run(strategy))  # the first step holds the start-up
+        next((run := Run(training, files, strategy)).steps, None)  # which holds the start-up
+        if run.has_built:  # so this run only fills the cache
+            metrics["cold_run_seconds"] = sum(run.finish().spans)
+            next((run := Run(training, files, strategy)).steps, None)
         per_epoch, bursts = training.steps_per_epoch, Bursts(target, job)
-        samples = ((spans[-1], spans[-1]) for done in timed if not per_epoch or done % per_epoch)
+        samples = ((run.spans[-1],) * 2 for done in run.steps if not per_epoch or done % per_epoch)
         seconds = bursts.of(samples) + [sample for sample, _ in samples]
         if not seconds:
             raise InputError("the trainer took no two steps in one epoch: lower task.batch_size")
-        found = final_forces(training, folder, frames)
-    verdict.tolerances["forces"] = tolerance("forces", dtype)
-    verdict.add("reference", relative_errors(found, expected, dtype))
-    import_module(package.import_name)  # so that the record has its version
+        cache = "cold" if run.has_built else "warm"
+        found = final_forces(package, training.final_model(run.folder), frames)
+
+        def write_reference(path: Path) -> None:
+            """The first plain run is the reference for all later ones, plain or launched."""
+            if strategy == "eager":
+                return torch.save(found, path)
+            plain = Run(training, files, "eager").finish()
+            torch.save(final_forces(package, training.final_model(plain.folder), frames), path)
+
+        key = digest([reference_identity(config, None, target), workload.hash])
+        name = f"{CACHE_FOLDER}/{key[:32]}.pt"
+        is_the_reference = strategy == "eager" and not is_cached(name)
+        expected = torch.load(cached_file(name, write_reference))
+    if doubt := doubt_about(expected, ["forces"]):
+        raise Inconclusive(doubt)
+    if not is_the_reference:
+        verdict.tolerances["forces"] = tolerance("forces", dtype)
+        verdict.add("reference", relative_errors(found, expected, dtype))
+    metrics |= {"run_seconds": sum(run.spans), "resident_bytes": run.peak_bytes}
     return bursts.fields() | {
         "seconds": seconds,
-        "setup_seconds": max(spans[0] - median(seconds), 0.0),
-        "setup_cache": None if strategy == "eager" else "warm",
-        "metrics": metrics | {"run_seconds": sum(spans)},
+        "setup_seconds": max(run.spans[0] - median(seconds), 0.0),
+        "setup_cache": None if strategy == "eager" else cache,
+        "metrics": metrics | {"steps": len(run.spans) - 1},
     }

@@ -42,7 +42,8 @@ def trained(tmp_path, peer, settings, command, launched, checkpoints, key):
     write(folder / "train.extxyz", frames)
     (folder / "input.yaml").write_text(json.dumps(settings))
     printed = run(peer, command.split(), folder, launched)
-    assert printed.count("forcebench: ") == printed.count(": replaced modules") == launched, printed
+    assert printed.count("forcebench: replaced modules") == launched, printed
+    assert printed.count("(100 %) ran on our kernels") == launched, printed
     paths = sorted(str(path) for path in folder.glob(checkpoints))
     with zipfile.ZipFile(paths[-1]) as saved:
         assert not any(b"forcebench" in saved.read(name) for name in saved.namelist())

@@ -40,6 +40,8 @@ class Adapter(ABC):
     need_own_forward: tuple[str, ...] = ()
     # The paths of attributes that a call writes before it reads them.
     set_by_each_call: tuple[str, ...] = ()
+    # Methods that only make a new model, as `__init__` does, and which the guard need not follow.
+    constructors: tuple[str, ...] = ()
 
     # A pattern for the paths of graphs that the package generates, which have no source.
     generated: str | None = None

@@ -15,6 +15,7 @@ from forcebench.core.progress import stage
 from forcebench.errors import InputError, Unavailable, Unsupported, WrongDerivative
 from forcebench.guard import ModelGuard
 from forcebench.integrations import Package, say
+from forcebench.integrations.common.tally import TALLIES
 from forcebench.verify.comparison import worst
 from forcebench.verify.verdict import Verdict
 
@@ -33,7 +34,8 @@ class CheckedCall(ABC, Generic[Fast]):
         self._upstream = f"{package.name} {package.version()}" if package else "its own modules"
         self._refused, self._said, self._lock = False, set[str](), threading.Lock()
         self._accepted: tuple[Fast, Callable[[], bool]] | None = None
-        self._disagreement: str | None = None
+        self._reason = "a checkpoint recomputes a call that was not checked"  # if `_fast` is None
+        self._disagreed, self._tally = False, TALLIES[self._name]
         self._calls = self._agreed_at = self._next_check = self._doubts = 0
 
     @abstractmethod
@@ -50,25 +52,32 @@ class CheckedCall(ABC, Generic[Fast]):
     def _accept(self, fast: Fast) -> tuple[str, Callable[[], bool]]:
         """What is replaced, and a test for whether the model is still as it is now."""
 
-    def _as_before(self, model: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        return plain_call(model)(*args, **kwargs)
-
     def __call__(self, model: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         # A trace is an export, and a view has other tensors: both get the plain model.
-        if model is self._model and not (self._refused or is_traced()):
+        if model is not self._model or is_traced():
+            return plain_call(model)(*args, **kwargs)
+        if not self._refused:
             self._calls += 1
             try:
                 self._require_usual_context()
                 bound = self._bound(args, kwargs)
             except Exception as error:  # bad arguments get the package's own error
-                self._say_once(f"some calls of {self._name} run as before: {cause_of(error)}")
-            else:
-                if bound:
-                    return bound()
+                if not self._strict:
+                    self._say_once(f"some calls of {self._name} run as before: {cause_of(error)}")
+                return self._as_before(cause_of(error), args, kwargs)
+            if bound:
+                self._tally.on_kernels += 1
+                return bound()
+        return self._as_before(self._reason, args, kwargs)
+
+    def _as_before(self, reason: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         # At every call, so that a trainer which skips a failed batch cannot go on.
-        if self._strict and self._disagreement:
-            raise WrongDerivative(f"{self._name}: {self._disagreement}")
-        return self._as_before(model, *args, **kwargs)
+        if self._strict and self._disagreed:
+            raise WrongDerivative(f"{self._name}: {reason}")
+        if self._strict:
+            raise Unsupported(f"{self._name} would run as before, which strict forbids: {reason}")
+        self._tally.as_before[reason] += 1
+        return plain_call(self._model)(*args, **kwargs)
 
     def _require_usual_context(self) -> None:
         if has_hooks(self._model):
@@ -95,7 +104,7 @@ class CheckedCall(ABC, Generic[Fast]):
 
     def _check_first(self, call: Any) -> None:
         try:
-            with stage(f"building our kernels for {self._name}, and checking them"):
+            with stage(f"checking our kernels against {self._name}"):
                 if (fast := self._build()) is None:
                     return
                 verdict = self._compare(fast, call, first=True)
@@ -107,15 +116,17 @@ class CheckedCall(ABC, Generic[Fast]):
         if verdict.reason:
             self._disagree(verdict.reason)
         elif verdict.ok:
-            self._accepted = fast, holds
+            self._accepted, self._tally.replaced = (fast, holds), replaced
             say(
                 f"replaced {replaced}; outputs and gradients equal those of {self._upstream} "
                 f"to {worst(verdict.errors.values()):.0e}"
             )
         else:
-            self._say_once(
-                f"{self._name} runs as before until a batch can check it: {verdict.doubt}"
-            )
+            self._reason = f"no batch could check it yet: {verdict.doubt}"
+            if not self._strict:
+                self._say_once(
+                    f"{self._name} runs as before until a batch can check it: {verdict.doubt}"
+                )
 
     def _check_again(self, fast: Fast, call: Any) -> None:
         try:
@@ -144,13 +155,12 @@ class CheckedCall(ABC, Generic[Fast]):
         self._next_check = self._calls + min(gap, LONGEST_GAP)
 
     def _disagree(self, reason: str) -> None:
-        self._disagreement = f"our results differ from those of {self._upstream} in {reason}"
-        self._refuse(self._disagreement)
+        self._disagreed = True
+        self._refuse(f"our results differ from those of {self._upstream} in {reason}")
 
     def _refuse(self, reason: str) -> None:
-        self._refused, self._accepted = True, None
-        outcome = "stops" if self._strict and self._disagreement else "runs as before"
-        self._say_once(f"{self._name} {outcome}: {reason}")
+        self._refused, self._accepted, self._reason = True, None, reason
+        self._say_once(f"{self._name} {'stops' if self._strict else 'runs as before'}: {reason}")
 
     def _say_once(self, line: str) -> None:
         if line not in self._said:
@@ -160,12 +170,12 @@ class CheckedCall(ABC, Generic[Fast]):
 
 def guard_of(
     model: nn.Module,
-    set_by_each_call: Sequence[str] = (),
+    ignored: Sequence[str] = (),
     is_built_in: Callable[[str], bool] = lambda path: False,
 ) -> ModelGuard:
     """Only the weights' values may move, and the mode, which each call reads anew."""
     modes = [f"{path}.training".lstrip(".") for path, _ in model.named_modules()]
-    return ModelGuard(model, {*modes, *set_by_each_call}).remember(
+    return ModelGuard(model, {*modes, *ignored}).remember(
         lambda path, x: not isinstance(x, nn.Parameter) or is_built_in(path), by_identity=True
     )
 

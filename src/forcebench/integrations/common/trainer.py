@@ -31,6 +31,17 @@ class Training(NamedTuple):
         return max(folder.glob(self.model))
 
 
+def write_for_ase(path: Path, frames: list["Atoms"]) -> None:
+    """With the labels under the names that ASE takes for a calculator's results."""
+    from ase.io import write
+
+    renamed = [atoms.copy() for atoms in frames]
+    for table in (table for atoms in renamed for table in (atoms.info, atoms.arrays)):
+        for key in [key for key in table if key.startswith("REF_")]:
+            table[key.removeprefix("REF_")] = table.pop(key)
+    write(path, renamed)
+
+
 def require_same_atoms(frames: list["Atoms"]) -> None:
     if any(atoms.numbers.tolist() != frames[0].numbers.tolist() for atoms in frames):
         raise Unsupported("this trainer's files hold the same atoms in every frame, in one order")

@@ -35,6 +35,7 @@ _MARGIN, _FINEST = 1e-4, 1e-10  # Å: more than the rounding of a distance, in f
 
 class DeePMDAdapter(Adapter):
     positions = "coord"
+    constructors = ("deserialize",)  # it leads to every class in the package
 
     def architecture(self, model: Any) -> Settings:
         require("class", type(model).__name__, "EnergyModel")

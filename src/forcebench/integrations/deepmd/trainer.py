@@ -1,5 +1,7 @@
 """The files and the command with which `dp --pt train` trains on frames of one composition."""
 
+# mypy: disable-error-code="import-not-found"
+
 import json
 from pathlib import Path
 from typing import Any
@@ -62,6 +64,12 @@ def requested(folder: Path, request: Request) -> Training:
     fitting = precision | {"neuron": model["fitting"]}
     steps = request.epochs * -(-len(frames) // request.batch_size)
     return training(folder, frames, descriptor, fitting, steps, request.batch_size, request.seed)
+
+
+def calculator(path: Path) -> Any:
+    from deepmd.calculator import DP
+
+    return DP(str(path))
 
 
 def _write_frames(folder: Path, frames: list[Atoms]) -> list[str]:

@@ -59,15 +59,15 @@ class Replacement:
         if not holds_convolution(model):
             raise Unsupported("it holds no convolution on e3nn's own tensor product")
         self._widths, self.stand_ins = Widths(), dict[str, StandIn]()
-        self._tabulated, self._kept = tabulated, ""
+        self._tabulated, self.kept = tabulated, ""
         with isolated(), torch.device("cpu"):
             for path, module in model.named_modules():
                 try:
                     self._add(path, module)
                 except Unsupported as reason:
-                    self._kept = f"the convolution {path} keeps its own code: {reason}"
+                    self.kept = f"the convolution {path} keeps its own code: {reason}"
         if not self.stand_ins:
-            raise Unsupported(self._kept)
+            raise Unsupported(self.kept)
         within = tuple(f"{path}." for path in self.stand_ins)
         scripts = (path for path, x in model.named_modules() if tabulated and _is_script(x))
         self._scripts = [path for path in scripts if not path.startswith(within)]
@@ -114,11 +114,14 @@ class Replacement:
         tables = (x.table for x in self.stand_ins.values() if isinstance(x, ForConvolution))
         return next(filter(None, (table.attempts.why_exact for table in tables)), None)
 
+    def has_read_a_table(self) -> bool:
+        return self._tabulated and bool(self.table_pieces())
+
     def __str__(self) -> str:
         counts = Counter(stand_in.label for stand_in in self.stand_ins.values())
         counts.update("table" for _ in self.table_pieces())
         replaced = ", ".join(f"{label} ×{count}" for label, count in sorted(counts.items()))
-        return f"{replaced}; {self._kept}" if self._kept else replaced
+        return f"{replaced}; {self.kept}" if self.kept else replaced
 
 
 def _forward(

@@ -1,6 +1,9 @@
 """The files and the command with which `mace_run_train` trains on labelled frames."""
 
+# mypy: disable-error-code="import-not-found"
+
 from pathlib import Path
+from typing import Any
 
 from ase import Atoms
 from ase.io import write
@@ -29,3 +32,9 @@ def requested(folder: Path, request: Request) -> Training:
     trained_on = len(request.frames) - max(len(request.frames) // 10, 1)
     steps = trained_on // request.batch_size
     return training(folder, request.frames, options)._replace(steps_per_epoch=steps)
+
+
+def calculator(path: Path) -> Any:
+    from mace.calculators import MACECalculator
+
+    return MACECalculator(str(path), device="cpu", default_dtype="float64")

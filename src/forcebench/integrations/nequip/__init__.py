@@ -9,6 +9,7 @@ PACKAGE = Package(
     module="nequip.nn.graph_model",
     classes=("GraphModel",),
     commands=("nequip-train",),
+    trainer=f"{__name__}.trainer",
     checkpoints=CheckpointFormat(
         reader=f"{__name__}.checkpoint",
         families={},

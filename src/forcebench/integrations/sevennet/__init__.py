@@ -9,6 +9,7 @@ PACKAGE = Package(
     module="sevenn.nn.sequential",
     classes=("AtomGraphSequential",),
     commands=("sevenn",),
+    trainer=f"{__name__}.trainer",
     checkpoints=CheckpointFormat(
         reader=f"{__name__}.checkpoint",
         families={},

@@ -1,14 +1,16 @@
 """The files and the command with which `torchmd-train` trains on frames of one molecule."""
 
+# mypy: disable-error-code="import-not-found"
+
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import torch
 from ase import Atoms
 
 from forcebench.errors import Unsupported
 from forcebench.integrations.common.trainer import Request, Training, require_same_atoms
-
-_MOST_HELD_OUT = 8
 
 
 def training(
@@ -28,8 +30,7 @@ def training(
     (folder / "logs").mkdir(exist_ok=True)
     command = (
         f"torchmd-train --model {'graph-network' if family == 'schnet' else family} "
-        "--derivative true --save-interval 1 --test-size 0 --num-workers 0 --ngpus 1 "
-        "--log-dir logs --dataset Custom "
+        "--derivative true --save-interval 1 --ngpus 1 --log-dir logs --dataset Custom "
         + " ".join(f"--{name}-files {name}.npy" for name in files)
     )
     return Training(family, f"{command} {options}".split(), "logs/*.ckpt")
@@ -40,11 +41,19 @@ def requested(folder: Path, request: Request) -> Training:
         "--cutoff-upper {cutoff} --embedding-dimension {channels} --num-layers {layers} "
         "--num-rbf {radial_functions}"
     ).format_map(request.model)
-    held_out = min(max(len(request.frames) // 4, 1), _MOST_HELD_OUT)
+    # Its default shares, of at least one frame.
+    validated, tested = (max(round(share * len(request.frames)), 1) for share in (0.05, 0.1))
     options = (
         f"{sizes} --precision {request.dtype.removeprefix('float')} --num-epochs {request.epochs} "
-        f"--batch-size {request.batch_size} --val-size {held_out} --seed {request.seed}"
+        f"--batch-size {request.batch_size} --seed {request.seed} "
+        f"--val-size {validated} --test-size {tested}"
     )
-    steps = -((held_out - len(request.frames)) // request.batch_size)
+    steps = -((validated + tested - len(request.frames)) // request.batch_size)
     written = training(folder, request.frames, options, request.model["family"])
     return written._replace(steps_per_epoch=steps)
+
+
+def calculator(path: Path) -> Any:
+    from torchmdnet.calculators import TMDNETCalculator
+
+    return TMDNETCalculator(str(path), dtype=torch.get_default_dtype())

@@ -37,7 +37,10 @@ class CachedCall(CheckedCall[KeptFilter]):
     ) -> None:
         super().__init__(calculator, package, strict)
         self._signature = inspect.signature(calculator.forward)
-        self.refusal: str | None = None
+
+    @property
+    def refusal(self) -> str | None:
+        return self._reason if self._refused else None
 
     @property
     def _filter(self) -> nn.Module:
@@ -94,10 +97,6 @@ class CachedCall(CheckedCall[KeptFilter]):
                 )
             except (TypeError, ValueError) as error:  # as torch-pme refuses bad arguments
                 return Verdict(doubt=str(error))
-
-    def _refuse(self, reason: str) -> None:
-        super()._refuse(reason)
-        self.refusal = reason
 
 
 class CachedFilter(Eager):

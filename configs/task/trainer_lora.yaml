@@ -1,0 +1,6 @@
+defaults:
+  - trainer
+  - _self_
+
+name: trainer_lora
+options: [--lora, "true"]

@@ -1,0 +1,105 @@
+"""`launch` inside the trainer's interpreter: it meets the models, and sums up at the exit.
+
+Nothing here knows a trainer's code: only the module that defines each package's models.
+"""
+
+import os
+import sys
+from collections.abc import Callable
+from functools import partial
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+from typing import Any
+
+from forcebench.accelerating import accelerate, leave_as_before
+from forcebench.accelerating.allocator import keep_freed_memory
+from forcebench.core.progress import say
+from forcebench.integrations import PACKAGES, Package
+from forcebench.integrations.common.tally import TALLIES
+
+# As torchrun, Slurm, Open MPI and Lightning set it.
+_RANKS = ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "LOCAL_RANK")
+
+
+class Watcher:
+    def __init__(self, strategy: str, strict: bool) -> None:
+        self._strategy, self._strict = strategy, strict
+        self._unknown: str | None = None
+        self._after_import: dict[str, Callable[[], None]] = {"torch": self._watch_for_unknown}
+        for package in PACKAGES.values():
+            self._after_import[package.module] = partial(self._divert, package)
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        spec: Any = PathFinder.find_spec(name, path) if name in self._after_import else None
+        if spec is not None and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_and_divert(module: ModuleType) -> None:
+                execute(module)
+                self._after_import[name]()
+
+            spec.loader.exec_module = execute_and_divert
+        return spec
+
+    def _divert(self, package: Package) -> None:
+        from forcebench._torch.calls import divert_calls
+
+        def first_call(model: Any, *args: Any, **kwargs: Any) -> Any:
+            result = accelerate(model, self._strategy, strict=self._strict)(*args, **kwargs)
+            if TALLIES[type(model).__name__].replaced and all(x.is_cpu for x in model.parameters()):
+                keep_freed_memory()
+            return result
+
+        for kind in package.loaded_classes():
+            divert_calls(kind, first_call)
+
+    def _watch_for_unknown(self) -> None:
+        """Every module's call passes through here, until the first model has been met."""
+        import torch
+
+        from forcebench._torch.calls import divert_calls, plain_call
+
+        def call(module: Any, *args: Any, **kwargs: Any) -> Any:
+            if torch.compiler.is_compiling():
+                return plain_call(module)(*args, **kwargs)
+            if TALLIES or (name := _unknown_model(module)):
+                divert_calls(torch.nn.Module, None)
+            result = plain_call(module)(*args, **kwargs)
+            if not TALLIES and name:  # or it is a wrapper around one that we know
+                self._unknown = leave_as_before(*name, self._strict)
+            return result
+
+        divert_calls(torch.nn.Module, call)
+
+    def sum_up(self, launched: int, started: int) -> None:
+        """One line a model. Of several ranks the first speaks, and any that had a fallback."""
+        if os.getpid() != started:  # a fork, such as a data loader's worker
+            return
+        rank = next(filter(None, map(os.environ.get, _RANKS)), None)
+        title = "summary" if rank is None else f"summary of rank {rank}"
+        called = {name: x for name, x in TALLIES.items() if x.on_kernels or x.as_before}
+        for name, tally in called.items():
+            if rank in (None, "0") or tally.as_before:
+                say(f"{title}: {tally.summary(name)}")
+        # A command that imports none of the packages may have left the work to its children.
+        imported = any(package.import_name in sys.modules for package in PACKAGES.values())
+        if not called and (self._unknown or (imported and started == launched)):
+            reason = self._unknown or "this process called no PyTorch model that it knows"
+            say(f"{title}: nothing was accelerated: {reason}")
+
+
+def _unknown_model(module: Any) -> tuple[str, str] | None:
+    """Its name, and why we leave it alone. The parts of a package's model are no models."""
+    from torch.jit import ScriptModule
+
+    libraries = {"torch", "e3nn", *(package.import_name for package in PACKAGES.values())}
+    if isinstance(module, ScriptModule) and any(x.numel() for x in module.parameters()):
+        return module.original_name, "TorchScript hides its modules"
+    for part in module.modules():
+        if type(part).__module__.partition(".")[0] not in libraries and any(
+            x.numel() for x in part.parameters()
+        ):
+            names = ", ".join(package.name for package in PACKAGES.values())
+            cure = "if it is built on e3nn, pass it to forcebench.accelerate"
+            return type(part).__name__, f"it is no model of {names}; {cure}"
+    return None
