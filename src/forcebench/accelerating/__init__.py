@@ -5,23 +5,20 @@
 
 from pkgutil import resolve_name
 from types import MethodType
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
-from forcebench.errors import InputError, Unsupported
+from forcebench.errors import Unsupported
 from forcebench.integrations import PACKAGES, package_of, say
 from forcebench.strategies import require_strategy
 
-if TYPE_CHECKING:
-    from torch import nn
-
-Module = TypeVar("Module", bound="nn.Module")
+Module = TypeVar("Module")
 
 
 def accelerate(model: Module, strategy: str = "auto", *, strict: bool = False) -> Module:
     """The same object, whose calls now run on forcebench's kernels.
 
     `model` is mace-torch's, TorchMD-Net's or deepmd-kit's own, any model with an e3nn convolution,
-    or a module that holds such models.
+    a module that holds such models, or deepmd-kit's `DP` calculator.
     A mesh calculator of torch-pme keeps its k-space filter instead.
     Its parameters, `state_dict`, arguments and outputs stay as they are, and a copy, a pickle or a
     script of it is the plain model. The first call is checked against the package's own forward,
@@ -34,10 +31,12 @@ def accelerate(model: Module, strategy: str = "auto", *, strict: bool = False) -
     from forcebench._torch.calls import divert_calls
     from forcebench.accelerating.by_module import ReplacedCall, models_in
     from forcebench.accelerating.calls import AcceleratedCall
+    from forcebench.accelerating.hidden import accelerate_calculator
 
-    if not isinstance(model, nn.Module):
-        raise InputError(f"model must be a torch.nn.Module, not {type(model).__name__}")
     require_strategy(strategy)
+    if not isinstance(model, nn.Module):
+        accelerate_calculator(model, strategy, strict)
+        return model
     known = [(module, package) for module in model.modules() if (package := package_of(module))]
     for module, package in known:
         default = AcceleratedCall if package.adapter else ReplacedCall

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from importlib.machinery import ModuleSpec, PathFinder
+from pkgutil import resolve_name
 from types import ModuleType
 from typing import Any
 
@@ -28,6 +29,9 @@ class Watcher:
         self._after_import: dict[str, Callable[[], None]] = {"torch": self._watch_for_unknown}
         for package in PACKAGES.values():
             self._after_import[package.module] = partial(self._divert, package)
+            if package.hidden_model:
+                module, hidden = package.hidden_model
+                self._after_import[module] = partial(self._meet_calculators, hidden)
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
         spec: Any = PathFinder.find_spec(name, path) if name in self._after_import else None
@@ -52,6 +56,10 @@ class Watcher:
 
         for kind in package.loaded_classes():
             divert_calls(kind, first_call)
+
+    def _meet_calculators(self, hidden: str) -> None:
+        meet = partial(accelerate, strategy=self._strategy, strict=self._strict)
+        resolve_name(hidden).on_first_use(meet)
 
     def _watch_for_unknown(self) -> None:
         """Every module's call passes through here, until the first model has been met."""

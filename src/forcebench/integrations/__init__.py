@@ -36,6 +36,8 @@ class Package:
     call: str | None = None  # or a class that stands in for the model's call in its own way
     checkpoints: CheckpointFormat | None = None
     trainer: str | None = None  # for `task=trainer`: the module with `requested` and `calculator`
+    # The module of a calculator that hides its model, and our `HiddenModel` for it.
+    hidden_model: tuple[str, str] | None = None
 
     @property
     def import_name(self) -> str:

@@ -1,17 +1,20 @@
 """deepmd-kit's own models, accelerated."""
 
 import io
+import json
+import subprocess
+import sys
 from copy import deepcopy
 
 import torch
 from ase import Atoms
 from deepmd.calculator import DP
-from deepmd.infer import DeepPot
 from deepmd.pt.model.model import get_model
 from deepmd.pt.train.wrapper import ModelWrapper
 from peer_cases import assert_equal, everything, main, saying
 
 import forcebench
+from forcebench.integrations.common.tally import TALLIES
 from forcebench.systems.water import water
 
 FRAMES = water(24, 2).frames
@@ -173,22 +176,57 @@ def check_scripting():
     torch.testing.assert_close(scripted(COORD, TYPES, BOX), model(COORD, TYPES, BOX))
 
 
+def saved(settings):
+    model = build(settings)
+    torch.save({"model": ModelWrapper(model, model_params=settings).state_dict()}, "small.pt")
+    return model
+
+
+def calculated(calculator):
+    frame = FRAMES[0]
+    atoms = Atoms(frame.numbers, frame.positions, cell=frame.cell, pbc=True, calculator=calculator)
+    calculator.calculate(atoms)
+    by_atom = calculator.dp.eval(COORD.numpy(), BOX.numpy(), TYPES[0].numpy(), atomic=True)
+    results = calculator.results | {"atom_energy": by_atom[3], "atom_virial": by_atom[4]}
+    return {name: torch.tensor(x) for name, x in results.items()}
+
+
 def check_its_calculator():
-    wrapper = ModelWrapper(build(settings := settings_with()), model_params=settings)
-    torch.save({"model": wrapper.state_dict()}, "small.pt")
+    torch.jit.save(torch.jit.script(saved(settings_with())), "small.pth")
+    expected = calculated(DP("small.pth"))
+    for file, search in (("small.pt", "auto"), ("small.pth", "native")):
+        calculator, before = DP(file, nlist_backend=search), TALLIES["EnergyModel"].on_kernels
+        with saying("replaced"):
+            assert forcebench.accelerate(calculator, strict=True) is calculator
+            assert_equal(calculated(calculator), expected)
+        assert TALLIES["EnergyModel"].on_kernels == before + 2
 
-    def results(calculator):
-        frame = FRAMES[0]
-        Atoms(
-            frame.numbers, frame.positions, cell=frame.cell, pbc=True, calculator=calculator
-        ).get_stress()
-        return {name: torch.tensor(x) for name, x in calculator.results.items()}
 
-    fast = DP("small.pt")
-    fast.dp = DeepPot("small.pt", no_jit=True, nlist_backend="native")
-    with saying("replaced"):
-        forcebench.accelerate(fast.dp.deep_eval.dp)
-        assert_equal(results(fast), results(DP("small.pt")))
+def check_its_calculator_keeps_what_we_lack():
+    model = saved(settings_with(sel=[3, 40, 2]))
+    torch.jit.save(torch.jit.script(model), "crowded.pth")
+    model = saved(settings_with())
+    model.model_def_script = json.dumps(settings_with(rcut_smth=1.5))  # as if its code differed
+    torch.jit.save(torch.jit.script(model), "other.pth")
+    for file, search, said in (
+        ("crowded.pth", "auto", "more neighbours than sel"),
+        ("crowded.pth", "native", "more neighbours than sel"),
+        ("other.pth", "auto", "its script differs"),
+    ):
+        expected = calculated(calculator := DP(file, nlist_backend=search))
+        with saying(said):
+            assert_equal(calculated(forcebench.accelerate(calculator)), expected)
+
+
+def check_its_calculator_under_launch():
+    saved(settings_with())
+    script = (
+        "from ase.build import molecule; from deepmd.calculator import DP; "
+        "DP('small.pt').get_forces(molecule('H2O'))"
+    )
+    command = [sys.executable, "-m", "forcebench.cli", "launch", sys.executable, "-c", script]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "1 of 1 calls (100 %) ran on our kernels" in printed, printed
 
 
 if __name__ == "__main__":

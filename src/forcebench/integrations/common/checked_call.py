@@ -77,6 +77,9 @@ class CheckedCall(ABC, Generic[Fast]):
         if self._strict:
             raise Unsupported(f"{self._name} would run as before, which strict forbids: {reason}")
         self._tally.as_before[reason] += 1
+        return self._plain(*args, **kwargs)
+
+    def _plain(self, /, *args: Any, **kwargs: Any) -> Any:
         return plain_call(self._model)(*args, **kwargs)
 
     def _require_usual_context(self) -> None:

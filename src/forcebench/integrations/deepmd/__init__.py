@@ -11,6 +11,7 @@ PACKAGE = Package(
     commands=("dp",),
     adapter=f"{__name__}.call:DeePMDAdapter",
     trainer=f"{__name__}.trainer",
+    hidden_model=("deepmd.pt.infer.deep_eval", f"{__name__}.calculator:Evaluator"),
     checkpoints=CheckpointFormat(
         reader=f"{__name__}.checkpoint",
         families={"deepmd": f"{__name__}.weights", "dpa3": f"{__name__}.dpa3_weights"},
