@@ -275,3 +275,12 @@ def test_every_call_is_counted_by_its_way():
     model.train()(NUMBERS, POSITIONS.float())
     tally = TALLIES["Toy"]
     assert (tally.on_kernels, tally.on_tables, tally.as_before.total()) == (4, 3, 1)
+
+
+def test_the_check_has_run_every_kernel_of_a_training_step(monkeypatch):
+    programs, launch = set(), cpu.launch
+    monkeypatch.setattr(cpu, "launch", lambda *given: (programs.add(given[0]), launch(*given)))
+    outputs = accelerate(Toy())(NUMBERS, POSITIONS)
+    checked = set(programs)
+    outputs["forces"].square().sum().backward()
+    assert programs == checked

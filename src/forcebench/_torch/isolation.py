@@ -46,6 +46,12 @@ def isolated(seed: int = 0) -> Iterator[Callable[[], bool]]:
         _pop_mode()
 
 
+def isolated_backward() -> Any:
+    """Inside `isolated`, which costs Python for each op, and there catches only collectives."""
+    has_ranks = torch.distributed.is_available() and torch.distributed.is_initialized()
+    return nullcontext() if has_ranks else without_modes()
+
+
 def outside_checkpoint() -> Any:
     """A `checkpoint` around it does not count the tensors that are saved inside."""
     own_tensors = torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda x: x)

@@ -21,6 +21,7 @@ from forcebench.accelerating.any_model import (
 from forcebench.accelerating.choice import Choice, caller_differentiates, tallied, trains
 from forcebench.accelerating.comparison import Comparison, Probe
 from forcebench.core.declared import first_tensor
+from forcebench.core.derivatives import Outputs
 from forcebench.errors import Unsupported
 from forcebench.integrations import Package, say
 from forcebench.integrations.common.checked_call import CheckedCall, guard_of
@@ -48,7 +49,7 @@ class ReplacedCall(CheckedCall[Choice[Replacement]]):
         self, model: nn.Module, package: Package | None, strategy: str, strict: bool
     ) -> None:
         super().__init__(model, package, strict)
-        self._largest_probe = 0
+        self._largest_probe, self._checked = 0, dict[str, Replacement]()
         self._strategy = "custom_op"
         if issubclass(load_strategy(strategy), Tabulated):
             self._strategy = "tabulated"
@@ -80,7 +81,7 @@ class ReplacedCall(CheckedCall[Choice[Replacement]]):
         return Choice(self._strategy, ways.__getitem__, first_tensor(self._model), has_tables=True)
 
     def _accept(self, choice: Choice[Replacement]) -> tuple[str, Callable[[], bool]]:
-        *_, fast = choice.ways.values()
+        fast = self._checked[list(choice.ways)[-1]]  # which knows how many tables it has read
         modules = fast.modules_of(self._model)
         guard = guard_of(nn.ModuleList(modules))
 
@@ -97,13 +98,16 @@ class ReplacedCall(CheckedCall[Choice[Replacement]]):
         if not (fitting := [probe for probe in probes(call) if _size(probe) <= most]):
             raise Unsupported("its batches cannot be cut down to the size of the first")
         comparison = Comparison(self._model, first)
-        # Anew, or the probe would refine the tables of the run.
-        ways = self._build().ways if "tabulated" in choice.ways and not first else choice.ways
+
+        def candidate(strategy: str, copy: nn.Module, given: Call) -> Outputs:
+            # Or a probe would refine the tables of the run.
+            self._checked[strategy] = way = choice.ways[strategy].with_new_tables()
+            return outputs_of(partial(way, copy), given)
 
         @optimized_execution(False)
         def judge(probe: Probe, strategy: str) -> Verdict:
             return comparison.verdict(
-                lambda copy, given: outputs_of(partial(ways[strategy], copy), given),
+                partial(candidate, strategy),
                 lambda copy, given: outputs_of(plain_call(copy), given),
                 [probe],
                 needed=[WHOLE_LOSS] if first else [],

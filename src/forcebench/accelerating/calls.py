@@ -114,7 +114,9 @@ class AcceleratedCall(CheckedCall[_Built]):
         comparison = Comparison(self._model, first, adapter.for_check)
         mapped = Mapped(adapter, comparison.copy, fast.settings, fast.native)
 
-        def candidate(engine: Engine, copy: nn.Module, probe: Arguments) -> Outputs:
+        def candidate(strategy: str, copy: nn.Module, probe: Arguments) -> Outputs:
+            # With new tables each time. A capture would cost several steps.
+            engine = Engine(mapped, strategy, replayed=False)
             try:
                 request = adapter.read(copy, probe)
             except Unsupported as reason:
@@ -130,9 +132,8 @@ class AcceleratedCall(CheckedCall[_Built]):
         needed = ["forces", loss_on("forces")] if first else ["forces"]
 
         def judge(strategy: str) -> Verdict:
-            engine = Engine(mapped, strategy, replayed=False)  # a capture costs several steps
             return comparison.verdict(
-                partial(candidate, engine), reference, probes, needed, defaults_to_float64=True
+                partial(candidate, strategy), reference, probes, needed, defaults_to_float64=True
             )
 
         try:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from forcebench._torch.isolation import isolated
+from forcebench._torch.isolation import isolated, isolated_backward
 from forcebench.core.declared import trainable
 from forcebench.core.derivatives import Outputs
 from forcebench.kernels.build import side_by_side
@@ -85,7 +85,7 @@ class Comparison:
             return results
 
         def fast(probe: Probe, trial: Trial) -> Quantities:
-            run = isolated()(partial(self._results, self.copy, candidate, probe, trial))
+            run = isolated()(partial(self._results, self.copy, candidate, probe, trial, True))
             return side_by_side(run) if self._first else run()
 
         with torch.enable_grad():
@@ -95,7 +95,9 @@ class Comparison:
     def _in_float64(self) -> nn.Module:
         return self._adapt(converted(copied(self.copy), torch.float64), torch.float64)
 
-    def _results(self, copy: nn.Module, run: Run, probe: Probe, trial: Trial) -> Quantities:
+    def _results(
+        self, copy: nn.Module, run: Run, probe: Probe, trial: Trial, is_ours: bool = False
+    ) -> Quantities:
         def fresh(x: Tensor) -> Tensor:
             """The packages write to their arguments."""
             value = trial.rattled(x) if any(x is each for each in probe.positions) else x.detach()
@@ -106,7 +108,8 @@ class Comparison:
         weights = {name: x for name, x in trainable(copy).items() if x.numel() and copy.training}
         outputs = run(copy, mapped(probe.arguments, fresh))
         forces = [name for name in outputs if name == "forces" or name.startswith(SLOPE)]
-        return with_gradients(outputs, weights, alone=forces)
+        with isolated_backward():
+            return with_gradients(outputs, weights, forces, as_in_training=is_ours)
 
 
 def mapped(arguments: Any, change: Callable[[Tensor], Tensor]) -> Any:

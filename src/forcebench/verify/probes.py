@@ -2,9 +2,11 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import GradientEdge
 
 from forcebench.core.batch import Batch
 from forcebench.core.derivatives import Outputs
@@ -41,11 +43,15 @@ class Trial:
 
 
 def with_gradients(
-    outputs: Outputs, leaves: Mapping[str, Tensor], alone: Collection[str] = ("forces",)
+    outputs: Outputs,
+    leaves: Mapping[str, Tensor],
+    alone: Collection[str] = ("forces",),
+    as_in_training: bool = False,
 ) -> Quantities:
     """The outputs, and the gradients of a random loss: on each of `alone`, and on all the rest.
 
-    No `.grad` is touched, and a gradient that is None is left out.
+    No `.grad` is touched, and a gradient that is None is left out. `as_in_training` computes those
+    of all other leaves too, as `backward()` does, and so takes the kernels that a trainer will.
     """
     losses: dict[str, Tensor] = {}
     for name, x in outputs.items():
@@ -56,10 +62,21 @@ def with_gradients(
             losses[loss] = losses.get(loss, 0) + term
     results = dict(outputs)
     for loss, value in losses.items():
-        found = torch.autograd.grad(value, [*leaves.values()], retain_graph=True, allow_unused=True)
-        pairs = zip(leaves, found, strict=True)
+        inputs: list[Any] = [*leaves.values(), *(_leaves_of(value) if as_in_training else ())]
+        found = torch.autograd.grad(value, inputs, retain_graph=True, allow_unused=True)
+        pairs = zip(leaves, found, strict=False)
         results |= {f"{loss}/{name}": x.to_dense() for name, x in pairs if x is not None}
     return results
+
+
+def _leaves_of(value: Tensor) -> list[GradientEdge]:
+    nodes, seen = [value.grad_fn], set[object]()
+    for node in nodes:
+        for below, _ in node.next_functions if node else ():
+            if below not in seen:
+                seen.add(below)
+                nodes.append(below)
+    return [GradientEdge(node, 0) for node in nodes if node and hasattr(node, "variable")]
 
 
 def loss_on(output: str) -> str:

@@ -28,6 +28,9 @@ class RadialTable:
         self._pieces: Pieces | None = None
         self.pieces_used, self.attempts = 0, Attempts()
 
+    def anew(self) -> "RadialTable":
+        return RadialTable(self._convolution)
+
     def instead_of(self, weights: Tensor, tape: Tape) -> Found | None:
         """None where no table will do."""
         self.pieces_used = 0

@@ -88,6 +88,14 @@ class Replacement:
         exact._tabulated, exact._scripts = False, []
         return exact
 
+    def with_new_tables(self) -> "Replacement":
+        other = copy(self)
+        other.stand_ins = {path: copy(x) for path, x in self.stand_ins.items()}
+        for stand_in in other.stand_ins.values():
+            if isinstance(stand_in, ForConvolution):
+                stand_in.table = stand_in.table.anew()
+        return other
+
     def modules_of(self, model: nn.Module) -> list[nn.Module]:
         """All that must stay as they are."""
         return [model.get_submodule(path) for path in (*self.stand_ins, *self._scripts)]
