@@ -15,7 +15,7 @@ from forcebench.kernels.lookup import Lookup, has_tables, lookups
 from .layers.activations import Activation
 from .layers.convolution import FilterConvolution
 from .layers.frozen_filters import FilterLayer, filter_convolution, parts_of, with_head
-from .layers.linear import TallLinear
+from .layers.linear import TallLinear, factored
 from .layers.pairs import PairVectors, lengths, pair_topology
 from .layers.potential import MANY_ATOMS, Potential, require_at_least
 from .layers.torchmd import EnergyHead, RadialBasis, cosine_envelope
@@ -64,16 +64,22 @@ class SchNet(Potential):
     def distances(self, batch: Batch, pairs: Topology) -> Tensor:
         return lengths(self.vectors(batch, pairs["first"], pairs["second"], pairs["shifts"]))
 
-    def radial_functions(self, distances: Tensor, kinds: None = None) -> Iterator[Tensor]:
+    def radial_functions(
+        self, distances: Tensor, kinds: None = None
+    ) -> Iterator[Tensor | tuple[Tensor, Tensor]]:
         basis = self.basis(distances)
-        for module in (self.neighbour_embedding, *self.interactions):
-            if module is not None:
-                yield module.filter(basis)[:, None]
+        return (factored(module.filter, basis) for module in self._convolving())
+
+    def _filters(self, distances: Tensor) -> Iterator[Tensor]:
+        basis = self.basis(distances)
+        return (module.filter(basis)[:, None] for module in self._convolving())
+
+    def _convolving(self) -> list[Any]:
+        return [x for x in (self.neighbour_embedding, *self.interactions) if x is not None]
 
     def layers_for_simulation(self) -> Layers:
         x, around = self.embedding.weight, self.neighbour_embedding
-        modules: list[Any] = [each for each in (around, *self.interactions) if each is not None]
-        if not modules:
+        if not (modules := self._convolving()):
             raise Unsupported("it has no layer")
         convolutions = (filter_convolution(self, each.filter, parts_of([1])) for each in modules)
         layers = [
@@ -90,9 +96,7 @@ class SchNet(Potential):
         species, first, second = topology["species"], topology["first"], topology["second"]
         distances = self.distances(batch, topology)
         tabulated = has_tables(topology)
-        filters = iter(
-            lookups(topology, distances) if tabulated else self.radial_functions(distances)
-        )
+        filters = iter(lookups(topology, distances) if tabulated else self._filters(distances))
         pairs = (cosine_envelope(distances, self.cutoff), first, second)
 
         x = self.embedding(species)

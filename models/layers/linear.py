@@ -1,12 +1,18 @@
 """Linear maps of many rows, as pairs give, and of few rows with weights for each element."""
 
+from functools import reduce
+
 import torch
 from torch import Tensor, nn
 
+from forcebench._torch.calls import has_hooks
 from forcebench.kernels import gpu
 from forcebench.kernels.fusable import HotSpot
 from forcebench.kernels.grouped import by_group
 from forcebench.kernels.matmul import matmul
+
+# The constant that a bias multiplies. A table's error is judged by its largest column.
+_BIAS_INPUT = 2.0**-20
 
 
 class TallProduct(HotSpot):
@@ -28,6 +34,17 @@ class TallLinear(nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         return self.product(input, self.weight.T, self.bias)
+
+
+def factored(network: nn.Module, x: Tensor) -> Tensor | tuple[Tensor, Tensor]:
+    """`network(x)` for a table: as two factors, if it ends in a linear layer."""
+    is_chain = type(network) is nn.Sequential and not has_hooks(network)
+    *earlier, last = network if is_chain else [network]  # type: ignore[misc]
+    hidden = reduce(lambda x, layer: layer(x), earlier, x)
+    if type(last) is not TallLinear or has_hooks(last):
+        return last(hidden)
+    matrix = torch.cat([last.weight.T, last.bias[None] / _BIAS_INPUT])
+    return nn.functional.pad(hidden, (0, 1), value=_BIAS_INPUT), matrix
 
 
 class GroupedProduct(HotSpot):

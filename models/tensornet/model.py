@@ -1,10 +1,8 @@
 from collections.abc import Iterator, Sequence
-from functools import reduce
 
 import torch
 from torch import Tensor, nn
 
-from forcebench._torch.calls import has_hooks
 from forcebench.core.batch import Batch, Topology
 from forcebench.core.padding import Padding, extended
 from forcebench.errors import InputError
@@ -15,15 +13,12 @@ from ..layers.activations import Activation
 from ..layers.constant import Constant
 from ..layers.convolution import FilterConvolution
 from ..layers.irreps import IrrepLinear
-from ..layers.linear import TallLinear
+from ..layers.linear import TallLinear, factored
 from ..layers.pairs import PairVectors, pair_topology
 from ..layers.potential import MANY_ATOMS, Potential, require_at_least
 from ..layers.torchmd import EnergyHead, RadialBasis, cosine_envelope
 from .frozen import frozen_layers
 from .tensors import PARTS, Coupling, EmbeddingSum, Gated, Residual, SquaredNorms, orthonormal_basis
-
-# The constant that a bias multiplies. A table's error is judged by its largest column.
-_BIAS_INPUT = 2.0**-20
 
 
 class TensorNet(Potential):
@@ -79,13 +74,7 @@ class TensorNet(Potential):
         """Before the activation, so that the last and widest layer acts on the coefficients."""
         basis = self.basis(distances)
         for module in (self.embedding, *self.interactions):
-            *earlier, last = _layers(module.filter)
-            hidden = reduce(lambda x, layer: layer(x), earlier, basis)
-            if type(last) is TallLinear and not has_hooks(last):
-                matrix = torch.cat([last.weight.T, last.bias[None] / _BIAS_INPUT])
-                yield nn.functional.pad(hidden, (0, 1), value=_BIAS_INPUT), matrix
-            else:
-                yield last(hidden)
+            yield factored(module.filter, basis)
 
     def _filters(self, distances: Tensor) -> Iterator[Tensor]:
         basis = self.basis(distances)
@@ -113,10 +102,6 @@ class TensorNet(Potential):
         for interaction in self.interactions:
             x = interaction(x, next(filters), pairs)
         return self.head(self.readout(self.norms(x).flatten(1)), species, batch)
-
-
-def _layers(network: nn.Module) -> list[nn.Module]:
-    return list(network) if type(network) is nn.Sequential and not has_hooks(network) else [network]
 
 
 def _with_loops(species: Tensor, pairs: Topology) -> Topology:
