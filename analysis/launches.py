@@ -42,7 +42,7 @@ def listings(cells: pd.DataFrame) -> dict[str, Listing]:
         if "run_seconds" in row["metrics"] and row["strategy"] != "eager" and subject(row) in plain:
             paired = row | {"plain": plain[subject(row)]}
             jobs.setdefault(_SAME_JOB(row), {})[row["allocator"]] = paired
-    table = pd.DataFrame((x.get("stock") or x["warm"]) | {"heaps": x} for x in jobs.values())
+    table = pd.DataFrame({**(x.get("stock") or x["warm"]), "heaps": x} for x in jobs.values())
     step, run = _on("stock", _step_gain), _on("stock", _run_gain)
     equal_step, equal_run = _on("warm", _step_gain), _on("warm", _run_gain)
     columns: dict[str, Columns] = {

@@ -81,6 +81,15 @@ def test_a_model_that_we_do_not_know_is_named():
     assert "summary: nothing was accelerated: Mine runs as before" in done.stderr
 
 
+def test_strict_stops_a_training_of_a_library_s_model_at_its_first_step():
+    code = (
+        "import torch; model = torch.nn.Sequential(torch.nn.Linear(1, 1), torch.nn.Linear(1, 1)); "
+        "model(torch.ones(1)).backward(); torch.optim.SGD(model.parameters()).step(); print(1)"
+    )
+    done = launched(code, options=["--strict"])
+    assert not done.stdout and "Sequential would run as before, which strict" in done.stderr
+
+
 def test_a_run_that_calls_no_model_says_so(package):
     assert "nothing was accelerated" in launched("import torchmdnet", folder=package).stderr
 

@@ -64,20 +64,38 @@ class Watcher:
     def _watch_for_unknown(self) -> None:
         """Every module's call passes through here, until the first model has been met."""
         import torch
+        from torch.optim.optimizer import register_optimizer_step_post_hook
 
         from forcebench._torch.calls import divert_calls, plain_call
 
+        weights: dict[str, int] = {}  # of each class that has been called
+
         def call(module: Any, *args: Any, **kwargs: Any) -> Any:
-            if torch.compiler.is_compiling():
-                return plain_call(module)(*args, **kwargs)
-            if TALLIES or (name := _unknown_model(module)):
+            name = None
+            if TALLIES:
                 divert_calls(torch.nn.Module, None)
+            elif not torch.compiler.is_compiling() and _name(module) not in weights:
+                weights[_name(module)] = sum(x.numel() for x in module.parameters())
+                if name := _own_model_in(module):
+                    divert_calls(torch.nn.Module, None)
             result = plain_call(module)(*args, **kwargs)
-            if not TALLIES and name:  # or it is a wrapper around one that we know
-                self._unknown = leave_as_before(*name, self._strict)
+            self._leave_alone(name)  # unless it was a wrapper around one that we know
             return result
 
+        def after_a_step(*_: object) -> None:
+            """Only now is it sure that a library's module was no part of a model that we know."""
+            divert_calls(torch.nn.Module, None)
+            self._leave_alone(max(weights, key=weights.__getitem__, default=None))
+
         divert_calls(torch.nn.Module, call)
+        register_optimizer_step_post_hook(after_a_step)
+
+    def _leave_alone(self, name: str | None) -> None:
+        if name and not (TALLIES or self._unknown):
+            names = ", ".join(package.name for package in PACKAGES.values())
+            cure = "one that is built on e3nn, and not scripted, can go to forcebench.accelerate"
+            reason = f"it is none of the models that launch knows in {names}; {cure}"
+            self._unknown = leave_as_before(name, reason, self._strict)
 
     def sum_up(self, launched: int, started: int) -> None:
         """One line a model. Of several ranks the first speaks, and any that had a fallback."""
@@ -96,18 +114,16 @@ class Watcher:
             say(f"{title}: nothing was accelerated: {reason}")
 
 
-def _unknown_model(module: Any) -> tuple[str, str] | None:
-    """Its name, and why we leave it alone. The parts of a package's model are no models."""
+def _name(module: Any) -> str:
+    script = getattr(module, "original_name", None)
+    return f"the TorchScript of {script}" if script else type(module).__name__
+
+
+def _own_model_in(module: Any) -> str | None:
+    """The outermost part with weights that is scripted, or of no library that we know."""
     from torch.jit import ScriptModule
 
     libraries = {"torch", "e3nn", *(package.import_name for package in PACKAGES.values())}
-    if isinstance(module, ScriptModule) and any(x.numel() for x in module.parameters()):
-        return module.original_name, "TorchScript hides its modules"
-    for part in module.modules():
-        if type(part).__module__.partition(".")[0] not in libraries and any(
-            x.numel() for x in part.parameters()
-        ):
-            names = ", ".join(package.name for package in PACKAGES.values())
-            cure = "if it is built on e3nn, pass it to forcebench.accelerate"
-            return type(part).__name__, f"it is no model of {names}; {cure}"
-    return None
+    own = (x for x in module.modules() if type(x).__module__.partition(".")[0] not in libraries)
+    parts = [module] if isinstance(module, ScriptModule) else own
+    return next((_name(x) for x in parts if any(each.numel() for each in x.parameters())), None)
