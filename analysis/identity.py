@@ -35,7 +35,8 @@ STRATEGIES = [
     "makers_compile",
 ]
 APPROXIMATE = "tabulated"  # how the names start of the strategies that approximate
-WITH_KERNELS = ("custom_op", APPROXIMATE)  # and of those that put our kernels in a package's model
+# And of those that put our kernels in a package's model.
+WITH_KERNELS = ("auto", "custom_op", APPROXIMATE)
 _CONDITIONS = {
     "dtype": "{}",
     "target": "{}",

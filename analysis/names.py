@@ -21,6 +21,8 @@ FAMILIES = {
     "schnet": Family("SchNet", _TORCHMD, "torchmd-train --conf config.yaml"),
     "deepmd": Family("DeepPot-SE", _DEEPMD, "dp --pt train input.json"),
     "dpa3": Family("DPA-3", _DEEPMD, "dp --pt train input.json"),
+    "dpa4": Family("DPA-4", _DEEPMD, "dp --pt train input.json"),
+    "esen": Family("eSEN", "fairchem-core"),
     "sevennet": Family("SevenNet", "sevenn", "sevenn input.yaml"),
     "nequip": Family("NequIP", "nequip", "nequip-train -cn config.yaml"),
     "pme": Family("PME", "torch-pme"),

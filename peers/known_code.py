@@ -14,8 +14,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from torch import nn
-
 from forcebench.core.installation import environment_for, peer_python
 from forcebench.integrations import PACKAGES
 from forcebench.integrations.common.known import FILES, code_digest
@@ -23,7 +21,7 @@ from forcebench.integrations.common.known import FILES, code_digest
 
 def subclasses(kind: type[object]) -> Iterator[type]:
     """Some are made inside a function, and cannot be imported by their names."""
-    for subclass in kind.__subclasses__():
+    for subclass in type.__subclasses__(kind):
         yield subclass
         yield from subclasses(subclass)
 
@@ -41,7 +39,7 @@ def print_rows() -> None:
         variants.append(import_module("forcebench.integrations.torchmd.plain_path").plain_path())
     for variant in variants:
         with variant:
-            for kind in set(subclasses(nn.Module)):
+            for kind in set(subclasses(object)):
                 if (name := f"{kind.__module__}:{kind.__qualname__}") in names:
                     distribution = installed[name.partition(".")[0]][0]
                     print("row", name, code_digest(kind), distribution, version(distribution))

@@ -18,7 +18,7 @@ jobs:
       matrix:
         release: [pinned, newest]
         # One to a runner, whose disk would not hold them all. The others' tests are skipped.
-        peer: [deepmd, mace, mace_cue, nequip, pretrained, torchmd]
+        peer: [deepmd, fairchem, mace, mace_cue, nequip, pretrained, torchmd]
     env:
       PEER: ${{ matrix.peer }}
       PIP_NO_CACHE_DIR: "1"

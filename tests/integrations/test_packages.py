@@ -14,6 +14,7 @@ PEERS = {family: package.peer for family, (package, _) in checkpoint_formats().i
 HERE = Path(__file__).parent
 CASES = {name: (package.peer, f"{name}/cases.py") for name, package in PACKAGES.items()}
 CASES["torchsim"] = "torchmd", "torchsim_cases.py"
+CASES["dpa4"] = "deepmd", "deepmd/dpa4_cases.py"
 SIZES = {
     "deepmd": ["fitting=[8,8]"],
     "dpa3": ["channels=8", "edge_channels=4", "angle_channels=2", "layers=3", "fitting=[8,8]"],
@@ -42,6 +43,16 @@ def test_its_cell_passes_the_gate_on_our_kernels(family, tmp_path):
     require(PEERS[family])
     sizes = [f"model.{size}" for size in SIZES.get(family, ["channels=4"])]
     cell = [f"model=upstream_{family}", *sizes, "strategy=custom_op", "task=train"]
+    cell += ["system.atoms=24"]
+    assert main(["run", *cell, "threads=1", "min_seconds=0.01", f"out={tmp_path}"]) == 0
+    assert [record["status"] for record in read_records(tmp_path)] == ["ok"]
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize(("family", "peer"), [("dpa4", "deepmd"), ("esen", "fairchem")])
+def test_a_cell_with_so2_convolutions_passes_the_gate(family, peer, tmp_path):
+    require(peer)
+    cell = [f"model=upstream_{family}", "model.cutoff=3.0", "strategy=auto", "task=train"]
     cell += ["system.atoms=24"]
     assert main(["run", *cell, "threads=1", "min_seconds=0.01", f"out={tmp_path}"]) == 0
     assert [record["status"] for record in read_records(tmp_path)] == ["ok"]

@@ -45,6 +45,8 @@ SLOW, SMALLEST = pytest.mark.slow, "gauss or mace_density or two_sided or pme"
         ("kernels/test_op.py", "any_channel or any_item or accurate or nan or strided"),
         ("strategies/test_custom_op.py", f"equals_eager and ({SMALLEST})"),
         ("kernels/interpreted_tables.py", "schnet or deepmd"),
+        ("models/test_so2.py", "three and axes"),
+        pytest.param("models/test_so2.py", "not (three and axes)", marks=SLOW),
         pytest.param(
             "strategies/test_custom_op.py", f"equals_eager and not ({SMALLEST})", marks=SLOW
         ),

@@ -35,6 +35,19 @@ def one_cotangent_at_a_time(backward: Backward) -> Backward:
     return looping
 
 
+def without_dynamo(call: Callable[..., Any]) -> Callable[..., Any]:
+    """Inside `torch.compile` it runs as it is, and so does every backward pass of our kernels.
+
+    A compiled model that takes forces would otherwise have Dynamo trace those, and fail.
+    """
+    with private_names():
+        from torch._dynamo.eval_frame import FrameAction, FrameExecStrategy, set_code_exec_strategy
+
+    skipped = FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP)
+    set_code_exec_strategy(one_cotangent_at_a_time(call).__code__, skipped)
+    return torch.compiler.disable(call)
+
+
 def _under_vmap(backward: Backward, ctx: Any, cotangents: Any) -> tuple[Tensor | None, ...]:
     vmap: Any = retrieve_current_functorch_interpreter()
     level, size = vmap.level(), vmap.batch_size()

@@ -18,6 +18,7 @@ from forcebench._torch import private_names
 with private_names():
     from torch._decomp import core_aten_decompositions, get_decompositions
     from torch._dispatch.python import enable_python_dispatcher
+    from torch._dynamo import config as _dynamo_config
     from torch._dynamo.source import LocalSource
     from torch._dynamo.utils import counters
     from torch._inductor import aoti_compile_and_package, aoti_load_package
@@ -31,6 +32,11 @@ with private_names():
     from torch.utils._pytree import tree_map_only
 
     UNSAFE_INDEX_PUT = torch.ops.aten._unsafe_index_put.default
+
+
+def dynamo_settings(**settings: Any) -> Any:
+    """For a package's recipe. `torch.compiler.config` has only some of them."""
+    return _dynamo_config.patch(**settings)
 
 
 def dynamo_graphs() -> int:

@@ -160,6 +160,17 @@ def rerouted(module: nn.Module, forwards: Mapping[int, Callable[..., Any]]) -> n
     return _view(module, lambda each: id(each) in forwards, class_for, forwards)
 
 
+def overridden(module: nn.Module, mixins: Mapping[int, type]) -> nn.Module:
+    """A view in which each module whose `id` is given has that class's members before its own."""
+
+    def class_for(each: Any) -> Any:
+        kind = _view_class(each.__class__, "_overridden")
+        held = (name for name, x in vars(each).items() if _is_method_of(each, x))
+        return _with_mixin(kind, mixins.get(id(each)), *held)
+
+    return _view(module, lambda each: id(each) in mixins, class_for)
+
+
 def _view(
     module: nn.Module,
     marked: Callable[[nn.Module], bool],
@@ -197,6 +208,21 @@ class _ScriptView:
 def _with_forward(kind: Any) -> Any:
     forward = property(lambda self: self._viewed[2][id(self._viewed[0])])
     return type(kind)(kind.__name__, (kind,), {"__slots__": [], "forward": forward})
+
+
+def _is_method_of(module: nn.Module, value: object) -> bool:
+    return type(value) is MethodType and value.__self__ is module
+
+
+@cache
+def _with_mixin(kind: Any, mixin: type | None, *held: str) -> Any:
+    """A method that is `held` as an attribute is bound to the module, and would leave the view."""
+
+    def rebound(name: str) -> property:
+        return property(lambda self: MethodType(vars(self)[name].__func__, self))
+
+    members = {"__slots__": [], **{name: rebound(name) for name in held}}
+    return type(kind)(kind.__name__, (mixin, kind) if mixin else (kind,), members)
 
 
 @cache

@@ -29,9 +29,11 @@ def accelerate(model: Module, strategy: str = "auto", *, strict: bool = False) -
     from torch import jit, nn
 
     from forcebench._torch.calls import divert_calls
+    from forcebench.accelerating.by_method import OverriddenCall
     from forcebench.accelerating.by_module import ReplacedCall, models_in
     from forcebench.accelerating.calls import AcceleratedCall
     from forcebench.accelerating.hidden import accelerate_calculator
+    from forcebench.integrations.common.overrides import overrides_for
 
     require_strategy(strategy)
     if not isinstance(model, nn.Module):
@@ -41,6 +43,7 @@ def accelerate(model: Module, strategy: str = "auto", *, strict: bool = False) -
     for module, package in known:
         default = AcceleratedCall if package.adapter else ReplacedCall
         call = resolve_name(package.call) if package.call else default
+        call = OverriddenCall if overrides_for(module) else call
         divert_calls(module, MethodType(call(module, package, strategy, strict), module))
     others = [] if known else list(models_in(model))
     for module in others:

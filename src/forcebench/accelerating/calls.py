@@ -17,7 +17,12 @@ from forcebench.core.derivatives import Outputs
 from forcebench.errors import Unsupported
 from forcebench.integrations import Package, say
 from forcebench.integrations.common.adapter import Adapter, Arguments
-from forcebench.integrations.common.checked_call import CheckedCall, cause_of, guard_of
+from forcebench.integrations.common.checked_call import (
+    CheckedCall,
+    cause_of,
+    guard_of,
+    method_paths,
+)
 from forcebench.integrations.common.plain import Settings
 from forcebench.integrations.e3nn.replacement import holds_convolution
 from forcebench.strategies import load_strategy
@@ -103,8 +108,7 @@ class AcceleratedCall(CheckedCall[_Built]):
         return _Built(settings, native, engines)
 
     def _accept(self, fast: _Built) -> tuple[str, Callable[[], bool]]:
-        adapter, kinds = self._adapter, {k for x in self._model.modules() for k in type(x).__mro__}
-        unread = [f"{kind.__name__}.{name}" for kind in kinds for name in adapter.constructors]
+        adapter, unread = self._adapter, method_paths(self._model, self._adapter.constructors)
         guard = guard_of(self._model, [*adapter.set_by_each_call, *unread], adapter.is_built_in)
         native = f"our {type(fast.native).__name__} ({fast.engines})"
         return f"the forward of {self._name} with {native}", guard.holds

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from forcebench._torch.views import overridden
 from forcebench.accelerating.choice import Choice
 from forcebench.accelerating.engine import Mapped, native_for
 from forcebench.accelerating.replaying import ReplayedOnGpu
@@ -20,6 +21,7 @@ from forcebench.core.derivatives import Outputs, by_autograd
 from forcebench.errors import InputError, Unsupported
 from forcebench.integrations import package_of
 from forcebench.integrations.common.adapter import Adapter
+from forcebench.integrations.common.overrides import Overrides, overrides_for
 from forcebench.integrations.e3nn.replacement import Replacement
 from forcebench.models.layers.potential import sum_per_structure
 from forcebench.strategies import Strategy, load_strategy
@@ -30,18 +32,34 @@ def strategy_for(name: str, model: Any, stress: bool, **options: Any) -> Strateg
     """`model.package_model()` gives the package's own, and what to change in its settings."""
     if not (kind := load_strategy(name)).kernels:
         return kind(model, stress, **options)
-    package = package_of(model.package_model()[0])
+    package = package_of(network := model.package_model()[0])
     assert package is not None
+    if overrides := overrides_for(network):
+        _require_uncompiled(name, "auto", "custom_op")
+        return _Overridden(model, stress, overrides(network), network)
     if not package.adapter:
         return _Replaced(model, stress, name)
     return _Accelerated(model, stress, name, resolve_name(package.adapter)())
 
 
+def _require_uncompiled(name: str, *covered: str) -> None:
+    if name not in covered:
+        raise Unsupported(f"only modules of its forward are replaced, under {' or '.join(covered)}")
+
+
+class _Overridden(Strategy):
+    def __init__(self, model: Any, stress: bool, overrides: Overrides, network: Any) -> None:
+        super().__init__(model, stress)
+        self._view = overridden(model, overrides.by_id(network))
+
+    def __call__(self, batch: Batch) -> Outputs:
+        return by_autograd(self._view, batch, self.stress)
+
+
 class _Replaced(Strategy):
     def __init__(self, model: Any, stress: bool, name: str) -> None:
         super().__init__(model, stress)
-        if name not in ("auto", "custom_op", "tabulated"):
-            raise Unsupported("only modules of its forward are replaced, and that is not compiled")
+        _require_uncompiled(name, "auto", "custom_op", "tabulated")
         self._name, self._tables = name, Replacement(model, tabulated=name != "custom_op")
         ways = {"custom_op": self._tables.without_tables(), "tabulated": self._tables}
         self._choice = Choice(name, ways.__getitem__, first_tensor(model), has_tables=True)

@@ -46,6 +46,7 @@ class Watcher:
         return spec
 
     def _divert(self, package: Package) -> None:
+        from forcebench._torch.batching import without_dynamo
         from forcebench._torch.calls import divert_calls
 
         def first_call(model: Any, *args: Any, **kwargs: Any) -> Any:
@@ -55,7 +56,7 @@ class Watcher:
             return result
 
         for kind in package.loaded_classes():
-            divert_calls(kind, first_call)
+            divert_calls(kind, without_dynamo(first_call) if package.overrides else first_call)
 
     def _meet_calculators(self, hidden: str) -> None:
         meet = partial(accelerate, strategy=self._strategy, strict=self._strict)

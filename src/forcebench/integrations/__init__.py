@@ -34,6 +34,7 @@ class Package:
     commands: tuple[str, ...] = ()
     adapter: str | None = None  # an `Adapter`, with which one of our models does the work
     call: str | None = None  # or a class that stands in for the model's call in its own way
+    overrides: str | None = None  # the `Overrides` for those of its models that it serves
     checkpoints: CheckpointFormat | None = None
     trainer: str | None = None  # for `task=trainer`: the module with `requested` and `calculator`
     # The module of a calculator that hides its model, and our `HiddenModel` for it.

@@ -1,13 +1,14 @@
 """The one custom op that runs every program, and whose backward calls itself."""
 
-from collections.abc import Sequence
-from functools import cache
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from forcebench._torch.batching import one_cotangent_at_a_time
+from forcebench._torch.deferring import version_of
 from forcebench._torch.dispatch import below_autograd, is_awaited
 from forcebench._torch.labels import labelled
 from forcebench.errors import InputError
@@ -52,10 +53,37 @@ def _call(
     channels: int,
 ) -> list[Tensor]:
     _PROGRAMS.setdefault(program.key, program)
-    if gpu.serves(inputs[0]):
-        indices = [*indices, *gpu.guides(program, inputs, indices, sizes[1:])]
+    guides = gpu.guides(program, inputs, indices, sizes[1:]) if gpu.serves(inputs[0]) else []
     # Made contiguous out here too, where a compiler can fuse the copy with its neighbours.
-    return kernel(program.key, [x.contiguous() for x in inputs], list(indices), sizes, channels)
+    inputs = [x.contiguous() for x in inputs]
+    outputs = kernel(program.key, inputs, [*indices, *guides], sizes, channels)
+    if program.repeatable and outputs[0].requires_grad:
+        again = partial(_call, program, indices=indices, sizes=sizes, channels=channels)
+        origin = Origin(tuple(inputs), again)
+        for slot, y in enumerate(outputs):
+            if not program.summed[slot]:  # a sum is small and may live long
+                origin.mark(y, slot)
+    return outputs
+
+
+class Origin(NamedTuple):
+    """`again(inputs)` makes some tensors once more."""
+
+    inputs: tuple[Tensor, ...]
+    again: Callable[[Sequence[Tensor]], list[Tensor]]
+
+    def mark(self, tensor: Tensor, slot: int) -> None:
+        vars(tensor)["_origin"] = self, slot, version_of(tensor)
+
+
+def origin_of(tensors: Sequence[Tensor]) -> Origin | None:
+    """If they are outputs of one call of a `repeatable` program, and unchanged since."""
+    marks = [vars(x).get("_origin", (None, None, None)) for x in tensors]
+    origins, slots, versions = zip(*marks, strict=True)
+    if versions != tuple(map(version_of, tensors)) or len(set(map(id, origins))) > 1:
+        return None
+    inputs, again = origins[0]
+    return Origin(inputs, lambda given: list(map(again(given).__getitem__, slots)))
 
 
 def _shape(operand: Operand, rows: int, channels: int) -> tuple[int, ...]:

@@ -59,6 +59,8 @@ class Program:
     # The same with its polynomials as single nodes, which have the shorter derivatives.
     unexpanded: "Program | None" = None
     name: str = "formula"  # for a profile
+    # Whether it and its derivatives are cheap enough to run again, so that outputs are not kept.
+    repeatable: bool = False
 
     @cached_property
     def key(self) -> str:
@@ -157,7 +159,8 @@ class Input:
 @cache
 def derivative(program: Program, wanted: tuple[int, ...], seeded: tuple[int, ...]) -> Program:
     """Takes the inputs, then cotangents of the `seeded` outputs; gives the `wanted` gradients."""
-    name, program = f"d_{program.name}", program.unexpanded or program
+    name, repeatable = f"d_{program.name}", program.repeatable
+    program = program.unexpanded or program
     graph = Graph(program.nodes)
     cotangent = {output: len(program.inputs) + slot for slot, output in enumerate(seeded)}
     adjoints = graph.pull_back(
@@ -172,7 +175,8 @@ def derivative(program: Program, wanted: tuple[int, ...], seeded: tuple[int, ...
     ]
     inputs = [*program.inputs, *(program.outputs[output] for output in seeded)]
     outputs = [program.inputs[operand] for operand in wanted]
-    return replace(pruned(inputs, outputs, list(program.index_widths), graph, stores), name=name)
+    backward = pruned(inputs, outputs, list(program.index_widths), graph, stores)
+    return replace(backward, name=name, repeatable=repeatable)
 
 
 @cache

@@ -1,6 +1,7 @@
 """Copies of the user's model, so that it keeps its weights and no cache outlives a call."""
 
 import copy
+from dataclasses import is_dataclass
 from itertools import chain
 
 import torch
@@ -51,6 +52,8 @@ def converted(model: nn.Module, dtype: torch.dtype) -> nn.Module:
 
 
 def _tensors_in(value: object) -> list[Tensor]:
+    if is_dataclass(value):
+        value = getattr(value, "__dict__", {})
     if isinstance(value, dict):
         value = list(value.values())
     if isinstance(value, list | tuple):

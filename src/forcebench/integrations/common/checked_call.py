@@ -183,6 +183,12 @@ def guard_of(
     )
 
 
+def method_paths(model: nn.Module, names: Sequence[str]) -> list[str]:
+    """As the guard calls the methods of these names, in every class of the model."""
+    kinds = {kind for module in model.modules() for kind in type(module).__mro__}
+    return [f"{kind.__name__}.{name}" for kind in kinds for name in names]
+
+
 def cause_of(error: Exception) -> str:
     if isinstance(error, Unsupported | Unavailable | InputError):
         return str(error)

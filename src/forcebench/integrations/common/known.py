@@ -8,7 +8,7 @@ patch changes it as a new release does. `make known-code` writes the files.
 import inspect
 import re
 import sys
-from collections.abc import Container, Iterator
+from collections.abc import Collection, Container, Iterator
 from functools import cache
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
@@ -24,10 +24,13 @@ FILES = sorted(Path(__file__).parents[1].glob("*/known_code.txt"))
 _FOUNDATIONS = {"torch", *sys.stdlib_module_names}
 
 
-def require_known(module: object) -> None:
-    """The module's own class and methods. Its settings are for the caller to check."""
+def require_known(module: object, unused: Collection[str] = ()) -> None:
+    """The module's own class and methods, but for those `unused` by its forward.
+
+    Its settings are for the caller to check.
+    """
     _require_known_class(type(module))
-    _require_no_override(module)
+    _require_no_override(module, unused)
 
 
 def require_known_tree(
@@ -75,8 +78,8 @@ def _is_torch_layer(kind: type) -> bool:
     return kind is getattr(nn, kind.__name__, None)
 
 
-def _require_no_override(module: object) -> None:
-    for name in vars(module).keys() - {CALL_SLOT}:
+def _require_no_override(module: object, unused: Collection[str] = ()) -> None:
+    for name in vars(module).keys() - {CALL_SLOT, *unused}:
         if inspect.isroutine(getattr(type(module), name, None)):
             raise Unsupported(f"the method {name} of a {type(module).__name__} has been replaced")
 

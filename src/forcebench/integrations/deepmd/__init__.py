@@ -10,6 +10,7 @@ PACKAGE = Package(
     classes=("BaseModel",),
     commands=("dp",),
     adapter=f"{__name__}.call:DeePMDAdapter",
+    overrides=f"{__name__}.dpa4:DPA4Overrides",
     trainer=f"{__name__}.trainer",
     hidden_model=("deepmd.pt.infer.deep_eval", f"{__name__}.calculator:Evaluator"),
     checkpoints=CheckpointFormat(

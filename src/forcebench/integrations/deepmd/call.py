@@ -97,7 +97,7 @@ class DeePMDAdapter(Adapter):
     def probes(self, model: Any, call: Arguments) -> list[Arguments]:
         """Of `se_e2_a` a small frame whole, as its cost is in its slots, whether filled or not."""
         if _is_dpa3(model) or call["atype"].shape[1] > _MOST_ATOMS_OF_A_PROBE:
-            return [_knots(call)]
+            return [knots(call)]
         return [{name: x[:1] if isinstance(x, Tensor) else x for name, x in call.items()}]
 
     def quantities(self, result: Any) -> Outputs:
@@ -144,7 +144,7 @@ def _by_frame(model: Any, call: Arguments, like: Tensor) -> Topology:
     return given
 
 
-def _knots(call: Arguments) -> Arguments:
+def knots(call: Arguments) -> Arguments:
     """A few atoms of some frames. Upstream needs gigabytes for a whole one in float64."""
     types, positions = call["atype"], call["coord"].detach().reshape(-1, 3)
     frame = torch.arange(len(types), device=types.device).repeat_interleave(types.shape[1])

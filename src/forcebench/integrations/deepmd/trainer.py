@@ -72,6 +72,37 @@ def calculator(path: Path) -> Any:
     return DP(str(path))
 
 
+def dpa4_settings(
+    precision: str,
+    cutoff: float = 6.0,
+    channels: int = 32,
+    blocks: int = 2,
+    max_l: int = 2,
+    max_m: int = 1,
+    mixing_layers: int = 3,
+) -> dict[str, Any]:
+    """The sizes of the package's example for water, without its mixed precision."""
+    descriptor = {
+        "type": "dpa4",
+        "sel": 120,  # which only the trainer's statistics read
+        "rcut": cutoff,
+        "channels": channels,
+        "n_blocks": blocks,
+        "lmax": max_l,
+        "mmax": max_m,
+        "mixing_layers": mixing_layers,
+        "edge_norm": False,
+        "message_node_so3": True,
+        "ffn_so3_grid": True,
+        "grid_branch": [0, 0, 1],
+        "so3_readout": "mlp",
+        "use_amp": False,
+        "precision": precision,
+    }
+    fitting = {"neuron": [0], "precision": precision}
+    return {"type": "dpa4", "descriptor": descriptor, "fitting_net": fitting, "enable_tf32": False}
+
+
 def _write_frames(folder: Path, frames: list[Atoms]) -> list[str]:
     require_same_atoms(frames)
     (folder / "set.000").mkdir(parents=True, exist_ok=True)
