@@ -11,7 +11,7 @@ from sevenn.util import load_checkpoint
 from torch_geometric.data import Batch
 
 import forcebench
-from forcebench.integrations.sevennet.benchmark import UpstreamSevenNet
+from forcebench.integrations.sevennet.benchmark import SevenNetPotential, UpstreamSevenNet
 
 CRYSTAL = bulk("MgO", "rocksalt", a=4.2).repeat((1, 1, 2))
 CRYSTAL.rattle(0.1)
@@ -45,6 +45,15 @@ def check_its_calculator():
     with saying("replaced modules"):
         forcebench.accelerate(fast.model)
         assert_equal(computed(fast), computed(plain), torch.float32)
+
+
+def check_a_modality_in_simulation():
+    torch.set_default_dtype(torch.float32)
+    model = SevenNetPotential(load_checkpoint("7net-mf-0").build_model(), "R2SCAN")
+    with saying("layer by layer"):
+        found = computed(forcebench.Calculator(model.double()))
+    own = SevenNetCalculator("7net-mf-0", device="cpu", modal="R2SCAN")
+    assert_equal(found, computed(own), torch.float32)
 
 
 def check_its_layers_in_simulation():

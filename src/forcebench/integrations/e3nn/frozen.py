@@ -1,4 +1,4 @@
-"""A package's own layers in simulation. Only the convolution between them is ours."""
+"""A package's own layers in simulation, around our convolution and the linear map after it."""
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -14,18 +14,28 @@ from forcebench.errors import InputError, Unsupported
 from forcebench.frozen.layers import Block, Layers, Rows
 from forcebench.integrations.common.known import require_known
 from forcebench.kernels.neighbour_sum_source import Term
-from forcebench.models.equivariant.layout import join_blocks, shapes_of, split_blocks
+from forcebench.models.equivariant.layout import (
+    Shape,
+    join_blocks,
+    merged,
+    shapes_of,
+    split_blocks,
+    summed,
+)
 from forcebench.models.equivariant.paths import paths_of
-from forcebench.models.layers.frozen import FrozenConvolution
+from forcebench.models.layers.frozen import FrozenConvolution, FrozenLinear
 from forcebench.models.mace import Harmonics
 from forcebench.verify.precision import Widened
 
-# From the sums, the kept rows and the species: what the package does up to the next convolution.
+# From the mapped sums, the kept rows and the species: what the package does up to the next convolution.
 Rest = Callable[[Tensor, Tensor, Tensor], Rows]
 
 
 class PackageLayer:
-    """`product` is e3nn's, and `radial(modules, distances, kinds)` gives its weights."""
+    """`product` is e3nn's, and `radial(modules, distances, kinds)` gives its weights.
+
+    `linear` is the equivariant map, with any bias, that takes the sums to `irreps`.
+    """
 
     sends = keeps = 0
     following: "PackageLayer | None" = None
@@ -38,6 +48,8 @@ class PackageLayer:
         modules: nn.Module,
         kinds: Tensor,
         cutoff: float,
+        linear: Callable[[Tensor], Tensor],
+        irreps: Any,
         rest: Rest,
     ) -> None:
         require_known(product)
@@ -70,7 +82,8 @@ class PackageLayer:
         self._convolution = FrozenConvolution(
             terms, channels, by_source, modules, kinds, cutoff, dtype
         )
-        self._harmonics, self.rest, self.width = _fastest(harmonics), rest, product.irreps_out.dim
+        self._harmonics, self.rest, self.width = _fastest(harmonics), rest, irreps.dim
+        self._linear = _MeasuredLinear(linear, merged(outputs), shapes_of(irreps), dtype)
 
     def laid_out(self, features: Tensor) -> Tensor:
         """With the channels last, as its convolution reads them."""
@@ -82,10 +95,43 @@ class PackageLayer:
         # TorchScript would profile and compile again for the sizes of each block.
         with optimized_execution(False):
             sums = self._convolution(sent, self._harmonics(vectors, distances), distances, block)
-            rows = self.rest(join_blocks(sums), kept, block.species)
+            rows = self.rest(self._linear(sums, block), kept, block.species)
         if self.following is None or rows.sent is None:
             return rows
         return rows._replace(sent=self.following.laid_out(rows.sent))
+
+
+class _MeasuredLinear:
+    """Reads the wide sums as the kernel wrote them. Turning them into e3nn's layout costs more."""
+
+    def __init__(
+        self,
+        linear: Callable[[Tensor], Tensor],
+        inputs: list[Shape],
+        outputs: list[Shape],
+        dtype: torch.dtype,
+    ) -> None:
+        self._outputs, self._maps = outputs, list[tuple[int, int, FrozenLinear]]()
+        for place, (components, channels) in enumerate(inputs):
+            # A row for each channel's first component, and a last one of zeros.
+            units = [
+                torch.zeros(channels + 1, *shape, dtype=dtype, device="cpu") for shape in inputs
+            ]
+            units[place][:, 0].fill_diagonal_(1)
+            with optimized_execution(False):
+                found = linear(join_blocks(units))
+            self._bias = found[-1]
+            self._maps += [
+                (place, target, FrozenLinear(x[:, 0]))
+                for target, x in enumerate(split_blocks(found[:-1] - self._bias, outputs))
+                if x.shape[1] == components and x.any()
+            ]
+
+    def __call__(self, sums: list[Tensor], block: Block) -> Tensor:
+        terms: list[list[Tensor]] = [[] for _ in self._outputs]
+        for place, target, linear in self._maps:
+            terms[target].append(linear(sums[place], block))
+        return join_blocks(summed(terms, self._outputs, sums[0])) + self._bias
 
 
 def chained(layers: Sequence[PackageLayer], sent: Tensor, kept: Tensor) -> Layers:

@@ -35,9 +35,8 @@ def frozen_layers(network: Any, species: int, cutoff: float) -> Layers:
         kept = torch.cat([connected, x], 1) if layer.resnet else connected
         return Rows(conv.avg_num_neighbors_norm(data)["node_features"], kept)
 
-    def rest(depth: int, sums: Tensor, kept: Tensor, types: Tensor) -> Rows:
+    def rest(depth: int, x: Tensor, kept: Tensor, types: Tensor) -> Rows:
         layer = own[depth]
-        x = layer.conv.linear_2(sums)
         x = layer.equivariant_nonlin(x if layer.conv.sc is None else x + kept[:, : x.shape[1]])
         x = x + kept[:, -x.shape[1] :] if layer.resnet else x
         if depth + 1 < len(own):
@@ -63,6 +62,8 @@ def frozen_layers(network: Any, species: int, cutoff: float) -> Layers:
             nn.ModuleList([*(modules[name] for name in _RADIAL), layer.conv.edge_mlp]),
             kinds,
             cutoff,
+            layer.conv.linear_2,
+            layer.conv.linear_2.irreps_out,
             partial(rest, depth),
         )
         for depth, layer in enumerate(own)

@@ -20,7 +20,8 @@ def frozen_layers(network: Any, elements: list[int]) -> Layers:
     modules = dict(network.named_children())
     edges, names = modules.pop("edge_embedding"), list(modules)
     cuts = [n for n, name in enumerate(names) if name.endswith("_convolution")]
-    if {type(modules[names[n]]).__name__ for n in cuts} != {"IrrepsConvolution"}:
+    kinds = {tuple(type(modules[name]).__name__ for name in names[n : n + 2]) for n in cuts}
+    if kinds != {("IrrepsConvolution", "IrrepsLinear")}:
         raise Unsupported("its convolutions are not those that SevenNet runs on e3nn")
     sequence, start = list(modules.values()), names.index("onehot_to_feature_x")
     like = first_tensor(network)
@@ -42,6 +43,9 @@ def frozen_layers(network: Any, elements: list[int]) -> Layers:
     def rest(part: list[nn.Module], sums: Tensor, kept: Tensor, species: Tensor) -> Rows:
         return run(part, species, {"x": sums, _KEPT: kept})
 
+    def linear(module: nn.Module, sums: Tensor) -> Any:
+        return run([module], types.new_zeros(len(sums)), {"x": sums}).sent
+
     layers = [
         PackageLayer(
             sequence[cut].convolution,
@@ -50,7 +54,9 @@ def frozen_layers(network: Any, elements: list[int]) -> Layers:
             nn.ModuleList([edges.basis_function, edges.cutoff_function, sequence[cut].weight_nn]),
             one_kind(len(elements)),
             network.cutoff,
-            partial(rest, sequence[cut + 1 : end]),
+            partial(linear, sequence[cut + 1]),
+            sequence[cut + 1].linear.irreps_out,
+            partial(rest, sequence[cut + 2 : end]),
         )
         for cut, end in pairwise([*cuts, names.index("reduce_total_enegy")])
     ]
