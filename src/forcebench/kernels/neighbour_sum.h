@@ -3,7 +3,7 @@
 #include <omp.h>
 
 // Edges that one vector of channels passes over before the next. What they hold stays in the cache.
-constexpr int64_t RUN = 512;
+constexpr int64_t RUN = 1024;
 
 struct Sizes { int64_t threads, most_edges_of_an_atom, atoms, senders, pieces, species; };
 struct Tensors {
@@ -25,6 +25,7 @@ struct Slab {
   const Step* steps;
   const Real* harmonics;
   Real* const* targets;
+  int64_t table_size, features_size;  // and so the distance to the next slab's
   int channel, active;
 };
 
@@ -41,6 +42,18 @@ INLINE Vector at_once(Vector x) {
   asm volatile("" : "+v"(x));
 #endif
   return x;
+}
+
+// What the next slab will read for this edge. Edges share their piece, so each fetches a part.
+template <int source, bool of_features> INLINE void fetch_ahead(const Slab& slab, int64_t edge) {
+  constexpr int64_t LINE = 64 / VECTOR_BYTES, PIECE = PATHS[source] * POWERS, PART = PIECE / 8 + 1;
+  const int64_t sender = slab.features_size + slab.steps[edge].sender * COMPONENTS[source];
+  const int64_t part = slab.table_size + slab.steps[edge].piece * PIECE + (edge & 7) * PART;
+  EACH(k, (COMPONENTS[source] + LINE - 1) / LINE) {
+    __builtin_prefetch(slab.features + sender + k * LINE, 0, 2);
+    if (of_features) __builtin_prefetch(slab.of_features + sender + k * LINE, 0, 2);
+  }
+  EACH(k, (PART + LINE - 1) / LINE) __builtin_prefetch(slab.table + part + k * LINE, 0, 2);
 }
 
 // The generated functions go here.
@@ -100,10 +113,12 @@ INLINE Step step_of(const Sizes& n, const Tensors& t, int64_t atom, int64_t edge
 template <int source = 0>
 static void each_slab(const Sizes& n, const Tensors& t, Slab slab, Vector* of_features,
                       int64_t first, int64_t last) {
+  slab.table_size = n.pieces * PATHS[source] * POWERS;
+  slab.features_size = n.senders * COMPONENTS[source];
   for (slab.channel = 0; slab.channel < WIDTHS[source]; slab.channel += LANES) {
     const int64_t vector = slab.channel / LANES;
     const int64_t start = (vectors_before(source) + vector * COMPONENTS[source]) * n.senders;
-    slab.table = t.powers[source] + vector * n.pieces * PATHS[source] * POWERS;
+    slab.table = t.powers[source] + vector * slab.table_size;
     slab.features = t.scratch + start, slab.of_features = of_features + start;
     slab.active = active_lanes(source, slab.channel);
     const auto step = !t.of_distances ? forwards<source>

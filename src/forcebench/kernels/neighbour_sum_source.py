@@ -143,6 +143,7 @@ def _forwards(plan: Plan, source: int) -> Iterator[str]:
     places, own_weights = _places(terms), f"room + (edge - begin) * {len(terms)}"
     yield from _opening(f"template <> void forwards<{source}>", len(places))
     yield from (_EACH_EDGE, f"Vector* const weights = {own_weights};")
+    yield f"fetch_ahead<{source}, false>(slab, edge);"
     yield from (*_weights(plan, len(terms), with_slopes=False), "}")
     yield "#if defined(__AVX512F__) || defined(__aarch64__)"
     for most, closing in ((_SUMS_IN_32_REGISTERS, "#else"), (_SUMS_IN_16_REGISTERS, "#endif")):
@@ -203,6 +204,7 @@ def _backwards(plan: Plan, source: int) -> Iterator[str]:
             yield f"products[{places[path, i, j]}] = {value};"
     yield f"Vector *const of_sent = slab.of_features, kept[{2 * len(terms)}];"
     yield from (_EACH_EDGE, "Vector* weights = kept;")
+    yield f"fetch_ahead<{source}, of_features>(slab, edge);"
     yield from _weights(plan, len(terms), with_slopes=True)
     yield f"const int64_t sender = steps[edge].sender * COMPONENTS[{source}];"
     yield "const Vector *x = features + sender, *const adjoint = anew(products);"

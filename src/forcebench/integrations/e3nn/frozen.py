@@ -27,7 +27,7 @@ from forcebench.models.layers.frozen import FrozenConvolution, FrozenLinear
 from forcebench.models.mace import Harmonics
 from forcebench.verify.precision import Widened
 
-# From the mapped sums, the kept rows and the species: what the package does up to the next convolution.
+# What the package does up to the next convolution, with the mapped sums, kept rows and species.
 Rest = Callable[[Tensor, Tensor, Tensor], Rows]
 
 
