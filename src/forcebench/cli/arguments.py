@@ -119,6 +119,12 @@ def make_parser() -> argparse.ArgumentParser:
     plot.add_argument("--x", required=True, metavar="KEY", help="such as system.atoms or threads")
     plot.add_argument("--y", choices=("time", "memory"), default="time", help="default time")
     plot.add_argument("--out", required=True, type=Path, metavar="FILE", help=".pdf, .svg or .png")
+    repro = commands.add_parser("repro", help="write a script that shows a record's failure")
+    repro.add_argument("record", type=Path, metavar="RECORD.json", help="of a cell that failed")
+    repro.add_argument(
+        "overrides", nargs="*", metavar="KEY=PATH", help="the cell's files, if they have moved"
+    )
+    repro.add_argument("--out", required=True, type=Path, metavar="SCRIPT.py")
     compare = commands.add_parser("compare", help="find what is slower, larger or no longer right")
     compare.add_argument("first", type=Path, metavar="DIR_A", help="the out folder to compare with")
     compare.add_argument("second", type=Path, metavar="DIR_B", help="the out folder to judge")
@@ -143,7 +149,7 @@ def make_parser() -> argparse.ArgumentParser:
     merge.add_argument("sources", type=Path, nargs="+", metavar="FROM", help="out folders of runs")
     merge.add_argument("--machine", metavar="LABEL", help="give the incoming records this label")
     listing = commands.add_parser("list", help="show every group's values, and the usable targets")
-    for command in (run, init, bisect, export, audit, listing):
+    for command in (run, init, repro, bisect, export, audit, listing):
         command.add_argument(
             "--config-dir", action="append", metavar="DIR", help="a folder of your own YAML groups"
         )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from shlex import quote
 from typing import Any
 
 from rich import box
@@ -10,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from forcebench.errors import InputError
+from forcebench.records import is_measurement
 from forcebench.runner.listing import print_table
 from forcebench.runner.progress import milliseconds, status_text
 from forcebench.runner.schedule import Measured
@@ -103,6 +105,8 @@ def _print_failures(results: Sequence[Measured], console: Console) -> None:
                 )
             if (log := path.with_suffix(".log")).exists():
                 line += f"\n    log: {log}"
+            if record["status"] not in ("ok", record["expected"]) and is_measurement(record):
+                line += f"\n    for a bug report: forcebench repro {quote(str(path))} --out bug.py"
             if record["status"] != record["expected"]:
                 surprises.append(line)
             elif record["status"] != "ok":

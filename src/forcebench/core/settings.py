@@ -22,12 +22,16 @@ def instantiate(config: Mapping[str, Any], **extra: Any) -> Any:
         factory = None
     if not callable(factory):
         raise InputError(f"_target_ {target!r} names no function or class")
-    arguments = {key: value for key, value in config.items() if key not in _RESERVED_KEYS} | extra
+    arguments = arguments_in(config) | extra
     try:
         inspect.signature(factory).bind(**arguments)
     except TypeError as error:
         raise InputError(f"{target}: {error}") from None
     return factory(**arguments)
+
+
+def arguments_in(config: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in config.items() if key not in _RESERVED_KEYS}
 
 
 def require_count(name: str, value: object, least: int = 1) -> None:

@@ -1,6 +1,7 @@
 """Records get published, so they hold no absolute path, user name or host name."""
 
 import getpass
+import json
 import os
 import re
 import socket
@@ -9,7 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from forcebench.core.cache import cache_directory, digest
 from forcebench.factories import own_module
+from forcebench.records import Record, write_json
+from forcebench.runner.catalog import named_folders
 from forcebench.runner.overrides import PATH_KEYS
 
 _FOLDERS = re.compile(r"(?<![\w.~/)\]])~?/(?:[^\s/'\"]+/)+")
@@ -77,6 +81,31 @@ def public_path(text: str, kept: int = 1) -> str:
     if here in path.parents and here not in Path.home().parents:
         kept = max(kept, len(path.parts) - len(here.parts))
     return "/".join(Path(_without_home(text).lstrip("/")).parts[-kept:])
+
+
+def keep_private_paths(record: Record, config: Mapping[str, Any]) -> None:
+    """What the record leaves out and `forcebench repro` needs, in the user's own cache."""
+    keys = (key.rpartition(".") for key in PATH_KEYS if key != "out")
+    given = {"".join(key): config.get(key[0], config).get(key[2]) for key in keys}
+    settings = {key: value for key, value in given.items() if value}
+    if (configs := named_folders()) or settings:
+        with suppress(OSError):
+            kept = {"folder": str(Path.cwd()), "settings": settings, "configs": configs}
+            write_json(_private_file(record), kept)
+
+
+def private_paths(record: Record) -> dict[str, Any]:
+    """The `folder`, `settings` and `configs` of its run. Empty if that was elsewhere."""
+    with suppress(OSError, ValueError):
+        kept: dict[str, Any] = json.loads(_private_file(record).read_text(encoding="utf-8"))
+        if Path(kept["folder"]).is_dir():
+            return kept
+    return {}
+
+
+def _private_file(record: Record) -> Path:
+    key = digest([record["run"], record["environment"].get("fingerprint")])
+    return cache_directory() / "paths" / f"{key[:32]}.json"
 
 
 def _without_home(text: str) -> str:

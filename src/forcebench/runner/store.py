@@ -12,6 +12,7 @@ from forcebench.records.identity import description, differences, part
 from forcebench.runner import memory
 from forcebench.runner.jobs import Job
 from forcebench.runner.own_code import is_unchanged
+from forcebench.runner.privacy import keep_private_paths
 
 _SAME_LIMIT = 1.05  # the default follows the free memory, which is never quite the same
 
@@ -62,6 +63,8 @@ class Store:
         write_json(path, record)
         if record["status"] != "ok" and log:
             path.with_suffix(".log").write_text(log, encoding="utf-8")
+        if record["status"] != "ok":
+            keep_private_paths(record, job.cell.config)
         self._read[path] = record
         self._saved.add(path)
         for old in stale:

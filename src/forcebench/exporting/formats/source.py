@@ -67,13 +67,13 @@ def write(graph: ForceGraph, path: Path) -> None:
             shapes=graph.shapes,
             dtype=graph.example["positions"].dtype,
         ),
-        *(f"        {line}" for line in _statements(weighted.graph.graph, names, inputs[2])),
+        *(f"        {line}" for line in statements(weighted.graph.graph, names, inputs[2])),
         f'\n\nWEIGHTS = "{base64.b64encode(archive.getvalue()).decode()}"\n',
     ]
     path.write_text("\n".join(lines))
 
 
-def _statements(graph: torch.fx.Graph, names: dict[Node, str], on_device: str) -> Iterator[str]:
+def statements(graph: torch.fx.Graph, names: dict[Node, str], on_device: str) -> Iterator[str]:
     def spelled(value: Any) -> str:
         if isinstance(value, Node):
             return names[value]
