@@ -18,7 +18,7 @@ from forcebench.runner.catalog import add_folders, named_folders
 from forcebench.runner.cells import plan
 from forcebench.runner.jobs import Job, JobFactory
 from forcebench.runner.overrides import parse_jobs
-from forcebench.runner.privacy import private_paths
+from forcebench.runner.privacy import private_paths, public_text
 from forcebench.runner.process import Process, guarded
 
 _FIRST_WORDS = b"# Written by `forcebench repro`."
@@ -58,7 +58,6 @@ def _failed_record(path: Path) -> Record:
 
 
 def _job(record: Record, overrides: Sequence[str], paths: dict[str, str], scratch: Path) -> Job:
-    """From the record's command, so that a stranger's record names no code to run but our own."""
     words = [word for word in shlex.split(command(record)) if re.match(r"\+?[\w.]+=", word)]
     settings = parse_jobs(words)[0] | paths | parse_jobs(overrides)[0]
     try:
@@ -121,8 +120,8 @@ def _is_same_failure(record: Record, status: int, output: str) -> bool:
     reason = record["reason"] or ""
     if killed := re.search(r"killed by signal (\d+)", reason):
         return status in (-int(killed[1]), 256 - int(killed[1]))
-    if exited := re.search(r"exited with status (\d+)", reason):
-        return status == int(exited[1])
+    if exited := re.search(r"exited with status (\d+) and no result: (.*)", reason):
+        return status == int(exited[1]) and (status != 1 or exited[2] in public_text(output))
     if record["status"] == "wrong":
         sign = "wrong: " + re.split(r"\W", reason)[0]  # the quantity
     else:  # up to where sizes, paths or our own notes may stand
