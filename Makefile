@@ -44,7 +44,6 @@ compare: $(INSTALLED) ## fail if HEAD is slower, larger or less right than the c
 	$(BIN)/asv continuous $(ARGS) "$(BASE)" HEAD
 
 dashboard: $(INSTALLED) ## build results/site from the published records, without running a benchmark
-	@$(BIN)/python -m benchmarks.publish results/asv results/site/asv
 	@$(BIN)/forcebench report results
 
 test: $(INSTALLED) ## run the tests

@@ -1,7 +1,8 @@
 """The site: a few linked pages of static HTML, which open from a file and need no network."""
 
 import re
-from collections.abc import Iterator, Mapping
+import shutil
+from collections.abc import Iterator
 from functools import cache
 from itertools import chain
 from pathlib import Path
@@ -12,24 +13,28 @@ import pandas as pd
 import yaml
 from markupsafe import Markup, escape
 
+from forcebench.core.installation import checkout
 from forcebench.records import read_records
 
-from . import history, launches, listings, pitfalls
-from .answers import answers, place
+from . import asv_site, history, launches, listings, pitfalls
+from .answers import SIMULATION, answers, place
 from .diagnoses import catalogue
 from .figures import commits, growth, ratios, write_charts
 from .figures.bars import Bars
 from .gains import gain_table, leading, prominence
 from .identity import EQUAL_SUBJECT
-from .names import TARGETS, TASKS, config_name, readable
+from .manual import manual_pages
+from .names import FAMILIES, TARGETS, TASKS, readable
+from .published import Published
 from .scaling import one_size_per_sweep, scaling_table, sweeps
 from .tables import cell_table, winners
 from .units import plural
-from .upstream import headlines, ladder_table
+from .upstream import accelerated_table, headlines, ladder_table
 
 # Each page's template and file, and its name in the navigation.
 PAGES = {
     "index": "Answer",
+    "simulation": "Simulation",
     "packages": "Packages",
     "strategies": "Strategies",
     "scaling": "Scaling",
@@ -43,47 +48,70 @@ _MOST_BARS = 12
 Content = dict[str, Any]
 
 
-def write_pages(
-    everything: pd.DataFrame, machines: Mapping[str, str], notes: list[str], site: Path
-) -> None:
+def write_pages(everything: pd.DataFrame, notes: list[str], site: Path) -> None:
     """`everything` is diagnosed, and marks with `is_trap` the cells that are no advice.
 
     A page is left out where the records hold nothing for it.
     """
+    for stale in chain((site / "figures").glob("*.svg"), (site / f"{p}.html" for p in PAGES)):
+        stale.unlink(missing_ok=True)
+    contents = _about_cells(everything, notes, site) if len(everything) else {}
+    contents["history"] = _history(site)
+    pages = {name: PAGES[name] for name in PAGES if contents.get(name)}
+    manual = _manual(site)
+    pages |= {"manual/README": "Manual"} if manual else {}
+
+    def write(file: str, template: str, here: str, title: str, **content: Any) -> None:
+        page = _templates().get_template(f"{template}.html")
+        titles = {name: title for name, title, _ in manual}
+        shared = {"pages": pages, "manual": titles, "up": "../" * file.count("/")}
+        text = page.render(content | shared, here=here, title=title)
+        (site / f"{file}.html").write_text(text, encoding="utf-8")
+
+    for name, content in contents.items():
+        if content:
+            write(name, name, name, PAGES[name], **content)
+    for name, title, html in manual:
+        write(f"manual/{name}", "manual", "manual/README", title, html=html)
+    if "index" not in pages:
+        shutil.copyfile(site / "history.html", site / "index.html")
+    for name in ("site.css", "site.js"):
+        shutil.copyfile(_TEMPLATES / name, site / name)
+
+
+def _about_cells(
+    everything: pd.DataFrame, notes: list[str], site: Path
+) -> dict[str, Content | None]:
     evidence, everything = _evidence(everything), readable(everything)
     cells = everything[~everything["is_trap"]]
     reduced = one_size_per_sweep(cells)
     gains = gain_table(reduced)
-    for stale in chain((site / "figures").glob("*.svg"), (site / f"{p}.html" for p in PAGES)):
-        stale.unlink(missing_ok=True)
-    contents: dict[str, Content | None] = {
+    # The folder of `make bench-launch` stands beside the suites, and may be of an older format.
+    launch = site.parent / "launch"
+    trainers = cell_table(read_records(launch)) if any(launch.rglob("*.json")) else cells
+    timed = trainers.query("status == 'ok' and `task.name` == 'trainer' and strategy != 'eager'")
+    launched = {FAMILIES[family].package for family in timed["family"]} if len(gains) else set()
+    return {
         "index": {
             "figure": _first_figure(reduced, gains),
             "answers": answers(reduced, gains),
-            "machines": [f"{line}{_unmeasured(cells, name)}" for name, line in machines.items()],
-            "notes": notes,
+            "timed_trainers": launched,
+            "notes": [*notes, *_unmeasured(everything, trainers)],
             "statuses": everything["status"].tolist(),
             "surprises": int((~everything["as_declared"]).sum()),
         },
-        "packages": _packages(reduced, gains, site.parent / "launch"),
+        "simulation": _simulation(reduced, gains),
+        "packages": _packages(reduced, gains, trainers, launched),
         "strategies": _strategies(reduced),
         "scaling": _scaling(cells, site),
         "targets": _targets(cells),
         "failures": _failures(everything, evidence),
         "cells": {
             "cells": everything.to_dict("records"),
-            "listing": listings.all_cells(everything),
+            "listing": listings.all_cells(everything, error_title="worst error"),
             "tasks": listings.task_metrics(cells),
         },
-        "history": _history(site),
     }
-    pages = {name: PAGES[name] for name, content in contents.items() if content}
-    for name in pages:
-        page = _templates().get_template(f"{name}.html")
-        text = page.render(contents[name] or {}, pages=pages, here=name)
-        (site / f"{name}.html").write_text(text, encoding="utf-8")
-    for name in ("site.css", "site.js"):
-        (site / name).write_bytes((_TEMPLATES / name).read_bytes())
 
 
 @cache
@@ -105,7 +133,11 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"terms": terms, "with_code": with_code}
+    templates.filters |= {
+        "terms": terms,
+        "with_code": with_code,
+        "worst_error": listings.worst_error,
+    }
     templates.globals |= {"diagnoses": catalogue(), "plural": plural}
     return templates
 
@@ -121,23 +153,29 @@ def _first_figure(cells: pd.DataFrame, gains: pd.DataFrame) -> Bars | None:
     return None
 
 
-def _unmeasured(cells: pd.DataFrame, machine: str) -> str:
-    ran = cells[(cells["machine"] == machine) & (cells["status"] != "unavailable")]
-    rows = ran.to_dict("records")
-    named = {config_name(row, group) for row in rows for group in ("task", "target")}
+def _unmeasured(*tables: pd.DataFrame) -> list[str]:
+    ran = pd.concat(table.query("status != 'unavailable'") for table in tables)
+    named = {*ran["task.name"], *ran["target.name"]}
     absent = [title for name, title in (TASKS | TARGETS).items() if name not in named]
-    return f" Not measured: {', '.join(absent)}." * bool(absent)
+    return [f"These pages have no cell of: {', '.join(absent)}."] * bool(absent)
 
 
-def _packages(cells: pd.DataFrame, gains: pd.DataFrame, launch: Path) -> Content | None:
+def _simulation(cells: pd.DataFrame, gains: pd.DataFrame) -> Content | None:
+    cells, gains = (one[one["task.name"].isin(SIMULATION)] for one in (cells, gains))
+    if not cells["seconds"].count():
+        return None
+    dynamics, gained = (one[one["task.name"] == "md"] for one in (cells, gains))
+    figure = _first_figure(dynamics, gained) if dynamics["seconds"].count() else None
+    figure = figure or _first_figure(cells, gains)
+    return {"figure": figure, "answers": answers(cells, gains, simulates=True)}
+
+
+def _packages(
+    cells: pd.DataFrame, gains: pd.DataFrame, trainers: pd.DataFrame, launched: set[str]
+) -> Content | None:
     if gains.empty:
         return None
-    # The folder of `make bench-launch` stands beside the suites, and may be of an older format.
-    timed = read_records(launch) if any(launch.rglob("*.json")) else []
-    ladders, trainers = (
-        ladder_table(cells),
-        launches.listings(cell_table(timed) if timed else cells),
-    )
+    ladders, launch_tables = ladder_table(cells), launches.listings(trainers)
     work = ["machine", "model", "task", "system", "atoms", "dtype", "threads", "allocator"]
     once = gains.sort_values("rank").drop_duplicates(work).sort_index()
     groups = once.groupby(["suite", "machine", "task", "system", "conditions"], sort=False)
@@ -147,7 +185,9 @@ def _packages(cells: pd.DataFrame, gains: pd.DataFrame, launch: Path) -> Content
         panels.setdefault(choice, []).append(ratios.over_packages(rows))
     return {
         "panels": panels,
-        "trainers": [trainers["launch_steps"], trainers["launch_runs"]],
+        "trainers": [launch_tables["launch_steps"], launch_tables["launch_runs"]],
+        "untimed": sorted({one.package for one in FAMILIES.values() if one.trainer} - launched),
+        "accelerated": listings.accelerated(accelerated_table(cells)),
         "tables": [listings.against_upstream(headlines(ladders)), listings.ladder(ladders)],
     }
 
@@ -217,13 +257,28 @@ def _failures(everything: pd.DataFrame, evidence: dict[str, listings.Listing]) -
 
 
 def _history(site: Path) -> Content | None:
-    series = history.read_history(site.parent / "asv", site / "asv")
-    has_asv_site = (site / "asv/index.html").exists()
-    if not series and not has_asv_site:
+    shutil.rmtree(site / "asv", ignore_errors=True)
+    if (rows := history.read_history(folder := site.parent / "asv")).empty:
         return None
-    drawn = (commits.history(rows) for one in series for _, rows in one.groupby("model"))
+    repository = rows["repository"].iloc[0]
+    drawn = (commits.history(one) for _, one in rows.groupby([*history.SERIES, "model"]))
     return {
         "charts": write_charts(drawn, site / "figures"),
-        "tables": list(map(history.listing, series)),
-        "has_asv_site": has_asv_site,
+        "commits": history.commits(rows),
+        "has_asv_site": repository and asv_site.publish(folder, repository, site / "asv"),
     }
+
+
+def _manual(site: Path) -> list[tuple[str, str, str]]:
+    """An installed copy has no docs. Only the published site has the records of the long tables."""
+    shutil.rmtree(site / "manual", ignore_errors=True)
+    if not (root := checkout()):
+        return []
+    shutil.copytree(root / "docs/figures", site / "manual/figures")
+    published = Published(site.parent) if site.parent.resolve() == root / "results" else None
+    parts: Any = _templates().get_template("parts.html").module
+
+    def table(name: str) -> str:
+        return str(parts.table(published.table(name), open=True)) if published else ""
+
+    return list(manual_pages(root, table))

@@ -88,6 +88,21 @@ def against_upstream(headlines: pd.DataFrame) -> Listing:
     )
 
 
+def accelerated(best: pd.DataFrame) -> Listing:
+    """`best` is from `upstream.accelerated_table`."""
+    return listing_of(
+        "The packages' own models under accelerate",
+        "One step of the model, without a trainer around it.",
+        best,
+        {
+            **verbatim("model", "task", "workload", "strategy"),
+            "over their fastest": lambda r: ratio(r, "over_best"),
+            "memory": lambda r: times(r["memory_over_eager"]),
+            "step (ms)": _step,
+        },
+    )
+
+
 def by_exactness(best: pd.DataFrame) -> Listing:
     """`best` is from `upstream.with_both_kinds`."""
 
@@ -212,10 +227,11 @@ def failures(table: pd.DataFrame) -> Listing:
     )
 
 
-def all_cells(table: pd.DataFrame) -> Listing:
+def all_cells(table: pd.DataFrame, error_title: str = "error") -> Listing:
     return listing_of(
         "Every cell",
-        "The error is the one nearest to its tolerance. Matmul share is the time that the step's "
+        "The worst error is the largest against its tolerance, over all checks and quantities. "
+        "Matmul share is the time that the step's "
         "matrix multiplies would take at the machine's measured rate, over the step time. "
         "Overhead is work that only upstream does, and is part of its step time here.",
         table,
@@ -233,9 +249,9 @@ def all_cells(table: pd.DataFrame) -> Listing:
             "break-even, cold / warm": break_even,
             "matmul share (%)": lambda r: number(100 * r["matmul_share"], 2),
             "overhead (ms)": lambda r: number(1e3 * r["overhead_seconds"] or math.nan),
-            "error": lambda r: error(r["error"]),
-            "tolerance": lambda r: error(r["tolerance"]),
-            "in": lambda r: r["quantity"],
+            error_title: lambda r: error(r["error"]),
+            "that error is in": lambda r: r["quantity"],
+            "its tolerance": lambda r: error(r["tolerance"]),
             "suite": lambda r: r.get("suite", ""),
             **verbatim("command"),
         },
@@ -266,6 +282,11 @@ def entries(field: str, keys: Iterable[str], text: Callable[[Any], str] = str) -
         return text(row[field][key]) if key in row[field] else MISSING
 
     return {key: partial(entry, key) for key in keys}
+
+
+def worst_error(row: Row) -> str:
+    quantity = "forces" if row["quantity"] == "finite_differences" else row["quantity"]
+    return f"{error(row['error'])} in {quantity}"
 
 
 def ratio(row: Row, name: str) -> str:

@@ -10,7 +10,7 @@ from operator import itemgetter
 import pandas as pd
 
 from .identity import EQUAL_SUBJECT
-from .listings import Columns, Listing, Row, listing_of, verbatim
+from .listings import Columns, Listing, Row, listing_of, verbatim, worst_error
 from .tables import time_ratio
 from .units import MEGABYTE, error, number, times
 
@@ -126,6 +126,5 @@ def _with_keys(config: str, keys: tuple[str, ...]) -> str:
 
 def _outcome(row: Row) -> str:
     if row["status"] in ("ok", "wrong"):
-        quantity = "forces" if row["quantity"] == "finite_differences" else row["quantity"]
-        return f"{error(row['error'])} in {quantity}"
+        return worst_error(row)
     return textwrap.shorten(re.sub(r"^RuntimeError: ", "", row["reason"]), 84, placeholder=" …")

@@ -36,18 +36,21 @@ def write_report(directory: str | Path) -> Path:
     """Write `index.html` and its fellow pages, `summary.md` and `cells.csv` in `directory/site`.
 
     A folder without records of its own is read as one suite for each folder in it. asv's results
-    in `directory/asv` give the history.
+    in `directory/asv` give the history, which can also stand alone.
     """
     directory = Path(directory)
     inner = [
         path.parent for path in sorted(directory.glob("*/records")) if path.parent.name != "local"
     ]
-    if (directory / "records").is_dir() or not inner:
+    has_history = any(directory.glob("asv/*/*-*.json"))
+    if has_history and not (inner or (directory / "records").is_dir()):
+        suites = {}
+    elif (directory / "records").is_dir() or not inner:
         suites = {"": read_records(directory)}
     else:
         inner.sort(key=lambda folder: folder.name != "study")  # its cells lead every figure
         suites = {folder.name: read_records(folder) for folder in inner}
-    if not any(suites.values()):
+    if not (has_history or any(suites.values())):
         raise InputError(f"{directory / 'records'} holds no records to report")
     site = directory / "site"
     try:
@@ -58,6 +61,10 @@ def write_report(directory: str | Path) -> Path:
 
 
 def _write_site(suites: dict[str, list[Record]], site: Path) -> None:
+    site.mkdir(exist_ok=True)
+    if not suites:
+        write_pages(pd.DataFrame(), [], site)
+        return
     everything = diagnosed(_side_by_side(suites))
     everything["is_trap"] = everything["suite"].isin(_FOR_VERDICTS) & (len(suites) > 1)
     table = everything[~everything["is_trap"]]
@@ -70,8 +77,7 @@ def _write_site(suites: dict[str, list[Record]], site: Path) -> None:
     metrics = [*dynamics.listings(table).values(), *metrics]
     notes = _notes(table, ladders, cut=len(reduced) < len(table))
 
-    site.mkdir(exist_ok=True)
-    write_pages(everything, facts, notes, site)
+    write_pages(everything, [*facts.values(), *notes], site)
     as_csv = everything[_CSV].map(_inert).to_csv(index=False, lineterminator="\n")
     (site / "cells.csv").write_text(as_csv, encoding="utf-8")
 

@@ -13,7 +13,7 @@ from forcebench.records import Record
 from forcebench.runner.pairing import PROCESSES_FOR_INTERVAL, bursts_of, paired_ratio
 
 from .commands import command
-from .identity import EQUAL_SUBJECT, in_order, newest_cells, with_labels, with_sets
+from .identity import APPROXIMATE, EQUAL_SUBJECT, in_order, newest_cells, with_labels, with_sets
 
 
 def cell_table(records: Iterable[Record]) -> pd.DataFrame:
@@ -28,6 +28,7 @@ def cell_table(records: Iterable[Record]) -> pd.DataFrame:
     - `status`, `reason`, `expected`, `as_declared`: one failed process fails the cell, which then
       keeps its errors and has no times.
     - `command`: measures the cell again.
+    - `approximate`: whether it read tables, as `auto` may.
     - `noisy`: whether other work ran while any of its processes was timed.
     - `error`, `tolerance`, `quantity`: the error nearest to its limit; infinite for a NaN output.
       `errors` has the largest of each quantity.
@@ -59,6 +60,8 @@ def cell_table(records: Iterable[Record]) -> pd.DataFrame:
     ]
     table = with_labels(with_sets(pd.DataFrame(rows).astype({"atoms": float, "structures": float})))
     table["atoms_per_second"] = table["atoms"] / table["seconds"]
+    has_tables = table["metrics"].map(lambda metrics: bool(metrics.get("table_pieces")))
+    table["approximate"] = table["strategy"].str.startswith(APPROXIMATE) | has_tables
     subject = itemgetter(*EQUAL_SUBJECT)
     labelled = table.to_dict("records")
     eager = {subject(row): row for row in labelled if row["strategy"] == "eager"}

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from .commands import shipped
-from .identity import APPROXIMATE, EQUAL_SUBJECT, EQUAL_WORK, WITH_KERNELS
+from .identity import EQUAL_SUBJECT, EQUAL_WORK, WITH_KERNELS
 from .tables import interval, is_faster, time_ratio
 
 _NOT_SIZES = {"name", "_target_", "family", "peer", "checkpoint", "trust_checkpoint", "defaults"}
@@ -66,7 +66,7 @@ def with_both_kinds(
     fastest: Callable[[pd.DataFrame], pd.DataFrame], cells: pd.DataFrame
 ) -> pd.DataFrame:
     """`fastest(cells)`, each row with its fastest `exact` and `tabulated` row, or None."""
-    approximate = cells["strategy"].str.startswith(APPROXIMATE)
+    approximate = cells["approximate"]
     best, subject = fastest(cells), itemgetter(*EQUAL_SUBJECT)
     for kind, kept in (("exact", ~approximate), ("tabulated", approximate | is_theirs(cells))):
         rows = {subject(row): row for row in fastest(cells[kept]).to_dict("records")}
@@ -107,6 +107,8 @@ def _ratios(
     ratios["upstream_best"] = f"{best['model']}, {best['strategy']}" if best else ""
     ratios["upstream_best_seconds"] = best["net_seconds"] if best else math.nan
     their_peak = eager["peak_bytes"] if eager else None
+    ratios["upstream_peak_bytes"] = their_peak or math.nan
+    ratios["upstream_commands"] = [one["command"] for one in (eager, best) if one]
     ratios["memory_over_eager"] = cell["peak_bytes"] / (their_peak or math.nan)
     if best and not math.isnan(cell["net_seconds"]):
         faster = is_faster(cell, best, "net_seconds")

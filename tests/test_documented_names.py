@@ -25,6 +25,9 @@ def anchors(page):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_link_leads_to_a_file_and_its_heading(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose(page)):
+        if file.endswith("../../deployments/github-pages"):  # GitHub's, whoever the owner is
+            assert file.count("../") == len(page.relative_to(ROOT).parts) + 1
+            continue
         target = page.parent / file if file else page
         assert target.exists(), file
         assert not anchor or anchor in anchors(target), f"{file}#{anchor}"

@@ -8,7 +8,6 @@ from statistics import mode
 
 import pandas as pd
 
-from ..identity import APPROXIMATE
 from ..listings import Row
 from ..names import sentence, work_of
 from ..tables import is_faster
@@ -23,13 +22,13 @@ def over_packages(gains: pd.DataFrame) -> Bars:
     """`gains` holds rows of `gain_table`."""
 
     def label(row: Row) -> str:
-        mark = " *" * row["strategy"].startswith(APPROXIMATE)
+        mark = " *" * row["approximate"]
         if row["upstream"]:
             return row["model"].replace(f" in {row['package']}", "") + f", accelerated{mark}"
         return f"{row['model']} over {row['package'] or 'its package'}{mark}"
 
     how = "Our fastest right strategy over the package's fastest, which is the dashed line."
-    if any(name.startswith(APPROXIMATE) for name in gains["strategy"]):
+    if gains["approximate"].any():
         how += " * Tabulated: an approximation, held to the same limits."
     return _gains(gains, "over_best", "the speed of the packages", how, label)
 
@@ -120,7 +119,7 @@ def _gains(
     title = f"{task}: {low if low == high else f'{low} to {high}'} {baseline}"
     if not cells[column].count():
         title = f"{task}: none of our strategies passed"
-    how += " Brackets give the range over processes." * bool(cells[f"{column}_low"].count())
+    how += " Brackets give each ratio's interval." * bool(cells[f"{column}_low"].count())
     labels, workloads = _told_apart(rows, list(map(label, rows)))
     caption = f"{how} Workload: {workloads}. Machine: {rows[0]['machine']}."
     bars = [

@@ -1,7 +1,14 @@
 // Menus, copy buttons, sorting and filtering. Without this script every page is still complete.
 const make = (tag, properties) => Object.assign(document.createElement(tag), properties);
 
-// Each menu offers what was measured with the choices before it. The address keeps the choice.
+// In the address, so that it survives Back and can be passed on.
+function keep(wanted, name, value) {
+  if (value) wanted.set(name, value);
+  else wanted.delete(name);
+  history.replaceState(null, "", `?${wanted}${location.hash}`);
+}
+
+// Each menu offers what was measured with the choices before it.
 function choose(chooser) {
   const panels = Array.from(chooser.querySelectorAll(".panel"));
   const choices = new Map(panels.map((panel) => [panel, JSON.parse(panel.dataset.choice)]));
@@ -26,8 +33,7 @@ function choose(chooser) {
     for (const panel of panels) panel.hidden = !fitting.includes(panel);
   }
   bar.addEventListener("change", ({ target }) => {
-    wanted.set(target.name, target.value);
-    history.replaceState(null, "", `?${wanted}`);
+    keep(wanted, target.name, target.value);
     show();
   });
   show();
@@ -54,18 +60,26 @@ function order(a, b, sign) {
   return sign * (isNaN(x) || isNaN(y) ? a.localeCompare(b, "en", { numeric: true }) : x - y);
 }
 
+// A whole word. If no cell has it, the start of one, as while it is being typed.
+function patternOf(word, texts) {
+  const start = `(?<![a-z0-9])${word.replace(/[^\w]/g, "\\$&")}`;
+  const whole = new RegExp(`(?<!_)${start}(?!\\w)`, "i");
+  return texts.some((text) => whole.test(text)) ? whole : new RegExp(start, "i");
+}
+
 function sortAndFilter(table) {
   const [filter, sort, shown, all] = ["filter", "sort", "shown", "all"].map((id) =>
     document.getElementById(id),
   );
   const cells = Array.from(table.tBodies);
   const headings = Array.from(table.tHead.rows[0].cells);
-  let most = 25;
+  const words = new Map(cells.map((cell) => [cell, cell.dataset.words]));
+  const wanted = new URLSearchParams(location.search);
 
   function show() {
-    const words = filter.value.toLowerCase().split(/\s+/);
-    const fits = (cell) => words.every((word) => cell.dataset.words.toLowerCase().includes(word));
-    const fitting = cells.filter(fits);
+    const patterns = filter.value.match(/\S+/g)?.map((word) => patternOf(word, [...words.values()]));
+    const fitting = cells.filter((cell) => (patterns ?? []).every((one) => one.test(words.get(cell))));
+    const most = wanted.has("all") ? Infinity : 25;
     const visible = new Set(fitting.slice(0, most));
     for (const cell of cells) cell.hidden = !visible.has(cell);
     shown.textContent = `${fitting.length} of ${cells.length} cells`;
@@ -76,6 +90,7 @@ function sortAndFilter(table) {
     for (const heading of headings) heading.removeAttribute("aria-sort");
     headings[column].setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
     sort.value = `${column} ${sign}`;
+    keep(wanted, "sort", (sign > 0 ? "" : "-") + headings[column].textContent);
     const text = (cell) => cell.rows[0].cells[column].textContent;
     table.append(...cells.sort((a, b) => order(text(a), text(b), sign)));
     show();
@@ -89,14 +104,25 @@ function sortAndFilter(table) {
     heading.addEventListener("click", () => sortBy(column, sort.value === `${column} 1` ? -1 : 1));
   });
   sort.addEventListener("change", () => sortBy(...sort.value.split(" ").map(Number)));
-  filter.addEventListener("input", show);
-  all.addEventListener("click", () => {
-    most = Infinity;
+  filter.addEventListener("input", () => {
+    keep(wanted, "filter", filter.value);
     show();
   });
-  show();
+  all.addEventListener("click", () => {
+    keep(wanted, "all", "yes");
+    show();
+  });
+
+  filter.value = wanted.get("filter") ?? "";
+  const [, minus, name] = (wanted.get("sort") ?? "").match(/^(-?)(.*)/);
+  const column = headings.findIndex((heading) => heading.textContent === name);
+  if (column < 0) show();
+  else sortBy(column, minus ? -1 : 1);
 }
 
+if (location.protocol === "file:") {
+  for (const part of document.querySelectorAll(".served, .unserved")) part.hidden = !part.hidden;
+}
 document.querySelectorAll(".chooser").forEach(choose);
 document.querySelectorAll(".line").forEach(offerCopy);
 document.querySelectorAll("#cells").forEach(sortAndFilter);

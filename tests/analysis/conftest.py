@@ -1,3 +1,7 @@
+import json
+import subprocess
+from datetime import UTC, datetime
+
 import pytest
 
 
@@ -78,3 +82,48 @@ def processes():
         return [make_record(strategy, time, repeat=n, **fields) for n, time in enumerate(times)]
 
     return make
+
+
+CELLS = [f"'custom/eager/train/water/model.channels={n}/threads=1'" for n in (16, 64)]
+
+
+def store_result(folder, commit, day, times, machine="desk"):
+    """What asv leaves for one commit. Of its three benchmarks, one has no results."""
+    names = [f"cells.Watched.track_{name}" for name in ("relative_time", "memory", "error")]
+    known = {name: {"name": name, "params": [CELLS], "param_names": ["cell"]} for name in names}
+    known = {name: one | {"version": "1", "unit": "unit"} for name, one in known.items()}
+    result = {
+        "commit_hash": commit,
+        "date": int(1e3 * datetime(2026, 3, day, tzinfo=UTC).timestamp()),
+        "results": {names[0]: [times, [CELLS], "1"], names[1]: [[2e6, 3e6], [CELLS], "1"]},
+        "result_columns": ["result", "params", "version"],
+        **{"env_name": "commit", "params": {"machine": machine}, "python": "3.11", "version": 2},
+        **{"requirements": {}, "env_vars": {}, "durations": {}},
+    }
+    (folder / machine).mkdir(parents=True, exist_ok=True)
+    (folder / "benchmarks.json").write_text(json.dumps(known | {"version": 2}))
+    (folder / machine / "machine.json").write_text(json.dumps({"machine": machine, "version": 1}))
+    (folder / machine / f"{commit[:8]}-commit.json").write_text(json.dumps(result))
+
+
+@pytest.fixture
+def store():
+    return store_result
+
+
+@pytest.fixture
+def repository(tmp_path):
+    """A user's, after `asv run`. Its dates run backwards, as they can after a rebase."""
+    root = tmp_path / "a sub-path"
+
+    def git(*words):
+        identity = ["-c", "user.name=test", "-c", "user.email=test@localhost"]
+        return subprocess.check_output(["git", *identity, *words], cwd=root, text=True).strip()
+
+    root.mkdir()
+    git("init", "-q")
+    history = {"Start": [1.0, 2.0], "Use <b>loops</b>": [2.0, 2.1], "Detach": [1.0, None]}
+    for place, (subject, times) in enumerate(history.items()):
+        git("commit", "-q", "--allow-empty", "-m", subject)
+        store_result(root / ".asv/results/asv", git("rev-parse", "HEAD"), 3 - place, times)
+    return root

@@ -1,3 +1,5 @@
+import shlex
+
 import pytest
 
 from forcebench.analysis.answers import answers
@@ -28,31 +30,35 @@ def test_the_answer_is_the_fastest_that_passed_where_most_strategies_met(process
     assert answer.facts == {
         "Gain": "4.00× (3.0 to 6.0) over eager\n8.00× (6.7 to 10) over mace-torch",
         "Step": "250 ms",
-        "Memory": "268 MB, 0.25× eager's",
+        "Memory": "268 MB, 0.25× eager's\n1,074 MB in mace-torch",
         "Set-up": "16 s at first, repaid by step 20",
     }
     assert answer.launch.startswith("forcebench launch mace_run_train")
+    ours, theirs, report = map(shlex.split, answer.commands.splitlines())
+    assert "strategy=custom_op,eager" in ours and "model=upstream_mace" in theirs
+    assert (ours[:3], report[:2]) == (["forcebench", "run", "-m"], ["forcebench", "report"])
 
 
 @pytest.mark.parametrize(
     "cell, line",
     [
         ({"task": "stress"}, 'fast = forcebench.prepare(model, "custom_op", stress=True)'),
-        ({"task": "md"}, 'atoms.calc = forcebench.Calculator(model, "custom_op", skin=0.0)'),
+        ({"task": "md"}, 'atoms.calc = forcebench.Calculator(model, "custom_op")'),
+        ({"task": "hessian"}, 'matrix = forcebench.hessian(model, atoms, "custom_op")'),
         ({"model": "upstream_nequip"}, 'model = forcebench.accelerate(model, "custom_op")'),
     ],
 )
 def test_the_line_suits_the_task_and_the_model(record, cell, line):
     [answer] = answered([record("custom_op", **cell)]).values()
-    assert (answer.line, answer.facts["Gain"]) == (line, "eager was not timed")
+    assert (answer.lines[""], answer.facts["Gain"]) == (line, "eager was not timed")
 
 
 def test_unknown_names_stand_as_they_are_and_machines_apart(record):
     odd = {"model": "mine", "task": "relax"}
     elsewhere = record("magic", status="error", environment={"machine": "laptop"}, **odd)
     found = answered([record("magic", **odd), elsewhere])
-    assert found["mine", "relax", "desk"].line == 'fast = forcebench.prepare(model, "magic")'
-    assert not found["mine", "relax", "laptop"].line
+    assert found["mine", "relax", "desk"].lines[""] == 'fast = forcebench.prepare(model, "magic")'
+    assert not found["mine", "relax", "laptop"].lines
 
 
 def test_a_model_of_other_sizes_than_ours_says_so(record):
@@ -87,3 +93,27 @@ def test_an_approximation_that_met_only_the_package_says_just_that(record):
     ).values()
     assert answer.facts["Gain"] == "6.00× over mace-torch"
     assert "It is an approximation." in answer.caveats
+    assert answer.facts["Exact"] == "none was timed on this workload"
+
+
+@pytest.mark.parametrize("strategy", ["tabulated", "auto"])
+def test_an_approximation_names_the_fastest_exact_alternative(record, strategy):
+    records = [record("eager", 8), record("compile", 4), record("custom_op", 2)]
+    [answer] = answered([*records, record(strategy, 1, metrics={"table_pieces": 64})]).values()
+    assert answer.facts["Exact"] == "custom_op, 2,000 ms, 4.00× over eager"
+    assert answer.lines["Without the approximation:"].endswith('(model, "custom_op")')
+    assert f"strategy={strategy},eager,custom_op" in answer.commands
+
+
+@pytest.mark.parametrize(
+    ("rivals", "verdict"),
+    [
+        ([], "Only the baseline was timed"),
+        ([{"status": "wrong"}], "Only `eager` passed"),
+        ([{"seconds": 2}], "Nothing timed here beats `eager`"),
+        ([{"seconds": [0.5, 0.9, 1.5]}], "`compile` ties with `eager`"),
+    ],
+)
+def test_no_advice_goes_beyond_what_was_compared(record, rivals, verdict):
+    [answer] = answered([record(), *(record("compile", **one) for one in rivals)]).values()
+    assert answer.verdict == verdict and "repaid" not in answer.facts["Set-up"]

@@ -47,6 +47,12 @@ def test_the_summary_has_the_tables_and_every_link_leads_into_the_folder(
         file, _, anchor = link.partition("#")
         target = (tmp_path / "site" / (file or "failures.html")).read_text(encoding="utf-8")
         assert not anchor or f'id="{anchor}"' in target
+    for manual in (tmp_path / "site/manual").glob("*.html"):
+        for link in re.findall(r'(?:src|href)="(?!http|data:)([^"]*)"', manual.read_text("utf-8")):
+            file, _, anchor = link.partition("#")
+            target = (manual.parent / (file or manual.name)).read_text(encoding="utf-8")
+            assert not anchor or f'id="{anchor}"' in target, (manual.name, link)
+    assert "manual/strategies.html" in page
 
 
 def test_names_and_reasons_stay_text(tmp_path, record):
