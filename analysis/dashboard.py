@@ -279,6 +279,6 @@ def _manual(site: Path) -> list[tuple[str, str, str]]:
     parts: Any = _templates().get_template("parts.html").module
 
     def table(name: str) -> str:
-        return str(parts.table(published.table(name), open=True)) if published else ""
+        return str(parts.table(published.table(name))) if published else ""
 
     return list(manual_pages(root, table))

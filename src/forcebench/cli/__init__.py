@@ -14,6 +14,7 @@ _COMMANDS = {
     **{name: f"export:{name}_command" for name in ("export", "audit")},
     "check": "check:check_command",
     "init": "init:init_command",
+    "fetch": "fetch:fetch_command",
     "repro": "repro:repro_command",
     "launch": "launch:launch_command",
     "prepare-lammps": "lammps:prepare_command",

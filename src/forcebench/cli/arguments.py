@@ -148,6 +148,14 @@ def make_parser() -> argparse.ArgumentParser:
     merge.add_argument("directory", type=Path, metavar="DIR", help="the folder that gets them")
     merge.add_argument("sources", type=Path, nargs="+", metavar="FROM", help="out folders of runs")
     merge.add_argument("--machine", metavar="LABEL", help="give the incoming records this label")
+    fetch = commands.add_parser("fetch", help="get public sets with DFT labels, checked by hash")
+    fetch.add_argument("directory", type=Path, metavar="DIR", help="gets a folder for each")
+    fetch.add_argument(
+        "overrides", nargs="*", metavar="SET", help="acac, mlearn_si, deepmd_water_dft; default all"
+    )
+    fetch.add_argument(
+        "--from", dest="mirror", type=Path, metavar="FOLDER", help="an earlier DIR, for no network"
+    )
     listing = commands.add_parser("list", help="show every group's values, and the usable targets")
     for command in (run, init, repro, bisect, export, audit, listing):
         command.add_argument(
