@@ -39,14 +39,14 @@ _FOLLOWING = {
 def tidy(records: Iterable[Record]) -> pd.DataFrame:
     """A row for each cell, and one plain value in each entry. See `docs/records.md`."""
     cells = cell_table(records)
-    nested = pd.json_normalize(cells[["errors", "metrics"]].to_dict("records"))
-    return pd.concat([keys_of(cells), cells[[*_RESULTS]], nested], axis="columns")
+    nested = [pd.DataFrame(list(cells[x])).add_prefix(f"{x}.") for x in ("errors", "metrics")]
+    return pd.concat([keys_of(cells), cells[[*_RESULTS]], *nested], axis="columns")
 
 
 def keys_of(cells: pd.DataFrame) -> pd.DataFrame:
     keys = pd.DataFrame(list(cells["settings"]), index=cells.index)
     keys = keys.assign(**{name: cells[name] for name in _FACTS})
-    order = [*GROUPS, *sorted(set(keys) - {*GROUPS}, key=lambda key: ("." in key, key))]
+    order = [*GROUPS, *sorted(set(keys.columns) - {*GROUPS}, key=lambda key: ("." in key, key))]
     # A key that some cells lack would otherwise turn its whole numbers into floats.
     return keys[order].convert_dtypes()
 
@@ -54,7 +54,7 @@ def keys_of(cells: pd.DataFrame) -> pd.DataFrame:
 def values_of(cells: pd.DataFrame, key: str) -> "pd.Series[Any]":
     keys = keys_of(cells).dropna(axis="columns", how="all")
     if key not in keys:
-        raise unknown("key", key, [one for one in keys if not one.endswith("._target_")])
+        raise unknown("key", key, [one for one in keys.columns if not one.endswith("._target_")])
     return keys[key]
 
 

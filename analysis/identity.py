@@ -165,7 +165,7 @@ def _identity(record: Record) -> dict[str, Any]:
 
 def _flat(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """By the keys of the command line, such as `model.channels`. Lists become tuples."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in config.items():
         if isinstance(value, dict):
             flat |= _flat(value, f"{prefix}{key}.")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from markdown_it import MarkdownIt
 
-SITE_TABLE = re.compile(r"<!-- on the site: (\w+) -->")
+SITE_TABLE = re.compile(r"<!-- on the site: ([a-z0-9_]+) -->")
 
 
 def manual_pages(root: Path, table: Callable[[str], str]) -> Iterator[tuple[str, str, str]]:

@@ -97,9 +97,9 @@ def _candidates(
     config, result = job.cell.config, scratch / "result.json"
     if record["status"] != "unsupported" and config["target"]["name"] == "cpu":
         say("Building the model, and tracing its energy")
-        request = {"config": config, "workload": str(job.workload.path), "result": str(result)}
-        request["checkpoint"] = job.checkpoint and str(job.checkpoint)
-        write_json(scratch / "job.json", request)
+        paths = {"workload": job.workload.path, "result": result, "checkpoint": job.checkpoint}
+        request = {name: path and str(path) for name, path in paths.items()}
+        write_json(scratch / "job.json", {"config": config, **request})
         _run(job, ["-m", "forcebench.worker.repro", str(scratch / "job.json")], scratch)
         if result.exists():
             yield from scripts.in_plain_torch(json.loads(result.read_text()), scratch)

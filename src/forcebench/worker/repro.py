@@ -67,7 +67,7 @@ def _own_factory(model: dict[str, Any], elements: list[int]) -> dict[str, Any] |
     else:
         place, _, name = model["_target_"].rpartition(".")
     if isinstance(place, Path):
-        module, place, root = sys.modules[FILE_MODULE], place.stem, place.parent
+        module, root, place = sys.modules[FILE_MODULE], place.parent, place.stem
     else:
         file = Path(inspect.getfile(module := import_module(place)))
         root = file.parents[place.count(".") + (file.stem == "__init__")]
