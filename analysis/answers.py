@@ -9,11 +9,11 @@ import pandas as pd
 from .gains import leading
 from .identity import EQUAL_SUBJECT, WITH_KERNELS
 from .listings import Row, ratio
-from .names import FAMILIES, TARGETS, config_name, family_of, work_of
+from .names import ENGINES, FAMILIES, TARGETS, config_name, family_of, rival_of, work_of
 from .tables import winners
 from .units import MEGABYTE, MISSING, count, number, times
 
-SIMULATION = ("md", "stress", "forces")  # the first is the real thing
+SIMULATION = ("simulation", "md", "stress", "forces")  # the first two move the atoms
 _IN_TORCH = ("cpu", "cuda")
 
 
@@ -97,7 +97,7 @@ def _answer(
             x for x in (gain["command"], *gain["upstream_commands"]) if x != cell["command"]
         ]
         commands.append("forcebench report results/local")
-    pages = ["simulation"] * (simulates or task == "md") + ["strategies"]
+    pages = ["simulation"] * (simulates or task in SIMULATION[:2]) + ["strategies"]
     pages.append("accelerate" if cell["upstream"] or _launch(cell) else "own-model")
     text, caveats = "\n".join(dict.fromkeys(commands)), _caveats(cell)
     lines = {caption: line for caption, line in lines.items() if line}
@@ -105,6 +105,9 @@ def _answer(
 
 
 def _verdict(cell: Row) -> str:
+    if cell["strategy"] in ENGINES:
+        name = ENGINES[cell["strategy"]]
+        return f"{name} is fastest" if cell["timed"] > 1 else f"Only {name} was timed"
     if cell["strategy"] == "eager":
         if cell["timed"] > 1:
             return "Nothing timed here beats `eager`"
@@ -139,18 +142,18 @@ def _advisable(cells: pd.DataFrame) -> pd.DataFrame:
 
 def _facts(cell: Row, gain: Row | None) -> dict[str, str]:
     gains, is_eager = [], cell["strategy"] == "eager"
-    speed = ratio(cell, "speedup")
+    speed, has_eager = ratio(cell, "speedup"), not is_eager and cell["task.name"] != "simulation"
     if not is_eager and speed != MISSING:
         gains.append(f"{speed} over eager")
     # A package's own model over its own eager would be the same ratio again.
     if gain and gain["upstream_best"] != f"{gain['model']}, eager":
         speed = ratio(gain, "over_best")
         # It may come from another suite, whose winner and workload are then named.
-        speed += f" over {gain['package'] or 'its package'}"
+        speed += f" over {rival_of(gain)}"
         speed += f", by {gain['strategy']}" * (gain["strategy"] != cell["strategy"])
         gains.append(speed + f", on {work_of(gain)}" * (work_of(gain) != work_of(cell)))
     facts = {
-        "Gain": "\n".join(gains) or "eager was not timed" * (not is_eager),
+        "Gain": "\n".join(gains) or "eager was not timed" * has_eager,
         "Step": f"{number(1e3 * cell['seconds'])} ms",
     }
     if days := cell["metrics"].get("ns_per_day"):
@@ -181,6 +184,9 @@ def _line(cell: Row, simulates: bool) -> str:
     has_keys = any(f" {group}." in cell["command"] for group in ("strategy", "target"))
     if has_keys or cell["target.name"] not in _IN_TORCH:
         return ""
+    if task == "simulation":
+        model = 'forcebench.load("CHECKPOINT", trust=True)' if cell["upstream"] else "model"
+        return f"atoms.calc = forcebench.Calculator({model})" * (strategy == "auto")
     if cell["upstream"]:
         is_ours = strategy.startswith(WITH_KERNELS)
         return f'model = forcebench.accelerate(model, "{strategy}")' * is_ours
@@ -204,6 +210,8 @@ def _caveats(cell: Row) -> list[str]:
         "Here `model` is forcebench's own, not the package's.": family_of(cell) in FAMILIES
         and not cell["upstream"],
         "It is an approximation.": cell["approximate"],
+        "`auto` may read tables, an approximation within the same limits.": not cell["approximate"]
+        and (cell["strategy"], cell["task.name"]) == ("auto", "simulation"),
         f"Workload: {work_of(cell)}.": True,
         f"Tied with {' and '.join(cell['ties'])}.": bool(cell["ties"]),
         "It is the only strategy measured here.": cell["rivals"] == 1

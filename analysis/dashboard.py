@@ -16,7 +16,7 @@ from markupsafe import Markup, escape
 from forcebench.core.installation import checkout
 from forcebench.records import read_records
 
-from . import asv_site, history, launches, listings, pitfalls
+from . import asv_site, dynamics, history, launches, listings, pitfalls
 from .answers import SIMULATION, answers, place
 from .diagnoses import catalogue
 from .figures import commits, growth, ratios, write_charts
@@ -100,7 +100,7 @@ def _about_cells(
             "statuses": everything["status"].tolist(),
             "surprises": int((~everything["as_declared"]).sum()),
         },
-        "simulation": _simulation(reduced, gains),
+        "simulation": _simulation(reduced, gains, dynamics.listings(cells)),
         "packages": _packages(reduced, gains, trainers, launched),
         "strategies": _strategies(reduced),
         "scaling": _scaling(cells, site),
@@ -160,14 +160,19 @@ def _unmeasured(*tables: pd.DataFrame) -> list[str]:
     return [f"These pages have no cell of: {', '.join(absent)}."] * bool(absent)
 
 
-def _simulation(cells: pd.DataFrame, gains: pd.DataFrame) -> Content | None:
+def _simulation(
+    cells: pd.DataFrame, gains: pd.DataFrame, tables: dict[str, listings.Listing]
+) -> Content | None:
     cells, gains = (one[one["task.name"].isin(SIMULATION)] for one in (cells, gains))
     if not cells["seconds"].count():
         return None
-    dynamics, gained = (one[one["task.name"] == "md"] for one in (cells, gains))
-    figure = _first_figure(dynamics, gained) if dynamics["seconds"].count() else None
-    figure = figure or _first_figure(cells, gains)
-    return {"figure": figure, "answers": answers(cells, gains, simulates=True)}
+    parts = ([one[one["task.name"] == task] for one in (cells, gains)] for task in SIMULATION)
+    figures = (_first_figure(some, gained) for some, gained in parts if some["seconds"].count())
+    return {
+        "figure": next(filter(None, figures), None),
+        "answers": answers(cells, gains, simulates=True),
+        "tables": list(tables.values()),
+    }
 
 
 def _packages(

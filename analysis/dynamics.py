@@ -9,11 +9,11 @@ from operator import itemgetter
 import pandas as pd
 
 from .listings import Listing, Row, listing_of
-from .names import FAMILIES
+from .names import ENGINES, FAMILIES
 from .tables import time_ratio
 from .units import MEGABYTE, count, error, number, times
 
-_PEERS = {"symmetrix": "Symmetrix-XL", "openmm": "OpenMM", "makers_calculator": "own calculator"}
+_PEERS = ENGINES | {"makers_calculator": "own calculator"}
 # The cluster on paper. Every ghost is taken to come from another node, which overstates the cost.
 _NODES, _RANKS_PER_NODE, _NEIGHBOURS = 64, 64, 26
 _NODE_BYTES_PER_SECOND, _MESSAGE_SECONDS = 12.5e9, 2e-6

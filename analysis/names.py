@@ -47,6 +47,8 @@ TARGETS = {
     "onnxruntime": "ONNX Runtime",
     "ipu": "IPU",
 }
+# Strategies that are another program's way to run the model.
+ENGINES = {"symmetrix": "Symmetrix-XL", "openmm": "OpenMM"}
 _VARIANTS = {
     "cue": "cuEquivariance",
     "cue_cuda": "cuEquivariance on CUDA",
@@ -81,6 +83,12 @@ def readable(cells: pd.DataFrame) -> pd.DataFrame:
 def work_of(row: Mapping[Any, Any]) -> str:
     """A readable row's workload, without the suite that tells it from an equal one."""
     return row["workload"].removesuffix(f", {row['suite']} suite")
+
+
+def rival_of(gain: Mapping[Any, Any]) -> str:
+    """Whom a readable row of `gain_table` was compared with."""
+    strategy = gain["upstream_best"].rpartition(", ")[2]
+    return str(ENGINES.get(strategy) or gain["package"] or "its package")
 
 
 def sentence(text: str) -> str:

@@ -9,7 +9,7 @@ from statistics import mode
 import pandas as pd
 
 from ..listings import Row
-from ..names import sentence, work_of
+from ..names import rival_of, sentence, work_of
 from ..tables import is_faster
 from ..units import MEGABYTE, error, number, plural, times
 from .bars import Bar, Bars
@@ -24,8 +24,10 @@ def over_packages(gains: pd.DataFrame) -> Bars:
     def label(row: Row) -> str:
         mark = " *" * row["approximate"]
         if row["upstream"]:
-            return row["model"].replace(f" in {row['package']}", "") + f", accelerated{mark}"
-        return f"{row['model']} over {row['package'] or 'its package'}{mark}"
+            name = row["model"].replace(f" in {row['package']}", "")
+            is_own = rival_of(row) == row["package"] and row["task.name"] != "simulation"
+            return name + (", accelerated" if is_own else f" over {rival_of(row)}") + mark
+        return f"{row['model']} over {rival_of(row)}{mark}"
 
     how = "Our fastest right strategy over the package's fastest, which is the dashed line."
     if gains["approximate"].any():

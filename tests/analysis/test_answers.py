@@ -117,3 +117,12 @@ def test_an_approximation_names_the_fastest_exact_alternative(record, strategy):
 def test_no_advice_goes_beyond_what_was_compared(record, rivals, verdict):
     [answer] = answered([record(), *(record("compile", **one) for one in rivals)]).values()
     assert answer.verdict == verdict and "repaid" not in answer.facts["Set-up"]
+
+
+def test_a_simulation_names_the_engine_that_it_was_timed_against(record):
+    cell = {"model": "upstream_mace_simulated", "task": "simulation"}
+    [answer] = answered([record("auto", 1, **cell), record("symmetrix", 3, **cell)]).values()
+    assert answer.facts["Gain"] == "3.00× over Symmetrix-XL"
+    assert "Calculator(forcebench.load(" in answer.lines[""]
+    [answer] = answered([record("auto", 3, **cell), record("symmetrix", 1, **cell)]).values()
+    assert (answer.verdict, answer.lines) == ("Symmetrix-XL is fastest", {})
