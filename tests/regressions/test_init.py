@@ -134,7 +134,7 @@ def test_a_harmless_commit_passes_and_a_slower_or_a_detached_one_fails(repositor
     status, marks, output = repository.asv("continuous", "--factor=1.4", "first", "harmless")
     assert status == 0 and marks.keys() <= {"time"}, output
     assert "not committed are not measured" in output
-    status, marks, output = repository.asv("continuous", "--factor=1.4", "harmless", "slower")
+    status, marks, output = repository.asv("continuous", "-a", "timeout=3600", "harmless", "slower")
     assert (status, marks.get("time")) == (1, "+"), output
     status, marks, output = repository.asv("continuous", "--quick", "harmless", "trunk")
     assert (status, marks) == (1, {"memory": "!", "error": "!"}), output

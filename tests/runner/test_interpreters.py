@@ -1,4 +1,5 @@
 import subprocess
+import sys
 import venv
 
 import pytest
@@ -37,6 +38,15 @@ def test_a_peer_that_is_not_built_is_unavailable_and_no_surprise(worker, monkeyp
     (record,) = read_records(worker.out)
     assert record["status"] == "unavailable"
     assert "make peers" in record["reason"]
+
+
+def test_a_package_that_is_installed_here_needs_no_peer(tmp_path, monkeypatch):
+    monkeypatch.setenv("FORCEBENCH_PEERS", str(tmp_path))
+    (tmp_path / "mace.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    assert find_python(plan([{"model": "upstream_mace"}])[0].config) == sys.executable
+    with pytest.raises(Unavailable, match="mace_cue"):
+        find_python(plan([{"model": "upstream_mace_cue"}])[0].config)
 
 
 def test_a_missing_interpreter_is_unexpected_and_is_looked_for_again(worker):

@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -153,6 +154,17 @@ def test_strategies_share_a_reference_identity_and_nothing_else_does(tmp_path):
         identity(str(tmp_path / "checkpoint")),
     ]
     assert len({identity(), *others}) == 6
+
+
+def test_an_edit_of_a_packages_checkout_changes_the_reference_identity(tmp_path, monkeypatch):
+    config = job(tmp_path, model="forcebench.models.schnet.SchNet")["config"]
+    config["model"]["peer"] = "mace"
+    (source := tmp_path / "checkout.py").write_text("SCALE = 1")
+    monkeypatch.setitem(sys.modules, "checkout", SimpleNamespace(__file__=str(source)))
+    before = reference_identity(config, None, Cpu())
+    assert reference_identity(config, None, Cpu()) == before
+    source.write_text("SCALE = 2")
+    assert reference_identity(config, None, Cpu()) != before
 
 
 @pytest.mark.parametrize("task", ["forces", "train", "train_loop"])

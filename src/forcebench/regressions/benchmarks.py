@@ -20,6 +20,8 @@ class Cells:
     param_names: ClassVar = ["cell"]
     # Change this only when old and new results can no longer be compared.
     version = "1"
+    # They take no time, but asv would count that of a suspended job as their failure.
+    timeout = 14 * 24 * 3600
 
     def track_time(self, cell: str) -> Any:
         return _handed()["values"][cell]["time"]

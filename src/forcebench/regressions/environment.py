@@ -68,6 +68,7 @@ class CommitEnvironment(Environment):  # type: ignore[misc]
 
     def _install_project(self, repo: Any, commit: str, folder: str) -> None:
         if any(Path(self._global_env_vars["ASV_BUILD_CACHE_DIR"]).glob("*.whl")):
+            log.info(f"Installing {commit[:8]}")
             self._interpolate_and_run_commands([_INSTALL], self._path, self.build_env_vars)
 
     def copy_of(self, conf: Any, repo: Any, commit: str) -> Path:

@@ -102,6 +102,7 @@ class Session:
             folder = env.copy_of(self._conf, get_repo(self._conf), commit)
         except ProcessError:
             raise UserError(f"Commit {commit[:8]} cannot be installed") from None
+        log.info(f"Setting up the cells of {commit[:8]}")
         log.flush()
         out = self.kept.absolute() / f"{commit[:8]}{suffix}"
         self._commits.append(Commit(self.project, folder, self._conf.repo_subdir, out))
