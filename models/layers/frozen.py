@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from forcebench.frozen.layers import Block
 from forcebench.frozen.table import TERMS, GrowingTable, is_in_span
@@ -13,6 +14,8 @@ from forcebench.kernels.matmul import multiply_into
 from forcebench.kernels.neighbour_sum import Edges, NeighbourSum
 from forcebench.kernels.neighbour_sum_source import Plan, Term
 from forcebench.verify.copies import converted, copied
+
+_EXACT_EDGES = 2**15  # whose weights exist at once, where there is no table
 
 # From modules, distances and their kinds: (distances, paths, channels) for each source.
 Radial = Callable[[Any, Tensor, Tensor], Sequence[Tensor]]
@@ -55,17 +58,28 @@ class FrozenConvolution:
     def _exactly(
         self, x: Tensor, harmonics: Tensor, distances: Tensor, block: Block
     ) -> list[Tensor]:
-        plan, atoms, receivers = self._plan, len(block.species), block.receivers
-        if not len(distances):
-            return [x.new_zeros(atoms, *shape) for shape in plan.targets]
+        atoms, receivers = len(block.species), block.receivers
+        totals = [x.new_zeros(atoms, *shape) for shape in self._plan.targets]
         kinds = self._kinds[block.species[receivers], block.source_species[block.senders]]
-        weights = self._radial(self._modules, distances, kinds)
+        of_edges = harmonics, distances, kinds, block.senders, receivers
+        for start in range(0, len(distances), _EXACT_EDGES):
+            arguments = x, *(each[start : start + _EXACT_EDGES] for each in of_edges), atoms
+            if len(distances) > _EXACT_EDGES:
+                sums = checkpoint(self._on_edges, *arguments, use_reentrant=False)
+            else:
+                sums = self._on_edges(*arguments)
+            totals = list(map(torch.add, totals, sums))
+        return totals
+
+    def _on_edges(
+        self, x: Tensor, harmonics: Tensor, distances: Tensor, kinds: Tensor, *ends: Tensor | int
+    ) -> list[Tensor]:
+        plan, weights = self._plan, self._radial(self._modules, distances, kinds)
         parts = x.split([components * channels for components, channels in plan.sources], 1)
+        by_source = zip(self._exact, parts, plan.sources, weights, strict=True)
         sums = [
-            iter(kernel(part.unflatten(1, shape), harmonics, w, block.senders, receivers, atoms))
-            for kernel, part, shape, w in zip(
-                self._exact, parts, plan.sources, weights, strict=True
-            )
+            iter(kernel(part.unflatten(1, shape), harmonics, weight, *ends))
+            for kernel, part, shape, weight in by_source
         ]
         by_target: list[list[Tensor]] = [[] for _ in plan.targets]
         for term in plan.terms:

@@ -9,6 +9,7 @@ from tiny_structures import crystal, molecule
 
 from forcebench.errors import InputError, Unsupported
 from forcebench.frozen import forces_from, freeze, layers, table, virials_from
+from forcebench.models.layers import frozen as convolutions
 from forcebench.verify.tolerances import FLOAT32_FLOOR, FLOAT64
 
 SMALL = {"max_l": 1, "correlation": 2}
@@ -86,10 +87,24 @@ def test_what_no_table_covers_is_computed_exactly(mace, small_blocks, monkeypatc
     assert_agrees(frozen, model, atoms)
     atoms.positions[0] = atoms.positions[1] + 0.2
     assert_agrees(frozen, model, atoms)
+    monkeypatch.setattr(convolutions, "_EXACT_EDGES", 40)
     for limit in ("_MOST_BYTES", "_MOST_PIECES"):
         with monkeypatch.context() as patch:
             patch.setattr(table, limit, 1)
             assert_agrees(freeze(model), model, rattled_crystal())
+
+
+def test_a_full_table_makes_room_for_other_elements(monkeypatch):
+    def functions(distances, kinds):
+        return [(distances * 0 + kinds)[:, None, None]]
+
+    monkeypatch.setattr(table, "_MOST_BYTES", 4 * table._USUAL_PIECES * 7 * 4)
+    growing = table.GrowingTable(functions, torch.arange(9).view(3, 3), 3.0, 1, torch.float32)
+    for kind in (*range(9), 0):
+        found = growing.covering([kind // 3], [kind % 3], lanes=1)
+        piece = found.firsts[found.slots.flatten()[kind]]
+        assert found.powers[0][0, piece, 0, 0] == kind and len(found.firsts) <= 5
+    assert growing.covering([0, 1, 2], [0, 1], lanes=1) is None
 
 
 def test_lone_atoms_have_their_energy(mace):
@@ -150,11 +165,12 @@ def test_a_model_with_other_code_is_refused():
     class Doubled(torch.nn.SiLU):
         pass
 
-    hooked, swapped, patched = (tiny_model("mace", **SMALL) for _ in range(3))
+    hooked, swapped, patched, rebuilt = (tiny_model("mace", **SMALL) for _ in range(4))
+    rebuilt.readouts[1] = torch.nn.Linear(3, 1).double()
     hooked.layers[0].register_forward_hook(lambda *_: None)
     swapped.readouts[1].activation = Doubled()
     patched.layers[0].forward = patched.layers[0].forward
-    for model in (hooked, swapped, patched, tiny_model("pme")):
+    for model in (hooked, swapped, patched, rebuilt, tiny_model("pme")):
         with pytest.raises(Unsupported):
             freeze(model)
 

@@ -36,7 +36,13 @@ _TILTED = np.array([[0.9, 0.0, 0.1], [0.2, 1.1, 0.0], [0.1, -0.3, 1.3]])  # a ce
 def freeze(model: nn.Module) -> Frozen:
     """A copy of the model for simulation on a CPU, checked against it on a few atoms."""
     with torch.inference_mode(False), torch.no_grad():
-        frozen = Frozen(model := _frozen_copy(model, "layers_for_simulation"))
+        model = _frozen_copy(model, "layers_for_simulation")
+        try:
+            frozen = Frozen(model)
+        except (AttributeError, LookupError, TypeError) as error:
+            raise Unsupported(
+                f"its modules are not those that it was built with: {error}"
+            ) from error
         _verify(model, partial(_outputs, frozen), _cluster(model))
     return frozen
 

@@ -57,7 +57,9 @@ class GrowingTable:
         if not (new := sorted(wanted.difference(self._known))):
             return self._table
         if len(self._known) + len(new) > self._most_kinds:
-            return None
+            if 4 * len(wanted) > self._most_kinds:  # blocks might push out each other's kinds
+                return None
+            self._known, self._table, new = [], None, sorted(wanted)
         fits = []
         for kind in new:
             if (fit := self._fitted(kind)) is None:

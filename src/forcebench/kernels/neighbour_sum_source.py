@@ -173,7 +173,7 @@ def _passes(terms: list[Term], most: int) -> list[list[_Tile]]:
     """Few passes over an atom's edges, each with at most that many sums."""
     tiles = []
     for path, term in enumerate(terms):
-        used = term.coupling.any(2)
+        used = np.asarray(term.coupling.any(2))
         for first in range(0, len(used), _FEATURES_IN_A_TILE):
             features = range(len(used))[first : first + _FEATURES_IN_A_TILE]
             pairs = [(i, j) for j in range(used.shape[1]) for i in features if used[i, j]]
