@@ -50,7 +50,7 @@ class _NoTransfers(TorchFunctionMode):
 
 
 class Graph(TorchDispatchMode):
-    replays = 0
+    replays = launches = 0
 
     def __init__(self) -> None:
         super().__init__()
@@ -86,6 +86,7 @@ def imitate(monkeypatch: Any) -> None:
 
     def launch(program: Any, items: int, channels: int, *tensors: list[Tensor]) -> None:
         inputs, indices, outputs = tensors
+        Graph.launches += 1
         indices = indices[: len(program.index_widths)]
         cpu.launch(program, items, channels, inputs, indices, outputs)
 

@@ -10,11 +10,11 @@ expect:
 # In order of worth, since a run that is cut short keeps the records so far.
 blocks:
   # Correctness: padded batches on replayed graphs.
-  - axes: {model: [schnet_small], strategy: [custom_op], task: [train_loop], system: [molecules]}
+  - axes: {model: [schnet_small], strategy: [auto], task: [train_loop], system: [molecules]}
     overrides: {target.graphs: true, task.steps: 12}
 
   # As under `accelerate`, a package's model replays CUDA graphs when it has our kernels.
-  - axes: {model: [upstream_mace], strategy: &ours [custom_op, tabulated], task: [train], system: [water]}
+  - axes: {model: [upstream_mace], strategy: [auto, eager], task: [train], system: [water]}
     overrides: &large {system.atoms: 1536}
   - axes:
       model: &kernels [upstream_mace_cue_cuda, upstream_mace_cue_unfused]
@@ -22,15 +22,15 @@ blocks:
       task: [train]
       system: [water]
     overrides: *large
-  - axes: {model: [upstream_mace], strategy: [custom_op], task: [train], system: [molecules]}
+  - axes: {model: [upstream_mace], strategy: [auto], task: [train], system: [molecules]}
   - axes: {model: *kernels, strategy: [eager], task: [train], system: [molecules]}
   - axes:
       model: [upstream_tensornet, upstream_deepmd, upstream_schnet]
-      strategy: [custom_op, eager]
+      strategy: [auto, eager]
       task: [train]
       system: [water]
     overrides: *large
-  - axes: {model: [pme], strategy: [custom_op], task: [train], system: [water]}
+  - axes: {model: [pme], strategy: [auto], task: [train], system: [water]}
     overrides: {<<: *large, target.graphs: true}
   - axes: {model: [upstream_pme], strategy: [eager], task: [train], system: [water]}
     overrides: *large

@@ -1,5 +1,8 @@
 """`task=trainer`, and the `hessian` suite: a package's own program as a cell of the matrix."""
 
+import os
+from pathlib import Path
+
 import pytest
 import torch
 from peer_environments import require
@@ -78,6 +81,28 @@ def test_the_launch_suite_pairs_each_trainer_s_steps(peer, tmp_path):
     assert plain["burst_group"] == launched["burst_group"]
     for listing in launches.listings(cell_table(records)).values():
         assert len(listing.rows) == 1
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize(
+    ("peer", "model"), [("nequip", SMALLEST["nequip"]), ("pretrained", "model=upstream_sevennet")]
+)
+def test_a_trainer_of_e3nn_modules_on_a_gpu_s_paths(peer, model, tmp_path, monkeypatch):
+    """Their own forward runs, so there is no graph to capture. The gate judges the final model."""
+    require(peer)
+    public_file("mlearn_si")
+    (tmp_path / "sitecustomize.py").write_text(
+        "import atexit, pathlib, devtools.imitated_launch.sitecustomize as imitation\n"
+        "if graph := vars(imitation).get('Graph'):\n"
+        f"    count = pathlib.Path({str(tmp_path / 'launches')!r})\n"
+        "    atexit.register(lambda: count.write_text(str(graph.launches)))\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", f"{tmp_path}{os.pathsep}{Path(__file__).parents[2]}")
+    small = "system.structures=3 task.epochs=1 task.batch_size=1 min_samples=1 threads=1"
+    cell = f"suite=launch task=trainer allocator=stock {model} {small} out={tmp_path / 'out'}"
+    assert main(["run", *cell.split()]) == 0
+    assert [record["status"] for record in read_records(tmp_path / "out")] == ["ok", "ok"]
+    assert int((tmp_path / "launches").read_text()) > 100
 
 
 @pytest.mark.peers

@@ -14,6 +14,7 @@ from forcebench.core.batch import Batch
 from forcebench.core.derivatives import Outputs
 from forcebench.core.progress import say
 from forcebench.errors import Unavailable, Unsupported, WrongDerivative
+from forcebench.kernels import gpu
 from forcebench.kernels.fusable import hot_spots
 from forcebench.strategies import Strategy, load_strategy
 from forcebench.tables.adaptive import tables_of
@@ -38,7 +39,7 @@ class Work(NamedTuple):
 
 def reads_table(work: Work) -> bool:
     # On a GPU the step would wait for the fit, which takes longer than all that it saves.
-    if work.higher or work.like.device.type != "cpu":
+    if work.higher or gpu.serves(work.like) or not work.like.is_cpu:
         return False
     return not work.refits or work.edges >= _EDGES_FOR_A_FIT
 
