@@ -48,7 +48,7 @@ def loaded(path: str | Path, trust: bool, dtype: torch.dtype | None, head: str |
     if not form.families:
         model, calculator = wrapped(package, path, trust, dtype, head)
         frames = generated(declared_elements(model), cutoff_of(model))
-        require_equal(path, against_calculator(model, calculator, frames), len(frames))
+        require_equal(path, against_calculator(model, calculator(), frames), len(frames))
         return Loaded(model, None)
     plain = run_extractor(PlainCheckpoint("", {"head": head}), path, trust)
     require_equal(path, against_upstream(plain), len(plain.frames))

@@ -2,6 +2,7 @@
 
 import pickle
 import zipfile
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -46,7 +47,7 @@ class WrappedModel(NamedTuple):
     """A checkpoint of a package that none of our families stands in for."""
 
     model: nn.Module  # on the package's own layers, with our conventions
-    calculator: Any  # the package's own for ASE, on a `model` that was built apart
+    calculator: Callable[[], Any]  # builds the package's own for ASE, with a `model` of its own
 
 
 def require_trust(trust: bool) -> None:

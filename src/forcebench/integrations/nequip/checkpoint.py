@@ -32,10 +32,7 @@ def wrapped_model(
     if is_torchscript(path):
         raise InputError("it is compiled, which hides the layers: use the .ckpt or .nequip.zip")
     require_trust(trust)  # a checkpoint names the functions that build its model
-    with _global_state():
-        models, references = (load_saved_model(path.absolute(), model_key=None) for _ in range(2))
-    name = list(models)[place_of_head(list(models), head)]
-    network, reference = models[name].eval(), references[name].eval()
+    network = _built(path, head)
     types, cutoff = network.type_names, float(network.metadata["r_max"])
     if unknown := [name for name in types if name not in atomic_numbers]:
         raise InputError(f"its type_names have {unknown}, which are not chemical symbols")
@@ -43,7 +40,15 @@ def wrapped_model(
     if dtype not in (None, network.model_dtype):
         _convert(network, dtype)
     model = NequIPPotential(network, [atomic_numbers[name] for name in types], cutoff).eval()
-    return WrappedModel(model, _Calculator(reference, "cpu", transforms=transforms))
+    return WrappedModel(
+        model, lambda: _Calculator(_built(path, head), "cpu", transforms=transforms)
+    )
+
+
+def _built(path: Path, head: str | None) -> Any:
+    with _global_state():
+        models = load_saved_model(path.absolute(), model_key=None)
+    return list(models.values())[place_of_head(list(models), head)].eval()
 
 
 class _Calculator(NequIPCalculator):  # type: ignore[misc]

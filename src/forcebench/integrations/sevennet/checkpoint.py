@@ -4,6 +4,7 @@
 
 import warnings
 from pathlib import Path
+from typing import Any
 
 import torch
 from sevenn.calculator import SevenNetCalculator
@@ -23,12 +24,19 @@ def wrapped_model(
     if is_torchscript(path):
         raise InputError("it is deployed TorchScript, which hides the layers: use the checkpoint")
     read(path, trust)  # sevenn unpickles without limit, so it gets only a file that passes this
-    with default_dtype(torch.float32), isolated():  # sevenn builds in no other
-        checkpoint = load_checkpoint(path)
-        network, reference = checkpoint.build_model(), checkpoint.build_model()
+    network = _built(path)
     heads = list(network.modal_map or ["default"])
     chosen = heads[place_of_head(heads, head)]
     modal = chosen if network.modal_map else None
+
+    def calculator() -> Any:
+        with warnings.catch_warnings(action="ignore"):  # that it lacks its GPU kernels
+            return SevenNetCalculator(_built(path), "model_instance", "cpu", modal)
+
     model = SevenNetPotential(network, modal).to(dtype or torch.float32).eval()
-    with warnings.catch_warnings(action="ignore"):  # that it lacks its GPU kernels
-        return WrappedModel(model, SevenNetCalculator(reference, "model_instance", "cpu", modal))
+    return WrappedModel(model, calculator)
+
+
+def _built(path: Path) -> Any:
+    with default_dtype(torch.float32), isolated():  # sevenn builds in no other
+        return load_checkpoint(path).build_model()
