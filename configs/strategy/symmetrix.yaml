@@ -1,4 +1,4 @@
-# Symmetrix-XL, with the settings that were fastest on a CPU.
+# Symmetrix-XL's defaults, but for the profile that it offers for speed.
 name: symmetrix
 _target_: forcebench.integrations.symmetrix.Symmetrix
 profile: speed

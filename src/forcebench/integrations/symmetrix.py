@@ -21,7 +21,8 @@ class Symmetrix(Engine):
     pipeline: str = "whole-module"
     spline_points: int = 256
 
-    best_precision = torch.float32  # it reads the radial functions from splines in any dtype
+    # Its default splines err by more than float32's limit, and finer ones could slow it down.
+    own_limit = 5e-4
 
     def start(self, request: Request) -> Step:
         import symmetrix

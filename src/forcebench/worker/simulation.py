@@ -149,11 +149,11 @@ def _judge(
         found["stress"] = voigt_6_to_full_3x3_stress(np.array(results["stress"]))[None]
     tensors = {name: torch.tensor(x, dtype=torch.float64) for name, x in found.items()}
     expected = expected | {"forces": expected["forces"][workload.origin]}
-    dtype = min(torch.get_default_dtype(), engine.best_precision, key=lambda kind: kind.itemsize)
-    errors = relative_errors(tensors, expected, dtype)
+    errors = relative_errors(tensors, expected, dtype := torch.get_default_dtype())
     spread = float((tensors["forces"] - expected["forces"]).norm() / expected["forces"].norm())
     errors |= {"forces": spread} if task.force_error else {}
-    verdict.tolerances |= {name: task.force_error or tolerance(name, dtype) for name in errors}
+    limit = task.force_error or engine.own_limit
+    verdict.tolerances |= {name: limit or tolerance(name, dtype) for name in errors}
     verdict.add("every_step", errors)
     return spread
 

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
-import torch
 from ase import Atoms
 from numpy.typing import NDArray
 from torch import nn
@@ -36,7 +35,7 @@ class Engine:
     model: nn.Module | None = None
     stress: bool = False
 
-    best_precision: ClassVar[torch.dtype] = torch.float64  # by which it is judged at most
+    own_limit: ClassVar[float] = 0.0  # for the errors of a peer that approximates in any dtype
 
     def __post_init__(self) -> None:
         if self.model is not None:
