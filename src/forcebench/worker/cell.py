@@ -92,9 +92,10 @@ class _Cell:
         if isinstance(self.task, Simulation):
             from forcebench.worker.simulation import measure_simulation
 
-            files = {"checkpoint": self.job.get("checkpoint"), "elements": workload.elements}
+            saved = self.job.get("checkpoint")
+            from_config = partial(build_model, checkpoint=saved, elements=workload.elements)
             subject = self.task, self.job, self.target, workload, self.verdict
-            fields |= measure_simulation(*subject, partial(build_model, **files))
+            fields |= measure_simulation(*subject, from_config)
             return
         if not isinstance(self.task, Task):
             from forcebench.worker.trainer import measure_trainer
