@@ -21,16 +21,6 @@ _TITLES = {
     "launch_conditions": "Where the trainers ran",
 }
 _STEPS_OF_A_RUN = 10  # a shorter one is there only to time its steps
-_SAME_JOB = itemgetter(
-    "family",
-    "model_config",
-    "task_config",
-    "system_config",
-    "strategy_config",
-    "dtype",
-    "machine",
-    "threads",
-)
 
 
 def listings(cells: pd.DataFrame) -> dict[str, Listing]:
@@ -38,13 +28,13 @@ def listings(cells: pd.DataFrame) -> dict[str, Listing]:
     rows = cells.query("status == 'ok'").to_dict("records")
     subject, jobs = itemgetter(*EQUAL_SUBJECT), dict[object, dict[str, Row]]()
     plain = {subject(row): row for row in rows if row["strategy"] == "eager"}
-    for row in sorted(rows, key=_SAME_JOB):
+    for row in sorted(rows, key=lambda row: (_job(row), _steps(row))):
         if "run_seconds" in row["metrics"] and row["strategy"] != "eager" and subject(row) in plain:
             paired = row | {"plain": plain[subject(row)]}
-            jobs.setdefault(_SAME_JOB(row), {})[row["allocator"]] = paired
+            jobs.setdefault(_job(row), {})[row["allocator"]] = paired
     table = pd.DataFrame({**(x.get("stock") or x["warm"]), "heaps": x} for x in jobs.values())
     step, run = _on("stock", _step_gain), _on("stock", _run_gain)
-    equal_step, equal_run = _on("warm", _step_gain), _on("warm", _run_gain)
+    equal_step = _on("warm", _step_gain)
     columns: dict[str, Columns] = {
         "launch_headline": {
             "trainer": _trainer,
@@ -67,7 +57,7 @@ def listings(cells: pd.DataFrame) -> dict[str, Listing]:
             "plain (s)": lambda r: number(_whole(r["plain"])),
             "launched (s)": lambda r: number(_whole(r)),
             "speed-up": run,
-            "with equal allocators": equal_run,
+            "with equal allocators": _equal_run_gain,
             "to the first step, plain (s)": lambda r: number(r["plain"]["setup_warm_seconds"]),
             "launched": lambda r: number(r["setup_warm_seconds"]),
         },
@@ -83,6 +73,19 @@ def listings(cells: pd.DataFrame) -> dict[str, Listing]:
     return {name: listing_of(title, "", table, columns[name]) for name, title in _TITLES.items()}
 
 
+def _job(row: Row) -> tuple[object, ...]:
+    """Without its length, so that a shorter run can give the step with equal allocators."""
+    task = json.loads(row["task_config"]) | {"epochs": None}
+    same = itemgetter(
+        "model_config", "system_config", "strategy_config", "dtype", "machine", "threads"
+    )
+    return row["family"], json.dumps(task, sort_keys=True), *same(row)
+
+
+def _steps(row: Row) -> float:
+    return row["metrics"].get("steps", math.inf)
+
+
 def _on(heap: str, text: Callable[[Row], str]) -> Callable[[Row], str]:
     return lambda row: text(row["heaps"][heap]) if heap in row["heaps"] else ""
 
@@ -95,6 +98,11 @@ def _run_gain(row: Row) -> str:
     return times(_whole(row["plain"]) / _whole(row))
 
 
+def _equal_run_gain(row: Row) -> str:
+    warm = row["heaps"].get("warm")
+    return _run_gain(warm) if warm and _steps(warm) == _steps(row) else ""
+
+
 def _trainer(row: Row) -> str:
     variant = json.loads(row["task_config"])["name"].partition("_")[2]
     details = ", ".join(x for x in (variant, row["strategy"]) if x not in ("", "auto"))
@@ -104,7 +112,7 @@ def _trainer(row: Row) -> str:
 def _whole(row: Row) -> float:
     """NaN for a run that is too short, or that built kernels."""
     has_built = row["strategy"] != "eager" and not math.isnan(row["setup_cold_seconds"])
-    is_short = row["metrics"].get("steps", math.inf) < _STEPS_OF_A_RUN
+    is_short = _steps(row) < _STEPS_OF_A_RUN
     return math.nan if has_built or is_short else row["metrics"]["run_seconds"]
 
 
