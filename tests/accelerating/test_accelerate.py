@@ -203,17 +203,15 @@ def test_another_model_is_left_alone_and_bad_arguments_are_named(capsys):
 def test_a_compiled_strategy_trains_to_the_same_weights(capsys, monkeypatch):
     passes, run = [], CompiledGraph.run
     monkeypatch.setattr(CompiledGraph, "run", lambda *given: passes.append(given[1]) or run(*given))
-    forwards = []
 
     def outputs(adapter, native, batch, topology):
-        forwards.append(1)
         return {"energy": native(batch), "twice": 2 * batch.positions}
 
     monkeypatch.setattr(ToyAdapter, "outputs", outputs)
     found = trained(model := accelerate(Toy(), "custom_op_compile"))
     assert passes[-2:] == ["forward", "backward"]
-    forwards.clear()
-    assert torch.equal(model(NUMBERS, POSITIONS)["twice"], 2 * POSITIONS) and not forwards
+    monkeypatch.delattr("forcebench.accelerating.engine.with_state")  # no forward beside the graph
+    assert torch.equal(model(NUMBERS, POSITIONS)["twice"], 2 * POSITIONS)
     torch.testing.assert_close(found, trained(Toy()), rtol=1e-10, atol=1e-12)
     assert "replaced the forward of Toy" in capsys.readouterr().err
 
