@@ -39,9 +39,9 @@ class Once(torch.autograd.Function):
 class Model(torch.nn.Module):
     cutoff = 3.0
 
-    def __init__(self):
+    def __init__(self, width=4):
         super().__init__()
-        self.radial, self.head = torch.nn.Linear(1, 4), torch.nn.Linear(4, 1)
+        self.radial, self.head = torch.nn.Linear(1, width), torch.nn.Linear(width, 1)
 
     def forward(self, batch):
         r = batch.vectors().norm(dim=1, keepdim=True)
@@ -91,7 +91,8 @@ class User:
 
     def runs(self, fault, *words, **fields):
         self.writes(fault)
-        sys.modules.pop("forcebench_user_model", None)
+        for name in ("mine", "forcebench_user_model"):
+            sys.modules.pop(name, None)
         (job,) = JobFactory(self.folder).jobs(plan(parse_jobs(self.words(*words))))
         measured = run_job({"config": job.cell.config, "workload": job.workload.path}) | fields
         self.record = Store([job.out], "run").save(job, completed(measured, job, "run", 0), "")
@@ -113,6 +114,7 @@ class User:
 def user(tmp_path, monkeypatch, request):
     monkeypatch.setenv("FORCEBENCH_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setattr(sys, "path", [*sys.path])  # a factory adds its folder
     if not request.node.get_closest_marker("slow"):
         monkeypatch.setattr(forcebench.repro, "_run", lambda _, words, __: in_process(*words))
     return User(tmp_path)
@@ -133,6 +135,16 @@ def test_a_fault_in_the_model_stands_until_the_model_is_mended(user, capsys, fau
     assert user.asks() == 0
     assert "needs torch and mine. It fails as the record did" in capsys.readouterr().out
     assert user.imports() == {"torch"}
+    assert in_process(user.script)[0] == 1
+    user.writes("x * x")
+    assert in_process(user.script)[0] == 0
+
+
+def test_a_module_s_factory_with_arguments_is_found_from_another_folder(user):
+    with chdir(user.model.parent):
+        words = "model.factory=mine:Model", "+model.width=6"
+        assert user.runs("x.detach() * x", *words)["status"] == "wrong"
+    assert user.asks() == 0 and "Model(width=6)" in user.script.read_text()
     assert in_process(user.script)[0] == 1
     user.writes("x * x")
     assert in_process(user.script)[0] == 0
