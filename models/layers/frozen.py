@@ -63,7 +63,8 @@ class FrozenConvolution:
         kinds = self._kinds[block.species[receivers], block.source_species[block.senders]]
         of_edges = harmonics, distances, kinds, block.senders, receivers
         for start in range(0, len(distances), _EXACT_EDGES):
-            arguments = x, *(each[start : start + _EXACT_EDGES] for each in of_edges), atoms
+            some = (each[start : start + _EXACT_EDGES] for each in of_edges)
+            arguments: list[Any] = [x, *some, atoms]
             if len(distances) > _EXACT_EDGES:
                 sums = checkpoint(self._on_edges, *arguments, use_reentrant=False)
             else:

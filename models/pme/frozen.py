@@ -1,6 +1,7 @@
 """PME's energy, forces and stress on a CPU, for fixed charges in one periodic cell."""
 
 import math
+from operator import add
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -38,8 +39,8 @@ class FrozenPME:
         listed, cell = self._covering(frame), frame.cell
         if self._mesh is None or not np.array_equal(cell, self._mesh.cell):
             self._mesh = Mesh(self._model, cell.copy())
-        parts = listed.pairs(frame.positions, cell), self._mesh(frame.positions, listed.charges)
-        energy, gradients, virial = (near + far for near, far in zip(*parts, strict=True))
+        near, far = listed.pairs(frame.positions, cell), self._mesh(frame.positions, listed.charges)
+        energy, gradients, virial = map(add, near, far)
         background = listed.background / (volume := abs(np.linalg.det(cell)))
         outputs = {
             "energy": np.array([energy - listed.own_energy - background]),

@@ -96,8 +96,8 @@ def _spreading(nodes: int) -> tuple[Program, Floats]:
     """With the splines along z, for each lane at which an atom's points may start."""
     rising, parts = spline_coefficients(nodes)[:, ::-1], -(-(nodes + LANES - 1) // LANES)
     lanes = np.zeros((LANES, nodes, parts * LANES))
-    for lane in range(LANES):
-        lanes[lane, :, lane : lane + nodes] = rising
+    for start in range(LANES):
+        lanes[start, :, start : start + nodes] = rising
 
     formula = Formula()
     stencil, lane = formula.stencil(nodes * nodes * parts), formula.index()

@@ -1,6 +1,7 @@
 """The real-space sum and its derivatives in one pass: an atom against a cluster of eight."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
 from itertools import zip_longest
@@ -75,7 +76,7 @@ def _in_columns(fractions: Floats, cell: Floats) -> Indices:
     return np.argsort(x * counts[1] + y + fractions[:, 2] / 2)
 
 
-def _evaluated(powers: Floats, t: Any) -> Any:
+def _evaluated(powers: Iterable[float], t: Any) -> Any:
     """In pairs of terms, whose chains of steps are short and overlap (Estrin's scheme)."""
     terms = list(map(float, powers))
     while len(terms) > 1:

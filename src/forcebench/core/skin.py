@@ -63,9 +63,14 @@ class SkinList:
         now = Geometry.of([frame.shifted(-cells)])
         tensor = partial(torch.tensor, device=like.device)
         batch = Batch(
-            *map(tensor, (now.numbers, now.structure)),
-            *map(like.new_tensor, (now.positions, now.cell)),
-            *(tensor(now.pbc), edges.to(like.device), shifts.to(like), cutoff),
+            numbers=tensor(now.numbers),
+            structure=tensor(now.structure),
+            positions=like.new_tensor(now.positions),
+            cell=like.new_tensor(now.cell),
+            pbc=tensor(now.pbc),
+            edges=edges.to(like.device),
+            shifts=shifts.to(like),
+            cutoff=cutoff,
         )
         return batch.on_fixed_list(), now.positions
 

@@ -150,7 +150,8 @@ class Frozen:
         for depth in reversed(range(len(model.layers))):
             adjoints = [torch.zeros_like(x) for x in inputs[depth]]
             for block in reversed(blocks):
-                graph = graphs.pop((depth, block), None) or run(depth, block, recorded=True)
+                is_kept = (depth, block) in graphs
+                graph = graphs.pop((depth, block)) if is_kept else run(depth, block, recorded=True)
                 if graph.outputs.energies is not None:
                     energies[block.atoms] += graph.outputs.energies
                 found = _pulled_back(graph, [x.index_select(0, block.atoms) for x in later])
@@ -171,7 +172,8 @@ def _pulled_back(run: _Run, adjoints: list[Tensor]) -> list[Tensor | None]:
     if (energies := run.outputs.energies) is not None:
         pairs.append((energies, torch.ones_like(energies)))
     if followed := [(x, seed) for x, seed in pairs if x is not None and x.requires_grad]:
-        torch.autograd.backward(*zip(*followed, strict=True))
+        outputs, seeds = zip(*followed, strict=True)
+        torch.autograd.backward(outputs, seeds)
     return [x.grad for x in run.inputs]
 
 

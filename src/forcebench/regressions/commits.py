@@ -45,8 +45,8 @@ class Commit:
 
     def plan(self, names: Sequence[str], settings: Mapping[str, Any]) -> None:
         cells = {name: self._project.cells[name].settings for name in names}
-        for cell in cells.values():
-            self._lend(cell.get("model.factory", "").rpartition(":")[0])
+        for keys in cells.values():
+            self._lend(keys.get("model.factory", "").rpartition(":")[0])
         for name, fields in self._planned(cells).items():
             if isinstance(fields, str):
                 self.note(f"{name}: {fields}")
