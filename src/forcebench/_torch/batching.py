@@ -41,7 +41,11 @@ def without_dynamo(call: Callable[..., Any]) -> Callable[..., Any]:
     A compiled model that takes forces would otherwise have Dynamo trace those, and fail.
     """
     with private_names():
-        from torch._dynamo.eval_frame import FrameAction, FrameExecStrategy, set_code_exec_strategy
+        from torch._dynamo.eval_frame import (  # type: ignore[attr-defined]
+            FrameAction,
+            FrameExecStrategy,
+            set_code_exec_strategy,
+        )
 
     skipped = FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP)
     set_code_exec_strategy(one_cotangent_at_a_time(call).__code__, skipped)

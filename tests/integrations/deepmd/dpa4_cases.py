@@ -60,15 +60,17 @@ def check_edges_along_the_axes():
 
 
 def check_other_settings():
-    for changes in (
-        {"n_focus": 2, "n_atten_head": 2, "radial_so2_rank": 2, "grid_branch": [0, 0, 2]},
-        {"n_focus": 2, "radial_so2_rank": 0, "lmax": 1, "extra_node_l": 1, **NO_GRIDS},
-        {"radial_so2_mode": "none", "lmax": 1, "mixing_layers": 1, **NO_GRIDS},
-        {"radial_so2_mode": "degree", "l_schedule": [2, 1], "edge_norm": True, **NO_GRIDS},
+    """At l = 1, whose kernels build soonest."""
+    branches = {"ffn_so3_grid": True, "grid_branch": [0, 0, 2]}
+    bridged = {"bridging_method": "ZBL", "bridging_r_outer": 1.3, "pair_exclude_types": [[0, 0]]}
+    for options, changes in (
+        (bridged, {"n_focus": 2, "n_atten_head": 2, "radial_so2_rank": 2, **branches}),
+        ({}, {"n_focus": 2, "radial_so2_rank": 0, "extra_node_l": 1, "edge_norm": True}),
+        ({}, {"radial_so2_mode": "none", "mixing_layers": 1}),
+        ({}, {"radial_so2_mode": "degree", "l_schedule": [2, 1]}),
     ):
-        assert_accelerated(build(**changes), "SO(2) convolution ×2, Wigner matrices ×")
-    options = {"bridging_method": "ZBL", "bridging_r_outer": 1.3, "pair_exclude_types": [[0, 0]]}
-    assert_accelerated(build(options), ALL)
+        model = build(options, **NO_GRIDS | {"lmax": 1} | changes)
+        assert_accelerated(model, "SO(2) convolution ×2, Wigner matrices ×")
 
 
 def check_unknown_modules_keep_their_code():

@@ -61,7 +61,7 @@ def _environment_sum() -> Program:
     formula = Formula()
     sender, receiver = formula.index(), formula.index()
     row = formula.input(4, channelled=False)[OWN_ROW]
-    (hidden,) = sum(formula.input(1)[place] for place in (OWN_ROW, sender, receiver))
+    hidden: Any = sum(formula.input(1)[place][0] for place in (OWN_ROW, sender, receiver))
     formula.add(formula.output(4), receiver, row * ACTIVATIONS["silu"].formula(hidden))
     return replace(formula.program(), name="environment_sum")
 
