@@ -141,7 +141,7 @@ def test_a_harmless_commit_passes_and_a_slower_or_a_detached_one_fails(repositor
     assert ": wrong: " in output
 
     slower = repository.git("rev-parse", "slower")
-    (folder,) = repository.root.glob(f".asv/commits/*/{slower[:8]}")
+    (folder,) = repository.root.glob(f".asv/results/commits/*/{slower[:8]}")
     assert {record["environment"]["commit"] for record in read_records(folder)} == {slower}
     assert repository.git("status", "--porcelain", "--", ".asv") == ""
 
@@ -155,9 +155,11 @@ def test_loose_files_and_a_factory_that_is_newer_than_the_commits_give_a_history
     repository.commit("init")
     status, _, output = repository.asv("run", "-a", "rounds=1", "first..trunk")
     assert status == 0 and "it has no mine.py" in output, output
-    stored = [json.loads(one.read_text()) for one in Path(".asv/results").glob("*/*-commit-*")]
+    stored = [json.loads(one.read_text()) for one in Path(".asv").rglob("*-commit-*.json")]
     assert [one["results"]["cells.Watched.track_memory"][0][0] > 0 for one in stored] == [True] * 2
     assert len({one["env_name"] for one in stored}) == 1
+    assert main(["report", ".asv/results"]) == 0
+    assert "loose" in Path(".asv/results/site/index.html").read_text()
 
     # A model that was never committed would pass every comparison.
     repository.write({"mine.py": PACKAGE["src/mypot/layers.py"] + "\nbuild = Sound"})

@@ -68,7 +68,7 @@ def starter_files(root: Path, suite: Mapping[str, Any], folders: Sequence[str]) 
         "benchmark_dir": str(FOLDER),
         **({"config_dirs": [str(FOLDER), *folders]} if folders else {}),
         "env_dir": ".asv/env",
-        "results_dir": RESULTS,
+        "results_dir": f"{RESULTS}/asv",
         "html_dir": ".asv/html",
     }
     lines = [f"    {json.dumps(key)}: {json.dumps(value)}" for key, value in conf.items()]
