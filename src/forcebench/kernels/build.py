@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from forcebench.core.cache import cached_file, is_cached
-from forcebench.core.machine import usable_cores
+from forcebench.core.machine import processor, usable_cores
 from forcebench.core.progress import announce_build, stage
 from forcebench.errors import Unavailable
 
@@ -71,8 +71,8 @@ def _compile(command: tuple[str, ...], source: str, *arguments: str) -> str:
 
 @cache
 def _target(command: tuple[str, ...]) -> str:
-    """The compiler's version and instruction set, as machines that share a cache may differ."""
-    return "".join(sorted(_compile(command, "", "-E", "-dM").splitlines()))
+    """The processor, and the compiler's version and macros: nodes that share a cache may differ."""
+    return processor() + "".join(sorted(_compile(command, "", "-E", "-dM").splitlines()))
 
 
 def toolchain() -> str:
