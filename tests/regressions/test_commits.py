@@ -98,7 +98,7 @@ def test_a_slowdown_of_five_per_cent_and_more_memory_fail_and_become_history(pro
     index = json.loads((project.root / ".asv/html/index.json").read_text())
     assert project.git("rev-parse", "worse") in index["revision_to_hash"].values()
 
-    (series,) = read_history(project.root / "results/local/asv")
+    series = read_history(project.root / "results/local/asv")
     newest = series.set_index("commit").loc[project.git("rev-parse", "--short=8", "worse")]
     assert (newest["relative"], newest["peak_bytes"]) == (pytest.approx(2.1), 1200)
 
