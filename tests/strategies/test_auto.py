@@ -33,7 +33,7 @@ def test_the_rules(work, kernels, expected):
 
 def test_a_gpu_gets_the_exact_kernels():
     class OnGpu:
-        device, dtype = torch.device("cuda"), torch.float32
+        device, dtype, is_cuda = torch.device("cuda"), torch.float32, True
 
     assert ranked(Work(OnGpu, 10_000), True, True)[0] == "custom_op"
 
