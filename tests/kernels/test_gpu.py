@@ -9,7 +9,7 @@ import pytest
 import torch
 from ase import Atoms
 from model_outputs import assert_same_outputs, batch_for, everything
-from tiny_models import FAMILIES, MODELS, slow_for_dpa3, tiny_model
+from tiny_models import FAMILIES, MODELS, tiny_model
 from tiny_structures import crystal, molecule, other_crystal
 from toy_kernels import (
     MESSAGES,
@@ -84,7 +84,9 @@ def launches_of(name, dtype, monkeypatch):
         *(pytest.param(sm, torch.float64, marks=SLOW) for sm in (80, 90)),
     ],
 )
-@pytest.mark.parametrize("name", slow_for_dpa3(FAMILIES))
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[SLOW] * (x in ("dpa3", "tensornet"))) for x in FAMILIES]
+)
 def test_kernels_compile_for_both_architectures(name, capability, dtype, monkeypatch):
     binaries = [compiled(launch, capability) for launch in launches_of(name, dtype, monkeypatch)]
     assert len({binary.name for binary in binaries}) > 2

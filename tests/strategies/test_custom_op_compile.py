@@ -23,12 +23,20 @@ def step(fast, batch):
     return {name: x.detach() for name, x in outputs.items()} | gradients
 
 
+QUICK = ("mace", "pme", "schnet")
+
+
 @pytest.mark.parametrize(
     ("name", "dtype"),
     [
-        *((name, torch.float32) for name in FAMILIES if name != "dpa3"),
-        pytest.param("dpa3", torch.float32, marks=pytest.mark.slow),
-        *((n, torch.float64) for n in ("schnet", "pme")),
+        *((name, torch.float32) for name in QUICK),
+        *(
+            pytest.param(n, torch.float32, marks=pytest.mark.slow)
+            for n in FAMILIES
+            if n not in QUICK
+        ),
+        ("schnet", torch.float64),
+        pytest.param("pme", torch.float64, marks=pytest.mark.slow),
     ],
     ids=str,
 )

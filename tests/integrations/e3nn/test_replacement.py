@@ -230,6 +230,9 @@ def test_auto_gives_a_table_to_a_package_s_model_alone(monkeypatch, capsys):
     assert not fits
     monkeypatch.setitem(PACKAGES, "toy", Package("e3nn", "", "", "e3nn_network", ("Network",)))
     results(model := accelerate(Network().float()))
-    assert len(fits) == 2 and "table ×1" in capsys.readouterr().err
+    assert "table ×1" in capsys.readouterr().err
+    fits.clear()  # the check runs again if it had to build kernels
+    results(model)
+    assert len(fits) == 1
     model.requires_grad_(False)(cluster(dtype=torch.float32))  # a graph for the positions alone
-    assert len(fits) == 2
+    assert len(fits) == 1
