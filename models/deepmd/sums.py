@@ -76,6 +76,7 @@ def _moments_program() -> Program:
 
 
 _MOMENTS = _moments_program()
+_WIDE = 64  # for a narrower embedding, the moments take more memory and save no time
 # A table holds the finished embedding.
 _ON_A_TABLE = EnvironmentSum(ResidualActivation("identity", copies=0))
 
@@ -92,7 +93,8 @@ def sums_on_a_table(
     ends = [topology[end].flatten() for end in ("centre", "neighbour")]
     atoms, count = topology["atoms"], topology["species"].shape[0]
     pieces = topology[PREFIX + "pieces"].shape[0]
-    if gpu.serves(table) or count * elements * pieces > piece.shape[0]:
+    is_narrow = table.shape[1] < terms * _WIDE
+    if gpu.serves(table) or is_narrow or count * elements * pieces > piece.shape[0]:
         sums = run(_ON_A_TABLE.program, [embedding, environments], ends, [count])[0]
         return sums.view(count, 4, -1).index_select(0, atoms.flatten())
 

@@ -11,6 +11,9 @@ from forcebench.kernels import gpu
 from forcebench.kernels.fusable import HotSpot
 from forcebench.kernels.grouped import by_group
 
+# Channels. With fewer, a product over atoms takes less time than the call of one of our ops.
+WIDE = 32
+
 
 class IrrepLinear(nn.Module):
     """Maps (atoms, components, channels), with one (in, out) matrix per part."""
@@ -38,7 +41,7 @@ class PartProduct(HotSpot):
 
     def native(self, x: Tensor, weights: Tensor) -> Tensor:
         # A GPU would wait for the groups, and a compiler chooses the layouts itself.
-        if not x.is_cpu or gpu.serves(x) or values_are_hidden():
+        if not x.is_cpu or gpu.serves(x) or values_are_hidden() or x.shape[2] < WIDE:
             return self.plain(x, weights)
         parts = torch.tensor(np.repeat(range(len(self.sizes)), self.sizes), device="cpu")
         return by_group(x.transpose(0, 1), weights, parts).transpose(0, 1)

@@ -91,10 +91,8 @@ class TensorConvolution(Fusable):
 
     def parts(self, channels: int) -> list[range]:
         """The output l of each kernel call."""
-        sizes, starts = (
-            [(2 * ell + 1) * n * channels for ell, n in enumerate(self.path_counts)],
-            [0],
-        )
+        sizes = [(2 * ell + 1) * n * channels for ell, n in enumerate(self.path_counts)]
+        starts = [0]
         for ell in range(1, len(sizes)):
             if sum(sizes[starts[-1] : ell + 1]) > _SUMS_IN_A_PART:
                 starts.append(ell)

@@ -13,7 +13,7 @@ from forcebench.kernels import gpu
 from forcebench.kernels.lookup import Lookup, has_tables, lookups
 
 from ..layers.blocks import blocks_for_any, blocks_of_one_shape, sort_into_blocks
-from ..layers.irreps import IrrepLinear
+from ..layers.irreps import WIDE, IrrepLinear
 from ..layers.linear import GroupedProduct, TallProduct
 from ..layers.pairs import PairVectors, both_directions, lengths, pair_topology
 from ..layers.potential import Potential, require_at_least, sum_per_structure, sum_rows
@@ -261,8 +261,9 @@ class Layer(nn.Module):
         sums = self.convolution(self.send(x), harmonics, weights, first, second)
         divisor = self.neighbours if self.density is None else 1.0
         scaled = (w / (divisor * math.sqrt(w.shape[0])) for w in self.receive)
+        product = self.product if self.channels >= WIDE else torch.mm
         received = (
-            self.product(part.flatten(0, 1), w).unflatten(0, part.shape[:2])
+            product(part.flatten(0, 1), w).unflatten(0, part.shape[:2])
             for part, w in zip(sums, scaled, strict=True)
         )
         messages = torch.cat(list(received), 1)
@@ -291,9 +292,8 @@ class ElementMix(nn.Module):
 
     def forward(self, x: Tensor, topology: Topology) -> Tensor:
         rows, group, slot = topology["rows"], topology["group"], topology["slot"]
-        if self.product.use_native and not gpu.serves(
-            x
-        ):  # here a block costs nothing, padding does
+        # For `by_group` a block costs nothing, and padding does.
+        if self.product.use_native and not gpu.serves(x):
             order = slot.argsort()
             rows, group, slot = order[:, None], topology["species"][order], order.argsort()
         if (size := sum(self.sizes)) < x.shape[1]:

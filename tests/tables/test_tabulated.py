@@ -167,6 +167,7 @@ def test_a_kept_table_is_replaced_for_new_elements():
     "strategy", ["tabulated", pytest.param("tabulated_compile", marks=pytest.mark.slow)]
 )
 def test_deepmd_sums_by_pieces_where_atoms_have_many_neighbours(strategy, monkeypatch):
+    monkeypatch.setattr(sums, "_WIDE", 0)
     products = []
     monkeypatch.setattr(sums, "by_group", lambda *x: products.append(x) or by_group(*x))
     fast = prepare(model := tiny_model("deepmd").double(), strategy)
