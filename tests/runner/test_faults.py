@@ -108,17 +108,17 @@ def test_a_worker_s_full_disk_is_no_verdict_on_its_cell(worker, capsys):
 
 @pytest.fixture
 def busy_cores():
-    spin = [sys.executable, "-c", "print(flush=True)\nwhile True: pass"]
-    count = 2 * len(os.sched_getaffinity(0))
-    spinners = [subprocess.Popen(spin, stdout=subprocess.PIPE) for _ in range(min(count, 32))]
+    """Each spins in a fork whose parent has ended, since a worker's own children are no noise."""
+    code = "import os\nif not os.fork():\n print(os.getpid(), flush=True)\n while True: pass"
+    spinners = []
     try:
-        for spinner in spinners:
-            spinner.stdout.readline()
+        for _ in range(min(2 * len(os.sched_getaffinity(0)), 32)):
+            with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) as parent:
+                spinners.append(int(parent.stdout.readline()))
         yield
     finally:
         for spinner in spinners:
-            spinner.kill()
-            spinner.communicate()
+            os.kill(spinner, signal.SIGKILL)
 
 
 def test_other_work_marks_a_cell_noisy(tmp_path, busy_cores):
@@ -135,6 +135,17 @@ def test_a_worker_s_own_work_is_no_noise(monkeypatch):
         while time.process_time() < start + 0.4:
             pass
     assert meter.fields()["noisy"] is False
+
+
+def test_the_work_of_a_trainer_that_still_runs_is_no_noise(monkeypatch):
+    busy = iter([1.0, 1.4, 1.4])
+    monkeypatch.setattr(LoadMeter, "_busy_seconds", lambda _: next(busy))
+    code = "import time\nwhile time.process_time() < 0.4: pass\nprint(flush=True)\ninput()"
+    with (meter := LoadMeter()):
+        pipes = dict.fromkeys(["stdin", "stdout"], subprocess.PIPE)
+        (trainer := subprocess.Popen([sys.executable, "-c", code], **pipes)).stdout.readline()
+    trainer.communicate(b"\n")
+    assert meter.fields()["other_load"] < 0.1
 
 
 def test_a_noisy_cell_is_marked_wherever_it_is_shown(worker, capsys):

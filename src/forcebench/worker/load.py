@@ -2,6 +2,7 @@
 
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 
 # The kernel counts in ticks of 10 ms, so a shorter stretch says little.
@@ -35,7 +36,7 @@ class LoadMeter:
 
     def _add(self, sign: int) -> None:
         self._wall += sign * time.monotonic()
-        self._others += sign * (self._busy_seconds() - sum(os.times()[:4]))
+        self._others += sign * (self._busy_seconds() - _own_seconds())
 
     def _busy_seconds(self) -> float:
         """Time that a hypervisor gave to other guests counts too."""
@@ -47,3 +48,17 @@ class LoadMeter:
                 user, nice, system, _idle, _waiting, *interrupts_and_stolen = map(int, counts[:8])
                 ticks += user + nice + system + sum(interrupts_and_stolen)
         return ticks / os.sysconf("SC_CLK_TCK")
+
+
+def _own_seconds() -> float:
+    """With those of the processes that it has started and that still run, such as a trainer."""
+    stats = {}
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):  # it has just ended
+            stats[path.parent.name] = path.read_bytes().rpartition(b")")[2].decode().split()
+    family, ticks = [str(os.getpid())], 0
+    for parent in family:
+        children = [pid for pid, fields in stats.items() if fields[1:2] == [parent]]
+        ticks += sum(int(count) for pid in children for count in stats[pid][11:15])
+        family += children
+    return sum(os.times()[:4]) + ticks / os.sysconf("SC_CLK_TCK")
