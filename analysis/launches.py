@@ -39,7 +39,7 @@ def listings(cells: pd.DataFrame) -> dict[str, Listing]:
         "launch_headline": {
             "trainer": _trainer,
             "a step": step,
-            "the whole run": run,
+            "the whole run": _on("stock", _run_gain_and_length),
             "a step, with equal allocators": equal_step,
         },
         "launch_steps": {
@@ -96,6 +96,11 @@ def _step_gain(row: Row) -> str:
 
 def _run_gain(row: Row) -> str:
     return times(_whole(row["plain"]) / _whole(row))
+
+
+def _run_gain_and_length(row: Row) -> str:
+    """A short run gains less, as both sides start alike."""
+    return "" if math.isnan(_whole(row)) else f"{_run_gain(row)} for {_steps(row):,.0f} steps"
 
 
 def _equal_run_gain(row: Row) -> str:

@@ -14,7 +14,6 @@ from .published import Published
 PAGES = (
     "README.md",
     "docs/accelerate.md",
-    "docs/simulation.md",
     "docs/upstream.md",
     *(f"docs/{name}.md" for name in ("study", "method", "performance", "pitfalls", "targets")),
 )
