@@ -18,5 +18,7 @@ def test_a_shorter_run_gives_the_step_with_equal_allocators_and_no_whole_run(tmp
         whole["metrics"] |= {"steps": 300, "run_seconds": 100 if is_plain else 50}
         whole["config"]["allocator"] = whole["environment"]["allocator"] = "stock"
     tables = launches.listings(cell_table(warm + stock))
-    assert tables["launch_headline"].rows == [["dp (custom_op)", "4.00×", "2.00× for 300 steps", "3.00×"]]
+    assert tables["launch_headline"].rows == [
+        ["dp (custom_op)", "4.00×", "2.00× for 300 steps", "3.00×"]
+    ]
     assert "with equal allocators" not in tables["launch_runs"].markdown_table()
