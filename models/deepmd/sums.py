@@ -1,7 +1,5 @@
 """Each atom's sum of environment row times embedding row, from the network or from its table."""
 
-from dataclasses import replace
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -72,7 +70,7 @@ def _moments_program() -> Program:
     moments = formula.output(1)
     for row, value in zip(rows, environments, strict=True):
         formula.add(moments, row, value * powers)
-    return replace(formula.program(), name="Moments")
+    return formula.program("Moments")
 
 
 _MOMENTS = _moments_program()

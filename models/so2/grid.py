@@ -1,7 +1,5 @@
 """The product of two functions on a grid, from coefficients to coefficients, without the grid."""
 
-from dataclasses import replace
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -29,4 +27,4 @@ def grid_product(to_grid: Tensor, from_grid: Tensor) -> Program:
     for i, j, k in np.argwhere(coupling):
         sums[k] += left[i] * right[j] * float(coupling[i, j, k])
     formula.add(formula.output(len(back)), OWN_ROW, sums)
-    return replace(formula.program(), name="grid_product")
+    return formula.program("grid_product")

@@ -1,6 +1,5 @@
 """Wigner matrices in e3nn's basis, as rational functions of a quaternion: they have no pole."""
 
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -50,4 +49,4 @@ def _program(max_l: int) -> Program:
         block = np.tensordot(coupling, turned, ([0, 1], [0, 1])) if ell > 1 else rotation
         matrix[components(ell), components(ell)] = block
     formula.add(formula.output(size**2, channelled=False), OWN_ROW, matrix)
-    return replace(formula.program(), name="wigner")
+    return formula.program("wigner")

@@ -1,6 +1,5 @@
 """DPA-4's modules beside its convolution: the first environment, and the products on a grid."""
 
-from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -63,7 +62,7 @@ def _environment_sum() -> Program:
     row = formula.input(4, channelled=False)[OWN_ROW]
     hidden: Any = sum(formula.input(1)[place][0] for place in (OWN_ROW, sender, receiver))
     formula.add(formula.output(4), receiver, row * ACTIVATIONS["silu"].formula(hidden))
-    return replace(formula.program(), name="environment_sum")
+    return formula.program("environment_sum")
 
 
 class GridNetwork(Override):
