@@ -22,7 +22,10 @@ def operands(m, k, n, batch=(), dtype=torch.float64):
 @pytest.mark.parametrize("batch", [(), (3,)])
 @pytest.mark.parametrize(
     "sizes",
-    [(1, 1, 1), (0, 4, 5), (4, 0, 5), (13, 7, 1), (50, 25, 50), (3001, 33, 130), (9, 700, 70)],
+    [
+        *((1, 1, 1), (0, 4, 5), (4, 0, 5), (13, 7, 1), (50, 25, 50), (3001, 33, 130), (9, 700, 70)),
+        (19, 300, 803),  # threads share the columns, in several strips and stretches of the sum
+    ],
 )
 def test_equals_torch(sizes, batch, dtype, three_threads):
     a, b, bias = operands(*sizes, batch, dtype)
