@@ -29,13 +29,28 @@ for _ in range(6):
     optimiser.step()
 torch.save({"forces": weight.detach()}, "model.pt")
 """
+# The logistic map doubles an error in each step. Only its second run is off, by `sys.argv[3]`.
+CHAOTIC = """
+import pathlib, sys, torch
+runs = pathlib.Path(sys.argv[1])
+with runs.open("a") as marks:
+    marks.write(".")
+off = float(sys.argv[3]) * (runs.stat().st_size == 2)
+weight = torch.tensor([[0.1, 0.3, 0.7]], dtype=torch.float64, requires_grad=True)
+optimiser = torch.optim.SGD([weight], 1.0)
+for _ in range(int(sys.argv[2])):
+    weight.grad = (weight - 4 * weight * (1 - weight)).detach()
+    optimiser.step()
+torch.save({"forces": weight.detach() + off}, "model.pt")
+"""
 
 
-def test_a_trainer_is_timed_step_by_step_and_judged_by_a_plain_run(tmp_path, monkeypatch):
+def toy_trainer(tmp_path, monkeypatch, script, *arguments):
     def written(self, folder, *_):
         folder.mkdir()
-        (folder / "train.py").write_text(TRAINER)
-        return Training("toy", [str(folder / "train.py"), str(tmp_path / "ran")], "model.pt", 3)
+        (folder / "train.py").write_text(script)
+        command = [str(x) for x in (folder / "train.py", tmp_path / "ran", *arguments)]
+        return Training("toy", command, "model.pt", 3)
 
     monkeypatch.setenv("FORCEBENCH_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(Trainer, "package", lambda *_: None)
@@ -43,8 +58,29 @@ def test_a_trainer_is_timed_step_by_step_and_judged_by_a_plain_run(tmp_path, mon
     monkeypatch.setattr(
         "forcebench.worker.trainer.final_forces", lambda _, path, __: torch.load(path)
     )
-    cell = job(tmp_path, "trainer")
     monkeypatch.setattr("forcebench.worker.trainer.reference_identity", lambda *_: "toy")
+    return job(tmp_path, "trainer")
+
+
+@pytest.mark.parametrize(
+    ("steps", "off", "status"),
+    [
+        (29, 1e-8, "ok"),
+        (6, 1e-8, "wrong"),
+        pytest.param(60, 1e-5, "wrong", marks=pytest.mark.slow),
+    ],
+)
+def test_the_limit_follows_what_one_rounding_does_to_the_plain_run_up_to_a_cap(
+    steps, off, status, tmp_path, monkeypatch
+):
+    cell = toy_trainer(tmp_path, monkeypatch, CHAOTIC, steps, off)
+    cell["config"]["dtype"] = "float64"
+    _, record = run_job(cell), run_job(cell)
+    assert (record["status"], record["errors"]["forces"] > 1e-9) == (status, True), record["reason"]
+
+
+def test_a_trainer_is_timed_step_by_step_and_judged_by_a_plain_run(tmp_path, monkeypatch):
+    cell = toy_trainer(tmp_path, monkeypatch, TRAINER)
     first, record = run_job(cell), run_job(cell)
     assert (first["status"], first["checks"]) == ("ok", []), first["reason"]  # it is the reference
     assert (record["status"], record["checks"]) == ("wrong", ["reference"]), record["reason"]

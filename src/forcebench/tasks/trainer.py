@@ -59,10 +59,15 @@ class Trainer:
 
 
 class Run:
-    """One run of a trainer, in a fresh copy of its `files`. Only its last `folder` is kept."""
+    """One run of a trainer, in a fresh copy of its `files`. Only its last `folder` is kept.
 
-    def __init__(self, training: Training, files: Path, strategy: str) -> None:
-        self._training, self._strategy = training, strategy
+    If it is `nudged`, the last binary digit of its weights changes once, after the first step.
+    """
+
+    def __init__(
+        self, training: Training, files: Path, strategy: str, nudged: bool = False
+    ) -> None:
+        self._training, self._strategy, self._nudged = training, strategy, nudged
         self.folder, self.peak_bytes = files.with_name("run"), 0
         self.spans: list[float] = []  # up to each step's end, and then up to the exit
         shutil.rmtree(self.folder, ignore_errors=True)
@@ -106,7 +111,7 @@ class Run:
                     self.spans.append(perf_counter() - start)
                     yield len(self.spans) - 1
                     start = perf_counter()
-                    ours.send(b".")
+                    ours.send(b"~" if self._nudged and len(self.spans) == 1 else b".")
                 _, status, usage = os.wait4(trainer.pid, 0)
                 self.spans.append(perf_counter() - start)
             finally:

@@ -15,6 +15,11 @@ FLOAT32_FLOOR_SECOND_ORDER = 1e-4
 # However badly eager does, an error of 0.5 % does not pass.
 FLOAT32_CAP = 2e-3
 
+# Training amplifies rounding. A trained model may differ from the plain run's by this many times
+# what one rounding of the weights does to that run itself, and never by more than the cap.
+TIMES_OWN_DRIFT = 10.0
+TRAINED_CAP = {torch.float32: FLOAT32_CAP, torch.float64: 1e-6}
+
 # The most that a table's slope may err, in 1/Å and relative to the function's size. The error peaks
 # at a piece's ends, so forces keep float32's own error, and a Hessian stays well within its limit.
 # Float64's is about the same share of its limit.

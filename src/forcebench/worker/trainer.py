@@ -1,6 +1,7 @@
 """A cell of `task=trainer`. Its gate is the final model, against that of a plain run."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -14,8 +15,8 @@ from forcebench.gate.reference import CACHE_FOLDER
 from forcebench.systems.workload import Workload
 from forcebench.targets import Target
 from forcebench.tasks.trainer import Run, Trainer, final_forces
-from forcebench.verify.comparison import relative_errors
-from forcebench.verify.tolerances import tolerance
+from forcebench.verify.comparison import Quantities, relative_errors
+from forcebench.verify.tolerances import TIMES_OWN_DRIFT, TRAINED_CAP, tolerance
 from forcebench.verify.verdict import Inconclusive, Verdict, doubt_about
 from forcebench.worker.environment import reference_identity
 from forcebench.worker.timing import Bursts
@@ -48,22 +49,30 @@ def measure_trainer(
         cache = "cold" if run.has_built else "warm"
         found = final_forces(package, training.final_model(run.folder), frames)
 
-        def write_reference(path: Path) -> None:
-            """The first plain run is the reference for all later ones, plain or launched."""
-            if strategy == "eager":
-                return torch.save(found, path)
-            plain = Run(training, files, "eager").finish()
-            torch.save(final_forces(package, training.final_model(plain.folder), frames), path)
-
         key = digest([reference_identity(config, None, target), workload.hash])
-        name = f"{CACHE_FOLDER}/{key[:32]}.pt"
-        is_the_reference = strategy == "eager" and not is_cached(name)
-        expected = torch.load(cached_file(name, write_reference))
-    if doubt := doubt_about(expected, ["forces"]):
-        raise Inconclusive(doubt)
-    if not is_the_reference:
-        verdict.tolerances["forces"] = tolerance("forces", dtype)
-        verdict.add("reference", relative_errors(found, expected, dtype))
+        name = f"{CACHE_FOLDER}/{key[:32]}"
+
+        def of_plain_run(nudged: bool) -> Quantities:
+            def write(path: Path) -> None:
+                plain = Run(training, files, "eager", nudged).finish()
+                torch.save(final_forces(package, training.final_model(plain.folder), frames), path)
+
+            return torch.load(cached_file(f"{name}{'-nudged' * nudged}.pt", write))
+
+        # The first plain run is the reference for all later ones, plain or launched.
+        if is_the_reference := strategy == "eager" and not is_cached(f"{name}.pt"):
+            cached_file(f"{name}.pt", partial(torch.save, found))
+        expected = of_plain_run(nudged=False)
+        if doubt := doubt_about(expected, ["forces"]):
+            raise Inconclusive(doubt)
+        if not is_the_reference:
+            errors, limit = relative_errors(found, expected, dtype), tolerance("forces", dtype)
+            if limit < errors["forces"] <= TRAINED_CAP[dtype]:  # only then is another run needed
+                drift = relative_errors(of_plain_run(nudged=True), expected, dtype)["forces"]
+                limit = min(max(limit, TIMES_OWN_DRIFT * drift), TRAINED_CAP[dtype])
+                metrics["own_drift"] = drift
+            verdict.tolerances["forces"] = limit
+            verdict.add("reference", errors)
     metrics |= {"run_seconds": sum(run.spans), "resident_bytes": run.peak_bytes}
     return bursts.fields() | {
         "seconds": seconds,
