@@ -283,7 +283,7 @@ def _manual(site: Path) -> list[tuple[str, str, str]]:
     published = Published(site.parent) if site.parent.resolve() == root / "results" else None
     parts: Any = _templates().get_template("parts.html").module
 
-    def table(name: str) -> str:
-        return str(parts.table(published.table(name))) if published else ""
+    def table(name: str, title: str, note: str) -> str:
+        return str(parts.table(published.table(name), title=title, note=note)) if published else ""
 
     return list(manual_pages(root, table))

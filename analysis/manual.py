@@ -1,6 +1,7 @@
 """The README and the docs as pages of the site, so that an answer can link to them.
 
-`<!-- on the site: NAME -->` stands for a table that is too long for the Markdown.
+`<!-- on the site: NAME -->` stands for a table that is too long for the Markdown. With
+`NAME. Title. Note.` the page gives it a title, and perhaps a note, in place of its own.
 """
 
 import re
@@ -10,14 +11,14 @@ from pathlib import Path
 
 from markdown_it import MarkdownIt
 
-SITE_TABLE = re.compile(r"<!-- on the site: ([a-z0-9_]+) -->")
+SITE_TABLE = re.compile(r"<!-- on the site: ([a-z0-9_]+)(?:\. (.*?))?(?:\. (.*?))? -->")
 
 
-def manual_pages(root: Path, table: Callable[[str], str]) -> Iterator[tuple[str, str, str]]:
-    """Each page's name, title and HTML. `table` gives the HTML of a named one."""
+def manual_pages(root: Path, table: Callable[..., str]) -> Iterator[tuple[str, str, str]]:
+    """Each page's name, title and HTML. `table` gives the HTML for a name, title and note."""
     for path in [root / "README.md", *sorted(root.glob("docs/*.md"))]:
         text = path.read_text(encoding="utf-8")
-        html = SITE_TABLE.sub(lambda match: table(match[1]), _rendered(text))
+        html = SITE_TABLE.sub(lambda match: table(*match.groups("")), _rendered(text))
         yield path.stem, text.partition("\n")[0].lstrip("# "), html
 
 

@@ -77,6 +77,7 @@ class Published:
             "peers": lambda: self._headlines,
             "pitfalls": lambda: pitfalls.named(self.cells["pitfalls"]),
             "targets": lambda: study.over_cpu(self.cells["targets"]),
+            "scaling": lambda: scaling_table(self.cells["scaling"]).query("axis == 'atoms'"),
             "noise": lambda: self._noise,
         }
         return quoted(sources[source](), column, *filters)
@@ -108,11 +109,6 @@ class Published:
 
     def gpu_trainings(self) -> Listing:
         return gpu_counts.trainings(self._results / "gpu-counts")
-
-    def static_md(self) -> Listing:
-        return self._loop("targets", "md").only(
-            "workload", "status", "ns_per_day", "fewest_edges", "most_edges", "recompilations"
-        )
 
     @cached_property
     def _headlines(self) -> pd.DataFrame:
@@ -173,27 +169,8 @@ class Published:
             "model", "task", "strategy", "status", "step (ms)", "spread (ms)", "peak (MB)"
         )
 
-    def scaling(self) -> Listing:
-        return listings.scaling(
-            scaling_table(self.cells["scaling"]).query("axis == 'atoms'")
-        ).without("strategy", "system")
-
-    def batches(self) -> Listing:
-        fits = scaling_table(self.cells["scaling"]).query("axis == 'structures'")
-        return listings.scaling(fits).only("model", "sizes", "exponent")
-
     def largest(self) -> Listing:
         cells = self._cells("scaling", "atoms == atoms.max() or strategy == 'tabulated_compile'")
         return cells.only(
             "model", "task", "workload", "strategy", "status", "step (ms)", "peak (MB)"
         )
-
-    def md(self) -> Listing:
-        return self._loop("scaling", "md").without("strategy", "workload")
-
-    def train_loop(self) -> Listing:
-        listing = self._loop("scaling", "train_loop")
-        return listing.without("strategy", "workload", "first_loss", "last_loss")
-
-    def _loop(self, suite: str, task: str) -> Listing:
-        return listings.task_metrics(self.cells[suite].query("task == @task"))[0]

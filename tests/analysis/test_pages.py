@@ -5,7 +5,7 @@ import pytest
 
 from forcebench.analysis.diagnoses import diagnosed
 from forcebench.analysis.figures import write_charts
-from forcebench.analysis.manual import SITE_TABLE
+from forcebench.analysis.manual import SITE_TABLE, manual_pages
 from forcebench.analysis.pages import GENERATED, PAGES, Published, filled
 
 ROOT = Path(__file__).parents[2]
@@ -19,17 +19,29 @@ def published():
 @pytest.mark.parametrize("name", PAGES)
 def test_the_docs_tables_are_those_of_the_published_records(name, published):
     page = (ROOT / name).read_text(encoding="utf-8")
-    assert "<!-- table: " in page
+    assert GENERATED.search(page)
     assert filled(page, published) == page, "run `make docs`"
 
 
 def test_the_site_s_own_tables_exist_and_the_releases_agree_as_the_docs_say(published):
     text = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/*.md"))
-    tables = {name: published.table(name) for name in SITE_TABLE.findall(text)}
+    tables = {name: published.table(name) for name, *_ in SITE_TABLE.findall(text)}
     assert all(table.rows for table in tables.values())
     releases = tables["releases"].without("subject", "model", "strategy")
     assert all(len(set(row)) == 1 for row in releases.rows)
     assert f"every release from {releases.header[0]} to {releases.header[-1]}." in text
+
+
+def test_a_page_may_give_a_table_on_the_site_its_title_and_note(tmp_path):
+    marks = ["a", "b. Times", "c. Times, in ms. One process each. They are rough."]
+    page = "".join(f"<!-- on the site: {mark} -->\n\n" for mark in marks)
+    (tmp_path / "README.md").write_text(page)
+    ((_, _, html),) = manual_pages(tmp_path, lambda *parts: "|".join(parts))
+    assert html.splitlines() == [
+        "a||",
+        "b|Times|",
+        "c|Times, in ms|One process each. They are rough.",
+    ]
 
 
 def test_every_published_failure_has_a_known_cause(published):
