@@ -82,6 +82,10 @@ class DeepPot(Potential):
         self.fitting = ElementNetworks(count, widths, fitting_activation, fitting_time_steps)
         self.output = ElementLinear(count, widths[-1], 1)
 
+    @property
+    def most_neighbours(self) -> dict[int, int]:
+        return dict(zip(self.elements, self.slots, strict=True)) if self.within_slots else {}
+
     def topology(self, batch: Batch) -> Topology:
         species = self.species(batch)
         rows = environment_rows(batch, species, species.new_tensor(self.slots), self.one_side)

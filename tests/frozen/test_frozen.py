@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from ase import build
 from model_outputs import batch_for, evaluate, output_errors, random_like, relative_error
 from tiny_models import tiny_model
 from tiny_structures import crystal, molecule
@@ -105,6 +106,12 @@ def test_a_full_table_makes_room_for_other_elements(monkeypatch):
         piece = found.firsts[found.slots.flatten()[kind]]
         assert found.powers[0][0, piece, 0, 0] == kind and len(found.firsts) <= 5
     assert growing.covering([0, 1, 2], [0, 1], lanes=1) is None
+
+
+@pytest.mark.parametrize("slots", [(4, 1, 2), (2, 0, 1)])
+def test_a_model_with_room_for_few_neighbours_is_checked_on_few(slots):
+    model, water = tiny_model("deepmd", slots=slots, within_slots=True), build.molecule("H2O")
+    assert_agrees(freeze(model), model, water)
 
 
 def test_lone_atoms_have_their_energy(mace):

@@ -11,6 +11,7 @@ from torch import Tensor
 from forcebench.checkpoints.mapping import weight_map
 from forcebench.checkpoints.peer import is_installed
 from forcebench.checkpoints.structures import generated
+from forcebench.core.declared import most_neighbours
 from forcebench.errors import InputError
 from forcebench.integrations import PACKAGES
 from forcebench.integrations.common.extractor import Extractor
@@ -22,7 +23,8 @@ def answer(extractor: Extractor, request: PlainCheckpoint, gradients: bool) -> P
     family, settings = request.family or extractor.family, extractor.settings
     known, frames = weight_map(family).elements(settings), request.frames
     if not request.family:
-        frames = generated(known, extractor.cutoff)
+        most = most_neighbours(extractor)
+        frames = [frame.with_at_most(most) for frame in generated(known, extractor.cutoff)]
         settings = settings | {"dtype": str(extractor.dtype).removeprefix("torch.")}
     results: dict[str, list[Tensor]] = {}
     for frame in frames:

@@ -7,7 +7,7 @@ import numpy as np
 
 from forcebench.core.frames import Frame, supercell
 
-# In cutoffs, with distances from 0.26 to 1.07. Four neighbours fit into any model's `sel`.
+# In cutoffs, with distances from 0.26 to 1.07. No atom sees another knot, or an image.
 _KNOT = np.array(
     [
         [0.00, 0.00, 0.00],

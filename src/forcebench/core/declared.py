@@ -23,6 +23,7 @@ class ModelProtocol(Protocol):
     elements: Sequence[int]  # the atomic numbers that it knows
     long_range: bool  # whether it sees beyond its cutoff
     atoms_for_layers: int  # with fewer, a strategy is faster than its `layers_for_simulation`
+    most_neighbours: dict[int, int]  # by atomic number, if it refuses an atom that has more
     # What `forward` returns beside `energy` for a compiled graph to keep, by each atom's shape.
     atomic_outputs: dict[str, tuple[int, ...]] | None
 
@@ -113,6 +114,10 @@ def declared_elements(model: nn.Module) -> list[int]:
 
 def atoms_for_layers(model: Any) -> int:
     return int(getattr(model, "atoms_for_layers", 0))
+
+
+def most_neighbours(model: Any) -> dict[int, int]:
+    return found if isinstance(found := getattr(model, "most_neighbours", None), dict) else {}
 
 
 def atomic_outputs(model: Any) -> dict[str, tuple[int, ...]]:

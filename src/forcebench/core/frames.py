@@ -1,6 +1,6 @@
 """One structure as plain arrays, for code that must run without ASE."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -59,6 +59,13 @@ class Frame:
 
     def shifted(self, cells: NDArray[np.float64]) -> "Frame":
         return replace(self, positions=self.positions + cells @ self.cell) if cells.any() else self
+
+    def with_at_most(self, counts: Mapping[int, int]) -> "Frame":
+        """Only the first so many atoms of each of these atomic numbers."""
+        kept = np.ones(len(self.numbers), dtype=bool)
+        for number, count in counts.items():
+            kept[np.flatnonzero(self.numbers == number)[count:]] = False
+        return replace(self, numbers=self.numbers[kept], positions=self.positions[kept])
 
 
 Structures = AtomsLike | Sequence[AtomsLike]

@@ -16,6 +16,7 @@ from forcebench.core.declared import (
     cutoff_of,
     declared_elements,
     first_tensor,
+    most_neighbours,
     offered,
     plain_model,
 )
@@ -101,7 +102,8 @@ def _cluster(model: nn.Module) -> Frame:
     corners = np.array([*product((0, 1), repeat=3)]) + 0.1 * noise((8, 3)).numpy()
     places = np.resize([0, len(elements) // 2, -1], 8)
     positions = corners * min(2.0, cutoff_of(model) / 2)
-    return Frame(np.array(elements)[places], positions, np.zeros((3, 3)), np.zeros(3, bool))
+    cube = Frame(np.array(elements)[places], positions, np.zeros((3, 3)), np.zeros(3, bool))
+    return cube.with_at_most(most_neighbours(model))
 
 
 def _outputs(frozen: Frozen, frame: Frame) -> Outputs:

@@ -8,6 +8,7 @@ from copy import deepcopy
 
 import torch
 from ase import Atoms
+from ase.build import molecule
 from deepmd.calculator import DP
 from deepmd.pt.model.model import get_model
 from deepmd.pt.train.wrapper import ModelWrapper
@@ -216,6 +217,14 @@ def check_its_calculator_keeps_what_we_lack():
         expected = calculated(calculator := DP(file, nlist_backend=search))
         with saying(said):
             assert_equal(calculated(forcebench.accelerate(calculator)), expected)
+
+
+def check_load_with_room_for_few_neighbours():
+    """As for methane, and for an element that the training data lack."""
+    saved(settings_with(sel=[1, 4, 0]) | {"type_map": ["C", "H", "O"]})
+    methane = molecule("CH4")
+    found = forcebench.Calculator(forcebench.load("small.pt"), "eager").get_forces(methane)
+    torch.testing.assert_close(found, DP("small.pt").get_forces(methane), rtol=1e-9, atol=1e-12)
 
 
 def check_its_calculator_under_launch():

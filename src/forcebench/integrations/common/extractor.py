@@ -27,7 +27,7 @@ _NUMPY_ARRAYS: list[Any] = [
 
 
 class Extractor(Protocol):
-    """A checkpoint as upstream's own model, in float64."""
+    """A checkpoint as upstream's own model, in float64. It may have a model's `most_neighbours`."""
 
     family: str
     cutoff: float

@@ -57,6 +57,8 @@ class Checkpoint:
         self.settings: Settings = describe(self.model, given) | {"numbers": numbers}
         self.constants: Arrays = {}
         self.cutoff = self.model.get_rcut()
+        if self.family == "deepmd":
+            self.most_neighbours = dict(zip(numbers, self.model.get_sel(), strict=True))
         self.dtype = next(x.dtype for name, x in state.items() if name.endswith(".matrix"))
 
     def evaluate(self, frame: Frame, training: bool) -> dict[str, Tensor]:
