@@ -93,11 +93,13 @@ def test_frozen_layers_follow_the_model(layered):
     assert atoms.calc.check_state(atoms) == ["model"]
 
 
-def test_a_molecule_has_no_stress():
+def test_a_property_that_is_absent_says_what_it_needs():
     atoms = molecule("H2O")
     atoms.calc = Calculator(tiny_model("schnet"), "eager")
-    with pytest.raises(PropertyNotImplementedError):
+    with pytest.raises(PropertyNotImplementedError, match="`stress` needs a periodic"):
         atoms.get_stress()
+    with pytest.raises(PropertyNotImplementedError, match=r"`energies` needs .* under `auto`"):
+        atoms.get_potential_energies()
     assert atoms.get_forces().shape == (3, 3)
 
 

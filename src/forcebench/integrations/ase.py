@@ -34,6 +34,11 @@ _FAR = 64.0  # Å; from here on, float32 holds a coordinate no better than to 4e
 _TYPICAL = {"forces": 0.1 / TYPICAL_SHARE, "stress": 0.01 / TYPICAL_SHARE}  # eV and Å
 
 _PER_ATOM = {"energies", "stresses"}  # where the model runs layer by layer
+_NEEDED = {
+    "stress": "a periodic structure with three cell vectors",
+    "energies": "a model that runs layer by layer, under `auto` on a CPU",
+    "stresses": "a periodic cell, and a model that runs layer by layer, under `auto` on a CPU",
+}
 
 # From a structure and the names of the properties that are wanted.
 Evaluator = Callable[[Atoms, set[str]], Outputs]
@@ -83,7 +88,13 @@ class Calculator(ase_calculator.Calculator):
         self, name: str, atoms: Atoms | None = None, allow_calculation: bool = True
     ) -> Any:
         """Without atoms, ASE would not ask `check_state`."""
-        return super().get_property(name, self.atoms if atoms is None else atoms, allow_calculation)
+        atoms = self.atoms if atoms is None else atoms
+        try:
+            return super().get_property(name, atoms, allow_calculation)
+        except ase_calculator.PropertyNotImplementedError as error:
+            if name in _NEEDED:
+                error.args = (f"`{name}` needs {_NEEDED[name]}",)
+            raise
 
     def calculate(
         self,
