@@ -1,6 +1,7 @@
 """What the `cases.py` scripts share. They run in a package's environment, which has no pytest."""
 
 import contextlib
+import copy
 import io
 import re
 import sys
@@ -8,6 +9,7 @@ import traceback
 
 import torch
 
+from forcebench import accelerate
 from forcebench.errors import InputError
 from forcebench.verify.comparison import relative_errors
 from forcebench.verify.tolerances import tolerance
@@ -49,6 +51,15 @@ def assert_equal(found, expected, dtype=torch.float64):
     assert kinds[0] == kinds[1], kinds[0].items() ^ kinds[1].items()
     errors = relative_errors(found, {name: x.double() for name, x in expected.items()}, dtype)
     assert all(error <= tolerance(name, dtype) for name, error in errors.items()), errors
+
+
+def assert_as_plain(model, results, said, dtype):
+    """`results(model)` stay as they are under `accelerate`: twice in training, then in eval."""
+    plain = copy.deepcopy(model)
+    with saying(*said):
+        accelerate(model)
+        for training in (True, True, False):
+            assert_equal(results(model.train(training)), results(plain.train(training)), dtype)
 
 
 def main(names):

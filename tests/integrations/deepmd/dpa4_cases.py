@@ -1,6 +1,5 @@
 """deepmd-kit's DPA-4, accelerated. Run in its environment by `test_packages.py`."""
 
-import copy
 import tempfile
 
 import numpy as np
@@ -8,7 +7,7 @@ import torch
 from deepmd.calculator import DP
 from deepmd.pt.model.model import get_model
 from deepmd.pt.train.wrapper import ModelWrapper
-from peer_cases import assert_equal, everything, main, saying
+from peer_cases import assert_as_plain, everything, main, saying
 from so2_structures import octahedron, periodic
 
 from forcebench import accelerate
@@ -40,12 +39,8 @@ def results(model, *structures):
 
 
 def assert_accelerated(model, *said, structures=None, dtype=torch.float64):
-    structures, plain = structures or (periodic(), periodic(1)), copy.deepcopy(model)
-    with saying(*said):
-        accelerate(model)
-        for training in (True, True, False):
-            found, expected = (results(x.train(training), *structures) for x in (model, plain))
-            assert_equal(found, expected, dtype)
+    structures = structures or (periodic(), periodic(1))
+    assert_as_plain(model, lambda x: results(x, *structures), said, dtype)
 
 
 def check_training_and_inference():

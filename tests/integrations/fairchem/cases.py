@@ -12,7 +12,7 @@ from fairchem.core.datasets.atomic_data import AtomicData, atomicdata_list_to_ba
 from fairchem.core.models.uma import escn_md
 from fairchem.core.units.mlip_unit import load_predict_unit
 from fairchem.core.units.mlip_unit.api.inference import InferenceSettings, MLIPInferenceCheckpoint
-from peer_cases import assert_equal, everything, main, saying
+from peer_cases import assert_as_plain, assert_equal, everything, main, saying
 from so2_structures import octahedron, periodic
 
 from forcebench import accelerate
@@ -77,12 +77,7 @@ def results(model, *structures):
 
 def assert_accelerated(model, *said, structures=None):
     structures = structures or (periodic(), periodic(1)[:5])
-    plain, dtype = copy.deepcopy(model), torch.get_default_dtype()
-    with saying(*said):
-        accelerate(model)
-        for training in (True, True, False):
-            found, expected = (results(x.train(training), *structures) for x in (model, plain))
-            assert_equal(found, expected, dtype)
+    assert_as_plain(model, lambda x: results(x, *structures), said, torch.get_default_dtype())
 
 
 def check_training_and_inference():
