@@ -64,6 +64,15 @@ def test_the_gaps_double_up_to_the_longest(probes, monkeypatch, capsys):
     assert len(capsys.readouterr().err.splitlines()) == 1
 
 
+def test_launch_sets_the_allocator_also_if_the_first_call_is_not_ours(monkeypatch):
+    done, model = [], accelerate(Toy())
+    monkeypatch.setattr(checked_call, "AFTER_A_CHECK", [lambda: done.append(True)])
+    model(torch.tensor([8, 1]), 100 * torch.eye(3).double()[:2])
+    assert not done
+    step(model), step(model)
+    assert len(done) == 1
+
+
 def zero_for_none(adapter, native, batch, topology):
     """The last bias gets a gradient from the forces, which is zero."""
     idle = sum(x.sum() for x in native.parameters()) * batch.positions.sum()

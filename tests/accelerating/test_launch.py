@@ -5,6 +5,7 @@ import platform
 import signal
 import subprocess
 import sys
+import venv
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,13 @@ import torch
 class TorchMD_Net(torch.nn.Module):
     def forward(self, x):
         return x + 1
+"""
+LAZY = """
+import torch
+class Mine(torch.nn.Sequential):
+    def forward(self, x, module):
+        return super().forward(x)
+print(Mine(torch.nn.LazyLinear(1))(torch.ones(1), module=0).shape)
 """
 CALL = "from torchmdnet.models.model import TorchMD_Net; print(TorchMD_Net()(1))"
 
@@ -74,11 +82,33 @@ def test_strict_stops_at_a_model_that_would_run_as_before(package):
     assert "TorchMD_Net would run as before, which strict forbids" in done.stderr
 
 
+def test_strict_stops_a_command_whose_python_lacks_forcebench(tmp_path):
+    venv.create(tmp_path)
+    command = [str(tmp_path / "bin/python"), "-c", "print(1)"]
+    as_child = [sys.executable, "-c", f"import subprocess; subprocess.run({command})"]
+    for words, status, printed in [
+        (command, 0, "1\n"),
+        (["--strict", *command], 2, ""),
+        (["--strict", *as_child], 0, "1\n"),
+    ]:
+        done = subprocess.run([*LAUNCH, *words], capture_output=True, text=True)
+        assert (done.returncode, done.stdout) == (status, printed)
+        assert "not installed for" in done.stderr
+
+
 def test_a_model_that_we_do_not_know_is_named():
-    code = "import torch\nclass Mine(torch.nn.Linear): pass\nprint(Mine(1, 1)(torch.ones(1)).shape)"
-    done = launched(code)
+    done = launched(LAZY)
     assert done.stdout == "torch.Size([1])\n"
     assert "summary: nothing was accelerated: Mine runs as before" in done.stderr
+
+
+def test_our_own_model_is_not_called_unknown():
+    code = (
+        "import ase, forcebench; from forcebench.models.schnet import SchNet; "
+        "forcebench.Calculator(SchNet([1]), 'eager').get_forces(ase.Atoms('H'))"
+    )
+    done = launched(code, options=["--strict"])
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_strict_stops_a_training_of_a_library_s_model_at_its_first_step():
@@ -112,8 +142,9 @@ def test_of_several_processes_the_first_rank_sums_up_and_any_with_a_fallback(mon
 
 FAULTS = """
 import resource
-from forcebench.accelerating.allocator import keep_freed_memory
-keep_freed_memory()
+from forcebench.integrations.common.tally import AFTER_A_CHECK
+for action in AFTER_A_CHECK:
+    action()
 for _ in range(3):
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
     blocks = [b"x" * 2**23 for _ in range(16)]
@@ -126,7 +157,7 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
 def test_freed_memory_is_kept_unless_the_user_has_set_the_allocator():
     def faults(**own):
         variables = {k: x for k, x in os.environ.items() if "MALLOC" not in k} | own
-        return int(subprocess.check_output([sys.executable, "-c", FAULTS], env=variables))
+        return int(subprocess.check_output([*LAUNCH, sys.executable, "-c", FAULTS], env=variables))
 
     assert 10 * faults() < faults(MALLOC_TRIM_THRESHOLD_="0")
 

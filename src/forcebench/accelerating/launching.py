@@ -13,9 +13,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
+from forcebench.accelerating.allocator import keep_freed_memory
 from forcebench.accelerating.watcher import Watcher
 from forcebench.errors import InputError
 from forcebench.integrations import PACKAGES
+from forcebench.integrations.common.tally import AFTER_A_CHECK
 from forcebench.strategies import require_strategy
 
 _VARIABLE = "FORCEBENCH_LAUNCH"
@@ -43,4 +45,5 @@ def enter() -> None:
     if given := os.environ.get(_VARIABLE):
         strategy, strict, launched = given.split()
         sys.meta_path.insert(0, watcher := Watcher(strategy, strict == "1"))
+        AFTER_A_CHECK.append(keep_freed_memory)
         atexit.register(watcher.sum_up, int(launched), os.getpid())

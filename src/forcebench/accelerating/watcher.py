@@ -13,7 +13,6 @@ from types import ModuleType
 from typing import Any
 
 from forcebench.accelerating import accelerate, leave_as_before
-from forcebench.accelerating.allocator import keep_freed_memory
 from forcebench.core.progress import say
 from forcebench.integrations import PACKAGES, Package
 from forcebench.integrations.common.tally import TALLIES
@@ -49,11 +48,8 @@ class Watcher:
         from forcebench._torch.batching import without_dynamo
         from forcebench._torch.calls import divert_calls
 
-        def first_call(model: Any, *args: Any, **kwargs: Any) -> Any:
-            result = accelerate(model, self._strategy, strict=self._strict)(*args, **kwargs)
-            if TALLIES[type(model).__name__].replaced and all(x.is_cpu for x in model.parameters()):
-                keep_freed_memory()
-            return result
+        def first_call(model: Any, /, *args: Any, **kwargs: Any) -> Any:
+            return accelerate(model, self._strategy, strict=self._strict)(*args, **kwargs)
 
         for kind in package.loaded_classes():
             divert_calls(kind, without_dynamo(first_call) if package.overrides else first_call)
@@ -71,12 +67,12 @@ class Watcher:
 
         weights: dict[str, int] = {}  # of each class that has been called
 
-        def call(module: Any, *args: Any, **kwargs: Any) -> Any:
+        def call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
             name = None
-            if TALLIES:
+            if TALLIES or _library(module) == "forcebench":  # as under `Calculator`
                 divert_calls(torch.nn.Module, None)
             elif not torch.compiler.is_compiling() and _name(module) not in weights:
-                weights[_name(module)] = sum(x.numel() for x in module.parameters())
+                weights[_name(module)] = _size(module)
                 if name := _own_model_in(module):
                     divert_calls(torch.nn.Module, None)
             result = plain_call(module)(*args, **kwargs)
@@ -120,11 +116,22 @@ def _name(module: Any) -> str:
     return f"the TorchScript of {script}" if script else type(module).__name__
 
 
+def _library(module: Any) -> str:
+    return type(module).__module__.partition(".")[0]
+
+
+def _size(module: Any) -> int:
+    """A lazy weight has none before its first call, and raises if asked."""
+    from torch.nn.parameter import is_lazy
+
+    return sum(1 if is_lazy(x) else x.numel() for x in module.parameters())
+
+
 def _own_model_in(module: Any) -> str | None:
     """The outermost part with weights that is scripted, or of no library that we know."""
     from torch.jit import ScriptModule
 
     libraries = {"torch", "e3nn", *(package.import_name for package in PACKAGES.values())}
-    own = (x for x in module.modules() if type(x).__module__.partition(".")[0] not in libraries)
+    own = (x for x in module.modules() if _library(x) not in libraries)
     parts = [module] if isinstance(module, ScriptModule) else own
-    return next((_name(x) for x in parts if any(each.numel() for each in x.parameters())), None)
+    return next((_name(x) for x in parts if _size(x)), None)

@@ -1,5 +1,6 @@
 """Python runs this at start-up, once `forcebench launch` has put its folder on the path."""
 
+import os
 import sys
 from importlib.machinery import PathFinder
 from importlib.util import module_from_spec
@@ -17,9 +18,12 @@ def _enter() -> None:
     try:
         from forcebench.accelerating.launching import enter
     except ImportError:
-        print(
-            f"forcebench: not installed for {sys.executable}, which runs as before", file=sys.stderr
-        )
+        # Only the command itself must stop: it may start any Python for other work.
+        stops = os.environ.get("FORCEBENCH_LAUNCH", "").endswith(f" 1 {os.getpid()}")
+        line = f"forcebench: not installed for {sys.executable}, which "
+        print(line + ("strict forbids" if stops else "runs as before"), file=sys.stderr, flush=True)
+        if stops:
+            os._exit(2)  # Python takes a SystemExit here for a crash of its own
     else:
         enter()
 

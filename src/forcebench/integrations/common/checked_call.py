@@ -11,11 +11,12 @@ from torch import nn
 from forcebench._torch.calls import has_hooks, plain_call
 from forcebench._torch.dispatch import is_traced, is_transformed
 from forcebench._torch.isolation import is_in_backward, outside_checkpoint
+from forcebench.core.declared import first_tensor
 from forcebench.core.progress import stage
 from forcebench.errors import InputError, Unavailable, Unsupported, WrongDerivative
 from forcebench.guard import ModelGuard
 from forcebench.integrations import Package, say
-from forcebench.integrations.common.tally import TALLIES
+from forcebench.integrations.common.tally import AFTER_A_CHECK, TALLIES
 from forcebench.verify.comparison import worst
 from forcebench.verify.verdict import Verdict
 
@@ -67,7 +68,11 @@ class CheckedCall(ABC, Generic[Fast]):
                 return self._as_before(cause_of(error), args, kwargs)
             if bound:
                 self._tally.on_kernels += 1
-                return bound()
+                result = bound()
+                if self._calls == self._agreed_at and first_tensor(self._model).is_cpu:
+                    for action in AFTER_A_CHECK:
+                        action()
+                return result
         return self._as_before(self._reason, args, kwargs)
 
     def _as_before(self, reason: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

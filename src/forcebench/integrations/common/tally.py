@@ -1,6 +1,7 @@
 """What has become of this process's accelerated calls, for the summary that ends a launch."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 _MOST_REASONS = 3
@@ -34,3 +35,5 @@ class Tally:
 
 # By the name of the model's class, since a trainer loads and copies its model several times.
 TALLIES = defaultdict[str, Tally](Tally)
+# For `launch`: these run after a call on the CPU that has passed a check.
+AFTER_A_CHECK: list[Callable[[], None]] = []
