@@ -13,6 +13,7 @@ from forcebench.records.identity import description, differences, part
 from forcebench.runner.privacy import without_paths
 
 _MOST_NAMED = 5
+_COMPARISONS = {"reference", "every_step"}
 
 
 def merge(into: Path, sources: Sequence[Path], machine: str | None = None) -> str:
@@ -74,7 +75,11 @@ def _unproved(record: Record) -> str | None:
         return "it does not say which machine, workload and code it is from"
     if record["status"] != "ok":
         return None
-    if "reference" not in record["checks"] or "forces" not in record["errors"]:
+    if record["cell"]["strategy"] == "eager" and "run_seconds" in record["metrics"]:
+        compared = True  # a trainer's first plain run is the reference itself
+    else:
+        compared = "forces" in record["errors"] and not _COMPARISONS.isdisjoint(record["checks"])
+    if not compared:
         return "its status is ok, but it has not been through the gate"
     for quantity, error in record["errors"].items():
         if error is None or error > (record["tolerances"].get(quantity) or 0):
