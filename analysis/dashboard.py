@@ -190,7 +190,7 @@ def _packages(
         panels.setdefault(choice, []).append(ratios.over_packages(rows))
     return {
         "panels": panels,
-        "trainers": [launch_tables["launch_steps"], launch_tables["launch_runs"]],
+        "trainers": [launch_tables[f"launch_{name}"] for name in ("steps", "runs", "errors")],
         "untimed": sorted({one.package for one in FAMILIES.values() if one.trainer} - launched),
         "accelerated": listings.accelerated(accelerated_table(cells)),
         "tables": [listings.against_upstream(headlines(ladders)), listings.ladder(ladders)],

@@ -9,6 +9,7 @@ import pandas as pd
 
 from forcebench.integrations import PACKAGES
 
+from . import learning
 from .identity import EQUAL_SUBJECT
 from .listings import Columns, Listing, Row, listing_of, ratio, verbatim
 from .names import FAMILIES
@@ -23,16 +24,21 @@ _TITLES = {
 _STEPS_OF_A_RUN = 10  # a shorter one is there only to time its steps
 
 
-def listings(cells: pd.DataFrame) -> dict[str, Listing]:
-    """A row for each launched job that passed, on the stock heap and with equal allocators."""
+def paired_runs(cells: pd.DataFrame) -> list[Row]:
+    """Each launched job that passed, on the stock heap if it ran there, with its `plain` run."""
     rows = cells.query("status == 'ok'").to_dict("records")
     subject, jobs = itemgetter(*EQUAL_SUBJECT), dict[object, dict[str, Row]]()
     plain = {subject(row): row for row in rows if row["strategy"] == "eager"}
     for row in sorted(rows, key=lambda row: (_job(row), _steps(row))):
         if "run_seconds" in row["metrics"] and row["strategy"] != "eager" and subject(row) in plain:
-            paired = row | {"plain": plain[subject(row)]}
+            paired = row | {"plain": plain[subject(row)], "trainer": _trainer(row)}
             jobs.setdefault(_job(row), {})[row["allocator"]] = paired
-    table = pd.DataFrame({**(x.get("stock") or x["warm"]), "heaps": x} for x in jobs.values())
+    return [{**(x.get("stock") or x["warm"]), "heaps": x} for x in jobs.values()]
+
+
+def listings(cells: pd.DataFrame) -> dict[str, Listing]:
+    """A row for each launched job, on the stock heap and with equal allocators."""
+    table = pd.DataFrame(runs := paired_runs(cells))
     step, run = _on("stock", _step_gain), _on("stock", _run_gain)
     equal_step = _on("warm", _step_gain)
     columns: dict[str, Columns] = {
@@ -70,7 +76,8 @@ def listings(cells: pd.DataFrame) -> dict[str, Listing]:
             "other load": lambda r: "yes" if r["noisy"] or r["plain"]["noisy"] else "no",
         },
     }
-    return {name: listing_of(title, "", table, columns[name]) for name, title in _TITLES.items()}
+    tables = {name: listing_of(title, "", table, columns[name]) for name, title in _TITLES.items()}
+    return tables | {"launch_errors": learning.listing(runs)}
 
 
 def _job(row: Row) -> tuple[object, ...]:

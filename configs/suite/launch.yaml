@@ -2,7 +2,7 @@ name: launch
 description: The packages' own trainers with and without `forcebench launch`. Needs `make peers`.
 # Each has its default sizes and precision, and `dp` those of its example for water. A burst is a
 # step. On the `stock` heap neither side is given a setting, and on the `warm` one both have the same.
-# The DFT data are those of docs/accelerate.md.
+# The DFT data are those of docs/structures.md.
 overrides: {min_seconds: 0, min_samples: 3}
 blocks:
   - axes: &mace
@@ -32,7 +32,7 @@ blocks:
   - axes: {model: [upstream_deepmd], task: [trainer], <<: *sides}
     overrides:
       system.path: ${oc.env:FORCEBENCH_STRUCTURES,structures}/deepmd_water_dft/data_1
-      system.structures: 100
+      system.structures: 111 # of which 11 are held out
       dtype: float64
       task.epochs: 3
       task.batch_size: 1

@@ -22,3 +22,19 @@ def test_a_shorter_run_gives_the_step_with_equal_allocators_and_no_whole_run(tmp
         ["dp (custom_op)", "4.00×", "2.00× for 300 steps", "3.00×"]
     ]
     assert "with equal allocators" not in tables["launch_runs"].markdown_table()
+
+
+def test_the_time_to_an_error_is_that_of_the_first_epoch_that_reaches_it(tmp_path):
+    shutil.copy(Path(__file__).parents[1] / "fixtures/side_runs/dp.json", tmp_path)
+    records = [one for one in read_records(tmp_path) if one["cell"]["task"] == "trainer"]
+    assert not launches.listings(cell_table(records))["launch_errors"].rows
+    for record in records:
+        is_plain = record["cell"]["strategy"] == "eager"
+        record["curves"] = {
+            "seconds": [30, 60, 90] if is_plain else [15, 20, 25],
+            # The third epoch is the lower on one side only.
+            "force_rmse_ev_per_angstrom": [0.3, 0.0412, 0.0411 if is_plain else 0.0455],
+        }
+    assert launches.listings(cell_table(records))["launch_errors"].rows == [
+        ["dp (custom_op)", "42.0", "60.0", "20.0", "3.00×", "41.1 / 45.5"]
+    ]

@@ -58,6 +58,7 @@ def toy_trainer(tmp_path, monkeypatch, script, *arguments):
     monkeypatch.setattr(
         "forcebench.worker.trainer.final_forces", lambda _, path, __: torch.load(path)
     )
+    monkeypatch.setattr("forcebench.worker.trainer.validation_errors", lambda *_: {1: 0.5, 2: 0.2})
     monkeypatch.setattr("forcebench.worker.trainer.reference_identity", lambda *_: "toy")
     return job(tmp_path, "trainer")
 
@@ -88,11 +89,19 @@ def test_a_trainer_is_timed_step_by_step_and_judged_by_a_plain_run(tmp_path, mon
     assert (len(record["seconds"]), record["bursts"]) == (4, [1, 1, 1])
     assert record["metrics"]["run_seconds"] > sum(record["seconds"]) + record["setup_seconds"]
     assert record["metrics"]["resident_bytes"] > 1e8
+    first_epoch, second_epoch = record["curves"]["seconds"]
+    assert record["setup_seconds"] < first_epoch < second_epoch < record["metrics"]["run_seconds"]
+    assert second_epoch - first_epoch > sum(record["seconds"][2:])
 
 
 def test_a_model_without_a_trainer_is_unsupported(tmp_path):
     record = run_job(job(tmp_path, "trainer"))
     assert (record["status"], "no trainer" in record["reason"]) == ("unsupported", True)
+
+
+def assert_same_validation(*records):
+    (plain,), (launched,) = (record["curves"]["force_rmse_ev_per_angstrom"] for record in records)
+    assert 0.01 < plain < 100 and launched == pytest.approx(plain, rel=1e-2)
 
 
 SMALLEST = {
@@ -115,6 +124,7 @@ def test_the_launch_suite_pairs_each_trainer_s_steps(peer, tmp_path):
     assert main(["run", "suite=launch", *f"{SMALLEST[peer]} {small} out={tmp_path}".split()]) == 0
     plain, launched = records = read_records(tmp_path)
     assert plain["burst_group"] == launched["burst_group"]
+    assert_same_validation(plain, launched)
     for listing in launches.listings(cell_table(records)).values():
         assert len(listing.rows) == 1
 
@@ -137,7 +147,9 @@ def test_a_trainer_of_e3nn_modules_on_a_gpu_s_paths(peer, model, tmp_path, monke
     small = "system.structures=3 task.epochs=1 task.batch_size=1 min_samples=1 threads=1"
     cell = f"suite=launch task=trainer allocator=stock {model} {small} out={tmp_path / 'out'}"
     assert main(["run", *cell.split()]) == 0
-    assert [record["status"] for record in read_records(tmp_path / "out")] == ["ok", "ok"]
+    records = read_records(tmp_path / "out")
+    assert [record["status"] for record in records] == ["ok", "ok"]
+    assert_same_validation(*records)
     assert int((tmp_path / "launches").read_text()) > 100
 
 

@@ -143,6 +143,11 @@ def trainer_variables(threads: int, is_launched: bool) -> dict[str, str]:
     }
 
 
+def validation_errors(package: Package, folder: Path) -> dict[int, float]:
+    """The force RMSE on the frames that a trainer held out, from its log, by the epochs done."""
+    return resolve_name(f"{package.trainer}:validation_errors")(folder)
+
+
 def final_forces(package: Package, path: Path, frames: Sequence["Atoms"]) -> Quantities:
     """Of the model that a trainer left, by its package's own calculator."""
     with chdir(path.parent):  # whose files a checkpoint may name

@@ -14,7 +14,7 @@ from forcebench.errors import InputError
 from forcebench.gate.reference import CACHE_FOLDER
 from forcebench.systems.workload import Workload
 from forcebench.targets import Target
-from forcebench.tasks.trainer import Run, Trainer, final_forces
+from forcebench.tasks.trainer import Run, Trainer, final_forces, validation_errors
 from forcebench.verify.comparison import Quantities, relative_errors
 from forcebench.verify.tolerances import TIMES_OWN_DRIFT, TRAINED_CAP, tolerance
 from forcebench.verify.verdict import Inconclusive, Verdict, doubt_about
@@ -42,12 +42,17 @@ def measure_trainer(
             metrics["cold_run_seconds"] = sum(run.finish().spans)
             next((run := Run(training, files, strategy)).steps, None)
         per_epoch, bursts = training.steps_per_epoch, Bursts(target, job)
-        samples = ((run.spans[-1],) * 2 for done in run.steps if not per_epoch or done % per_epoch)
+        samples = ((run.spans[-1],) * 2 for done in run.steps if done % per_epoch)
         seconds = bursts.of(samples) + [sample for sample, _ in samples]
         if not seconds:
             raise InputError("the trainer took no two steps in one epoch: lower task.batch_size")
         cache = "cold" if run.has_built else "warm"
         found = final_forces(package, training.final_model(run.folder), frames)
+        validated = validation_errors(package, run.folder)
+        curves = {
+            "force_rmse_ev_per_angstrom": list(validated.values()),
+            "seconds": [sum(run.spans[: epoch * per_epoch]) for epoch in validated],
+        }
 
         key = digest([reference_identity(config, None, target), workload.hash])
         name = f"{CACHE_FOLDER}/{key[:32]}"
@@ -78,5 +83,6 @@ def measure_trainer(
         "seconds": seconds,
         "setup_seconds": max(run.spans[0] - median(seconds), 0.0),
         "setup_cache": None if strategy == "eager" else cache,
+        "curves": curves,
         "metrics": metrics | {"steps": len(run.spans) - 1},
     }

@@ -1,5 +1,6 @@
 """What the benchmark asks of a package's own trainer, and what it gets back."""
 
+import csv
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -25,10 +26,17 @@ class Training(NamedTuple):
     family: str
     command: list[str]
     model: str  # a pattern for the file that it leaves
-    steps_per_epoch: int | None = None  # if it validates between epochs
+    steps_per_epoch: int = 1  # between two validations
 
     def final_model(self, folder: Path) -> Path:
         return max(folder.glob(self.model))
+
+
+def logged_by_epoch(path: Path, column: str, first_epoch: int = 0) -> dict[int, float]:
+    """A column of a trainer's CSV log, by the number of epochs that were done."""
+    with path.open(newline="") as log:
+        rows = [row for row in csv.DictReader(log) if row[column]]
+    return {int(float(row["epoch"])) + 1 - first_epoch: float(row[column]) for row in rows}
 
 
 def write_for_ase(path: Path, frames: list["Atoms"]) -> None:

@@ -25,9 +25,10 @@ def training(
     steps: int,
     batch_size: int | str = "auto",
     seed: int = 1,
+    schedule: dict[str, Any] | None = None,
     **loss: float,
 ) -> Training:
-    """The elements are listed from the heaviest down."""
+    """The elements are listed from the heaviest down. `schedule` has more keys of `training`."""
     type_map = _write_frames(folder / "data", frames)
     systems = {"systems": ["data"], "batch_size": batch_size}
     settings = {
@@ -43,6 +44,7 @@ def training(
             "validation_data": systems,
             "numb_steps": steps,
             "seed": seed,
+            **(schedule or {}),
         },
     }
     (folder / "input.json").write_text(json.dumps(settings))
@@ -62,8 +64,23 @@ def requested(folder: Path, request: Request) -> Training:
         "type_one_side": True,
     }
     fitting = precision | {"neuron": model["fitting"]}
-    steps = request.epochs * -(-len(frames) // request.batch_size)
-    return training(folder, frames, descriptor, fitting, steps, request.batch_size, request.seed)
+    held_out = max(len(frames) // 10, 1)
+    _write_frames(folder / "valid", frames[-held_out:])
+    per_epoch = -((held_out - len(frames)) // request.batch_size)
+    schedule = {
+        "validation_data": {"systems": ["valid"], "batch_size": 1, "numb_btch": held_out},
+        "disp_freq": per_epoch,
+    }
+    sizes = (request.epochs * per_epoch, request.batch_size, request.seed)
+    written = training(folder, frames[:-held_out], descriptor, fitting, *sizes, schedule)
+    return written._replace(steps_per_epoch=per_epoch)
+
+
+def validation_errors(folder: Path) -> dict[int, float]:
+    per_epoch = json.loads((folder / "input.json").read_text())["training"]["disp_freq"]
+    log = np.genfromtxt(folder / "lcurve.out", names=True, ndmin=1)
+    rows = log[log["step"] % per_epoch == 0]
+    return {int(row["step"]) // per_epoch: float(row["rmse_f_val"]) for row in rows}
 
 
 def calculator(path: Path) -> Any:

@@ -2,6 +2,7 @@
 
 # mypy: disable-error-code="import-not-found"
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,12 @@ def requested(folder: Path, request: Request) -> Training:
     trained_on = len(request.frames) - max(len(request.frames) // 10, 1)
     steps = trained_on // request.batch_size
     return training(folder, request.frames, options)._replace(steps_per_epoch=steps)
+
+
+def validation_errors(folder: Path) -> dict[int, float]:
+    (log,) = folder.glob("results/*_train.txt")
+    rows = [row for row in map(json.loads, log.read_text().splitlines()) if row["mode"] == "eval"]
+    return {row["epoch"] + 1: row["rmse_f"] for row in rows if row["epoch"] is not None}
 
 
 def calculator(path: Path) -> Any:

@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from forcebench.integrations.common.trainer import Request, Training, write_for_ase
+from forcebench.integrations.common.trainer import Request, Training, logged_by_epoch, write_for_ase
 
 
 def requested(folder: Path, request: Request) -> Training:
@@ -41,10 +41,13 @@ def requested(folder: Path, request: Request) -> Training:
         per_type_energy_scales="${training_data_stats:forces_rms}",
     )
     saving = _made("lightning.pytorch.callbacks.ModelCheckpoint", dirpath=".", filename="final")
+    log = _made("lightning.pytorch.loggers.CSVLogger", save_dir="logs", name="", version="")
     settings = {
         "run": ["train"],
         "data": data,
-        "trainer": _made("lightning.Trainer", max_epochs=request.epochs, callbacks=[saving]),
+        "trainer": _made(
+            "lightning.Trainer", max_epochs=request.epochs, callbacks=[saving], logger=log
+        ),
         "training_module": _made(
             "nequip.train.EMALightningModule",
             loss=_made("nequip.train.EnergyForceLoss"),
@@ -56,6 +59,10 @@ def requested(folder: Path, request: Request) -> Training:
     (folder / "config.yaml").write_text(json.dumps(settings))
     steps = -(-trained_on // request.batch_size)
     return Training("nequip", ["nequip-train", "-cn", "config.yaml"], "final.ckpt", steps)
+
+
+def validation_errors(folder: Path) -> dict[int, float]:
+    return logged_by_epoch(folder / "logs/metrics.csv", "val0_epoch/forces_rmse")
 
 
 def calculator(path: Path) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from forcebench.errors import Unsupported
-from forcebench.integrations.common.trainer import Request, Training, write_for_ase
+from forcebench.integrations.common.trainer import Request, Training, logged_by_epoch, write_for_ase
 
 
 def requested(folder: Path, request: Request) -> Training:
@@ -32,6 +32,12 @@ def requested(folder: Path, request: Request) -> Training:
     (folder / "input.yaml").write_text(yaml.safe_dump(settings))
     steps = -((held_out - len(request.frames)) // request.batch_size)
     return Training("sevennet", ["sevenn", "input.yaml"], f"checkpoint_{request.epochs}.pth", steps)
+
+
+def validation_errors(folder: Path) -> dict[int, float]:
+    """It logs the error of a whole vector, where the others log that of a component."""
+    logged = logged_by_epoch(folder / "lc.csv", "validset_Force_RMSE", first_epoch=1)
+    return {epoch: error / 3**0.5 for epoch, error in logged.items()}
 
 
 def calculator(path: Path) -> Any:

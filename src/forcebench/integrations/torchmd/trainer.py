@@ -10,7 +10,12 @@ import torch
 from ase import Atoms
 
 from forcebench.errors import Unsupported
-from forcebench.integrations.common.trainer import Request, Training, require_same_atoms
+from forcebench.integrations.common.trainer import (
+    Request,
+    Training,
+    logged_by_epoch,
+    require_same_atoms,
+)
 
 
 def training(
@@ -51,6 +56,11 @@ def requested(folder: Path, request: Request) -> Training:
     steps = -((validated + tested - len(request.frames)) // request.batch_size)
     written = training(folder, request.frames, options, request.model["family"])
     return written._replace(steps_per_epoch=steps)
+
+
+def validation_errors(folder: Path) -> dict[int, float]:
+    squares = logged_by_epoch(folder / "logs/metrics.csv", "val_neg_dy_mse_loss")
+    return {epoch: square**0.5 for epoch, square in squares.items()}
 
 
 def calculator(path: Path) -> Any:
