@@ -13,8 +13,7 @@ from .published import Published
 
 PAGES = (
     "README.md",
-    "docs/accelerate.md",
-    "docs/upstream.md",
+    *(f"docs/{name}.md" for name in ("accelerate", "simulation", "upstream")),
     *(f"docs/{name}.md" for name in ("study", "method", "performance", "pitfalls", "targets")),
 )
 GENERATED = re.compile(r"(<!-- (table|value): (.*?) -->).*?(<!-- end -->)", re.DOTALL)

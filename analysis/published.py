@@ -13,6 +13,7 @@ from . import (
     dynamics,
     gpu_counts,
     launches,
+    learning,
     listings,
     noise,
     pitfalls,
@@ -36,7 +37,7 @@ from .upstream import accelerated_table, headlines, is_theirs, ladder_table, wit
 _SUITES = (
     "gpu",
     *("peers", "scaling", "cpu", "targets", "pitfalls", "recipes", "cue", "study"),
-    *("launch", "hessian", "convergence"),
+    *("launch", "dynamics", "hessian", "convergence"),
 )
 _ONE_STEP, _PORTED = "task in ('forces', 'train')", "family not in ('sevennet', 'nequip')"
 _WINNERS = ("exact strategy", "their fastest")
@@ -52,17 +53,16 @@ class Published:
         peers["workload"] = [workload({**row, "conditions": ""}) for _, row in peers.iterrows()]
         self._study = study.described(self.cells["study"])
         self._noise = noise.noise_table(results / "noise")
-        self._launches = launches.listings(self.cells["launch"])
+        self._listings = launches.listings(self.cells["launch"])
+        self._listings |= dynamics.listings(self.cells["dynamics"])
         self._results = results
         self._convergence = self.cells["convergence"].sort_values(["seed", "strategy"])
 
     def table(self, name: str) -> Listing:
         if name in pitfalls.SECTIONS:
             return pitfalls.section(self.cells["pitfalls"], name)
-        if name in self._launches:
-            return self._launches[name]
-        if name.startswith("dynamics"):
-            return dynamics.listings(cell_table(read_records(self._results / "dynamics")))[name]
+        if name in self._listings:
+            return self._listings[name]
         if name in study.TABLES:
             return study.TABLES[name](self._study)
         make: Callable[[], Listing] = getattr(self, name)
@@ -89,6 +89,7 @@ class Published:
         }
         yield drawn("upstream-train", ratios.over_packages(leading(gain_table(water["peers"]))))
         yield convergence.chart(self._convergence)
+        yield learning.chart(launches.paired_runs(self.cells["launch"]))
         yield from growth.scaling(water["scaling"].query("task == 'forces'"))
         yield drawn("targets-train", ratios.targets(water["cpu"]))
         largest = water["targets"].query("model == 'MACE' and atoms == atoms.max()")

@@ -36,7 +36,7 @@ def test_two_machines_make_one_report_and_merging_again_adds_nothing(folders, ca
     assert (ours / "site/index.html").read_text().count("Measured on ") == 2
 
 
-@pytest.mark.parametrize("suite", ["launch"])
+@pytest.mark.parametrize("suite", ["launch", "dynamics"])
 def test_the_records_of_trainers_and_simulations_merge(suite, tmp_path):
     published = Path(__file__).parents[2] / "results" / suite
     assert main(["merge", str(tmp_path), str(published)]) == 0
