@@ -21,26 +21,28 @@ TRAINER = """
 import pathlib, sys, torch
 ran = pathlib.Path(sys.argv[1])
 rate = 0.02 if ran.exists() else 0.01
-ran.touch()
+with ran.with_name("starts").open("a") as marks:
+    marks.write(".")
 weight = torch.ones(1, 3, requires_grad=True)
 optimiser = torch.optim.SGD([weight], rate)
 for _ in range(6):
     weight.square().sum().backward()
     optimiser.step()
+ran.touch()
 torch.save({"forces": weight.detach()}, "model.pt")
 """
-# The logistic map doubles an error in each step. Only its second run is off, by `sys.argv[3]`.
+# The logistic map doubles an error in each step. Only its second whole run is off, by `sys.argv[3]`.
 CHAOTIC = """
 import pathlib, sys, torch
-runs = pathlib.Path(sys.argv[1])
-with runs.open("a") as marks:
-    marks.write(".")
-off = float(sys.argv[3]) * (runs.stat().st_size == 2)
 weight = torch.tensor([[0.1, 0.3, 0.7]], dtype=torch.float64, requires_grad=True)
 optimiser = torch.optim.SGD([weight], 1.0)
 for _ in range(int(sys.argv[2])):
     weight.grad = (weight - 4 * weight * (1 - weight)).detach()
     optimiser.step()
+runs = pathlib.Path(sys.argv[1])
+with runs.open("a") as marks:
+    marks.write(".")
+off = float(sys.argv[3]) * (runs.stat().st_size == 2)
 torch.save({"forces": weight.detach() + off}, "model.pt")
 """
 
@@ -85,6 +87,7 @@ def test_a_trainer_is_timed_step_by_step_and_judged_by_a_plain_run(tmp_path, mon
     first, record = run_job(cell), run_job(cell)
     assert (first["status"], first["checks"]) == ("ok", []), first["reason"]  # it is the reference
     assert (record["status"], record["checks"]) == ("wrong", ["reference"]), record["reason"]
+    assert (tmp_path / "starts").read_text() == "...."  # a plain run, too, gets warm caches
     # Of six steps, the first holds the start-up and the fourth follows a validation.
     assert (len(record["seconds"]), record["bursts"]) == (4, [1, 1, 1])
     assert record["metrics"]["run_seconds"] > sum(record["seconds"]) + record["setup_seconds"]

@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import chdir
 from pathlib import Path
 from pkgutil import resolve_name
@@ -86,7 +86,7 @@ class Run:
         deque(self.steps, maxlen=0)
         return self
 
-    def _steps(self) -> Iterator[int]:
+    def _steps(self) -> Generator[int, None, None]:
         """After each optimiser step, how many came before it. The trainer waits meanwhile."""
         ours, theirs = socket.socketpair()
         hook = str(Path(__file__).with_name("trainer_hook.py"))

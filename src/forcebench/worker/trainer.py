@@ -1,6 +1,7 @@
 """A cell of `task=trainer`. Its gate is the final model, against that of a plain run."""
 
 from collections.abc import Mapping
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -37,10 +38,12 @@ def measure_trainer(
         training = task.written(files := Path(scratch, "files"), config, workload)
         frames, metrics = workload.to_atoms()[:_JUDGED_FRAMES], dict[str, float]()
 
+        # Either side's first start fills caches: of files, of bytecode, and ours of kernels.
+        with closing((run := Run(training, files, strategy)).steps):
+            next(run.steps, None)
+            if run.has_built:
+                metrics["cold_run_seconds"] = sum(run.finish().spans)
         next((run := Run(training, files, strategy)).steps, None)  # which holds the start-up
-        if run.has_built:  # so this run only fills the cache
-            metrics["cold_run_seconds"] = sum(run.finish().spans)
-            next((run := Run(training, files, strategy)).steps, None)
         per_epoch, bursts = training.steps_per_epoch, Bursts(target, job)
         samples = ((run.spans[-1],) * 2 for done in run.steps if done % per_epoch)
         seconds = bursts.of(samples) + [sample for sample, _ in samples]
