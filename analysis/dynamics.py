@@ -30,8 +30,11 @@ def listings(cells: pd.DataFrame) -> dict[str, Listing]:
         if ours["same_subject"] == peer["same_subject"]
     ]
     ranks = sorted((row for row in rows if "ghosts" in row["metrics"]), key=_ranks)
+    paired = {pair["same_subject"] for pair in pairs}
+    alone = [r for r in rows if r["strategy.name"] == "auto" and r["same_subject"] not in paired]
     return {
         "dynamics": _speeds(pairs),
+        "dynamics_alone": _alone(alone),
         "dynamics_memory": _memory(pairs),
         "dynamics_ranks": _on_ranks(ranks),
         "dynamics_nodes": _on_paper(ranks[-1] if ranks and _ranks(ranks[-1]) > 1 else None),
@@ -58,12 +61,25 @@ def _speeds(pairs: Sequence[Row]) -> Listing:
     )
 
 
-def _memory(pairs: Sequence[Row]) -> Listing:
-    def peak(row: Row) -> float:
-        return row["metrics"].get("resident_bytes", math.nan)
+def _alone(rows: Sequence[Row]) -> Listing:
+    return listing_of(
+        "A simulation's step with no peer beside it",
+        "The peak is the resident memory of the whole process.",
+        pd.DataFrame(rows),
+        {
+            "model": _model,
+            "atoms": lambda r: count(r["atoms"]),
+            "step (ms)": lambda r: number(1e3 * r["seconds"]),
+            "ns/day": lambda r: number(r["metrics"]["ns_per_day"]),
+            "peak (MB)": lambda r: number(_peak(r) / MEGABYTE),
+            "force error": lambda r: error(r["metrics"]["force_error"]),
+        },
+    )
 
+
+def _memory(pairs: Sequence[Row]) -> Listing:
     def added(small: Row, large: Row) -> float:
-        return (peak(large) - peak(small)) / (large["atoms"] - small["atoms"])
+        return (_peak(large) - _peak(small)) / (large["atoms"] - small["atoms"])
 
     sweeps: dict[str, list[Row]] = {}
     for pair in pairs:
@@ -84,7 +100,7 @@ def _memory(pairs: Sequence[Row]) -> Listing:
             "peer (kB)": lambda r: number(r["theirs"] / 1e3),
             "ours over peer": lambda r: times(r["ours"] / (r["theirs"] or math.nan)),
             "peak, ours / peer (MB)": lambda r: " / ".join(
-                number(peak(side) / MEGABYTE) for side in (r, r["peer"])
+                number(_peak(side) / MEGABYTE) for side in (r, r["peer"])
             ),
         },
     )
@@ -150,6 +166,10 @@ def _modelled(row: Row, fewer: int) -> Row:
         "seconds": seconds,
         "ns_per_day": rate,
     }
+
+
+def _peak(row: Row) -> float:
+    return row["metrics"].get("resident_bytes", math.nan)
 
 
 def _ranks(row: Row) -> int:

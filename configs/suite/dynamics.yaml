@@ -9,6 +9,8 @@ blocks:
       system: [water]
       system.repeat: [[2, 2, 2], [4, 4, 4], [8, 8, 8]]
       strategy: [auto, symmetrix]
+  - axes: {<<: *mace, system.repeat: [[21, 20, 20]], strategy: [auto]}
+    overrides: {memory_limit: 8, min_samples: 1, min_seconds: 0}
   - axes: &medium {<<: *mace, system.repeat: [[4, 4, 4]]}
     overrides: {dtype: float64}
   - axes: *medium

@@ -32,6 +32,7 @@ def test_ours_is_paired_with_a_peer_that_passed_on_the_same_work(cell):
     assert column(found["dynamics"], "speed-up") == ["3.00×", "2.00×"]
     assert column(found["dynamics_memory"], "ours (kB)") == ["10.0"]
     assert column(found["dynamics_memory"], "ours over peer") == ["0.25×"]
+    assert column(found["dynamics_alone"], "atoms") == ["22,000"]
     assert not found["dynamics_ranks"].rows and not found["dynamics_nodes"].rows
 
 
