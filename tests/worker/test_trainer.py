@@ -31,7 +31,7 @@ for _ in range(6):
 ran.touch()
 torch.save({"forces": weight.detach()}, "model.pt")
 """
-# The logistic map doubles an error in each step. Only its second whole run is off, by `sys.argv[3]`.
+# The logistic map doubles an error in each step. The second whole run is off, by `sys.argv[3]`.
 CHAOTIC = """
 import pathlib, sys, torch
 weight = torch.tensor([[0.1, 0.3, 0.7]], dtype=torch.float64, requires_grad=True)
