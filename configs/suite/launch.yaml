@@ -38,13 +38,14 @@ blocks:
       task.batch_size: 1
       min_samples: 24
 
-  # A few steps each: these runs are too short to say anything but the time of a step.
+  # One epoch each, for the time of a step alone. TorchScript slows a plain run's first four.
   - axes: {<<: *mace, task: [trainer_lora, trainer_nonlinear]}
-    overrides: {<<: *acac, system.structures: 33, task.epochs: 1}
+    overrides: {<<: *acac, system.structures: 100, task.epochs: 1, min_samples: 17}
 
   - axes: {model: [upstream_sevennet, upstream_nequip], task: [trainer], <<: *sides}
     overrides:
       system.path: ${oc.env:FORCEBENCH_STRUCTURES,structures}/mlearn_si/train.extxyz
-      system.structures: 17
+      system.structures: 53
       task.epochs: 1
       task.batch_size: 4
+      min_samples: 11
