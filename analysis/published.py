@@ -13,6 +13,7 @@ from . import (
     dynamics,
     gpu_counts,
     launches,
+    learning,
     listings,
     noise,
     pitfalls,
@@ -88,6 +89,7 @@ class Published:
         }
         yield drawn("upstream-train", ratios.over_packages(leading(gain_table(water["peers"]))))
         yield convergence.chart(self._convergence)
+        yield learning.chart(launches.paired_runs(self.cells["launch"]))
         yield from growth.scaling(water["scaling"].query("task == 'forces'"))
         yield drawn("targets-train", ratios.targets(water["cpu"]))
         largest = water["targets"].query("model == 'MACE' and atoms == atoms.max()")

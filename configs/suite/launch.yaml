@@ -38,7 +38,7 @@ blocks:
       task.batch_size: 1
       min_samples: 24
 
-  # One epoch each, for the time of a step alone. TorchScript slows a plain run's first four.
+  # One epoch each, long enough that TorchScript's four slow first steps do not set the median.
   - axes: {<<: *mace, task: [trainer_lora, trainer_nonlinear]}
     overrides: {<<: *acac, system.structures: 100, task.epochs: 1, min_samples: 17}
 
