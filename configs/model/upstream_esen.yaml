@@ -8,3 +8,8 @@ layers: 4
 max_l: 2
 max_m: 2
 basis: 64
+
+expect:
+  - when: {strategy: makers_compile, task: [train, hvp, hessian, train_loop]}
+    status: error
+    reason: double backward

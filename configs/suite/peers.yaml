@@ -121,3 +121,18 @@ blocks:
     overrides: &charge_loop {<<: *loop, system.atoms: 3000}
   - axes: {task: [train_loop], model: [upstream_pme], strategy: [eager], system: [water]}
     overrides: *charge_loop
+
+  # SO(2) convolutions, in one process a cell, since a step takes seconds. The water is a supercell:
+  # eSEN's float64 reference would need 30 GB on 192 atoms, and is tiled instead.
+  - axes:
+      model: &so2 [upstream_dpa4, upstream_esen]
+      task: *tasks
+      strategy: &modes [eager, auto, compile_naive, makers_compile]
+      system: [water]
+    overrides: &so2_small {repeats: 1, system.atoms: 27, system.repeat: [3, 1, 1]}
+  - axes: {model: *so2, task: [md], strategy: *modes, system: [water]}
+    overrides: {<<: *so2_small, task.steps: 4}
+  - axes: {model: *so2, task: [train], strategy: [eager, auto], system: [water]}
+    overrides: &so2_large {repeats: 1, system.atoms: 24, system.repeat: [2, 2, 2]}
+  - axes: {model: [upstream_dpa4], task: [train], strategy: [makers_compile], system: [water]}
+    overrides: *so2_large
