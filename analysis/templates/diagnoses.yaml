@@ -46,6 +46,13 @@ compiled-crash:
   title: Inductor's backward pass corrupts the heap
   cause: Under torch 2.11 the process dies inside the compiled backward pass of deepmd-kit's DPA-3. Why is not known.
   cure: Use `strategy=compile`, or `forcebench.accelerate(model)`.
+invalid-cpp:
+  when: [CppCompileError, model=upstream_dpa4, strategy=compile_naive]
+  title: Inductor writes C++ that does not compile
+  cause: >-
+    Under torch 2.11 the backward pass of deepmd-kit's DPA-4 calls a vector's `blendv` on a scalar.
+    It stops there, before it would refuse the second derivative.
+  cure: Use `forcebench.accelerate(model)`, or the package's own `use_compile`.
 compressed-padding:
   when: ["^wrong: forces", strategy=makers_compress]
   title: A compressed model takes a far neighbour for padding

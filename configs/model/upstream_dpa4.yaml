@@ -8,3 +8,8 @@ blocks: 2
 max_l: 2
 max_m: 1
 mixing_layers: 3
+
+expect:
+  - when: {strategy: compile_naive, task: [train, train_loop]}
+    status: error
+    reason: C++ compile error

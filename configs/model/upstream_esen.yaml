@@ -10,6 +10,6 @@ max_m: 2
 basis: 64
 
 expect:
-  - when: {strategy: makers_compile, task: [train, hvp, hessian, train_loop]}
+  - when: {strategy: makers_compile, task: [train, train_loop]}
     status: error
-    reason: double backward
+    reason: donated buffers
