@@ -126,6 +126,23 @@ def by_exactness(best: pd.DataFrame) -> Listing:
     )
 
 
+def over_their_fastest(gains: pd.DataFrame) -> Listing:
+    """`gains` is from `upstream.accelerated_table`."""
+    return listing_of(
+        "A package's own model on our kernels, over its fastest mode that passes the gate",
+        "",
+        gains,
+        {
+            **verbatim("model", "task"),
+            "atoms": lambda r: count(r["atoms"]),
+            "ours (ms)": lambda r: number(1e3 * r["seconds"]),
+            "their fastest": lambda r: r["upstream_best"].partition(", ")[2],
+            "over it": lambda r: ratio(r, "over_best"),
+            "memory over eager's": lambda r: times(r["memory_over_eager"]),
+        },
+    )
+
+
 def ladder(ladders: pd.DataFrame) -> Listing:
     """One line a ladder: the step time of upstream, then of each of our strategies."""
     lines, strategies = [], {}

@@ -37,7 +37,7 @@ from .upstream import accelerated_table, headlines, is_theirs, ladder_table, wit
 _SUITES = (
     "gpu",
     *("peers", "scaling", "cpu", "targets", "pitfalls", "recipes", "cue", "study"),
-    *("launch", "dynamics", "hessian", "convergence"),
+    *("launch", "dynamics", "so2", "hessian", "convergence"),
 )
 _ONE_STEP, _PORTED = "task in ('forces', 'train')", "family not in ('sevennet', 'nequip')"
 _WINNERS = ("exact strategy", "their fastest")
@@ -152,6 +152,10 @@ class Published:
         best = with_both_kinds(accelerated_table, self.cells["peers"])
         gains = listings.by_exactness(best.sort_values(["model", "atoms"]))
         return gains.without("task", "exact strategy")
+
+    def so2(self) -> Listing:
+        gains = accelerated_table(self.cells["so2"])
+        return listings.over_their_fastest(gains.sort_values(["model", "task", "atoms"]))
 
     def gpu(self) -> Listing:
         columns = "step (ms)", "noisy", "peak (MB)", "error"

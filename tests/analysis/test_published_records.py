@@ -35,6 +35,8 @@ def test_they_hold_the_suite_s_cells_with_the_declared_outcomes(suite, records):
         return *axes.values(), config["system"].get("atoms"), config["threads"], config["allocator"]
 
     planned = {identity(cell.axes, cell.config) for cell in plan([{"suite": suite}])}
+    if suite == "peers":  # its last cells lie apart, since they have one process each
+        records = records + read_records(RESULTS / "so2")
     assert {identity(one["cell"], one["config"]) for one in records} == planned
     assert cell_table(records)["as_declared"].all()
 
