@@ -8,7 +8,7 @@ from operator import itemgetter
 
 import pandas as pd
 
-from .listings import Listing, Row, listing_of
+from .listings import Columns, Listing, Row, listing_of, resident_bytes
 from .names import ENGINES, FAMILIES
 from .tables import time_ratio
 from .units import MEGABYTE, count, error, number, times
@@ -49,8 +49,7 @@ def _speeds(pairs: Sequence[Row]) -> Listing:
         {
             "model": _model,
             "atoms": lambda r: count(r["atoms"]),
-            "ours (ms)": lambda r: number(1e3 * r["seconds"]),
-            "ns/day": lambda r: number(r["metrics"]["ns_per_day"]),
+            **_pace("ours (ms)"),
             "peer": lambda r: _PEERS[r["peer"]["strategy.name"]],
             "peer (ms)": lambda r: number(1e3 * r["peer"]["seconds"]),
             "speed-up": lambda r: times(*time_ratio(r["peer"], r)),
@@ -69,9 +68,8 @@ def _alone(rows: Sequence[Row]) -> Listing:
         {
             "model": _model,
             "atoms": lambda r: count(r["atoms"]),
-            "step (ms)": lambda r: number(1e3 * r["seconds"]),
-            "ns/day": lambda r: number(r["metrics"]["ns_per_day"]),
-            "peak (MB)": lambda r: number(_peak(r) / MEGABYTE),
+            **_pace("step (ms)"),
+            "peak (MB)": lambda r: number(resident_bytes(r) / MEGABYTE),
             "force error": lambda r: error(r["metrics"]["force_error"]),
         },
     )
@@ -79,7 +77,7 @@ def _alone(rows: Sequence[Row]) -> Listing:
 
 def _memory(pairs: Sequence[Row]) -> Listing:
     def added(small: Row, large: Row) -> float:
-        return (_peak(large) - _peak(small)) / (large["atoms"] - small["atoms"])
+        return (resident_bytes(large) - resident_bytes(small)) / (large["atoms"] - small["atoms"])
 
     sweeps: dict[str, list[Row]] = {}
     for pair in pairs:
@@ -100,7 +98,7 @@ def _memory(pairs: Sequence[Row]) -> Listing:
             "peer (kB)": lambda r: number(r["theirs"] / 1e3),
             "ours over peer": lambda r: times(r["ours"] / (r["theirs"] or math.nan)),
             "peak, ours / peer (MB)": lambda r: " / ".join(
-                number(_peak(side) / MEGABYTE) for side in (r, r["peer"])
+                number(resident_bytes(side) / MEGABYTE) for side in (r, r["peer"])
             ),
         },
     )
@@ -121,8 +119,7 @@ def _on_ranks(rows: Sequence[Row]) -> Listing:
             "model": _model,
             "atoms": lambda r: count(r["atoms"]),
             "ranks": lambda r: str(_ranks(r)),
-            "step (ms)": lambda r: number(1e3 * r["seconds"]),
-            "ns/day": lambda r: number(r["metrics"]["ns_per_day"]),
+            **_pace("step (ms)"),
             "over one rank": gain,
             "exchanged (MB)": lambda r: number(r["metrics"]["exchange_bytes"] / MEGABYTE),
             "exchanges (ms)": lambda r: number(1e3 * r["metrics"]["exchange_seconds"]),
@@ -168,8 +165,11 @@ def _modelled(row: Row, fewer: int) -> Row:
     }
 
 
-def _peak(row: Row) -> float:
-    return row["metrics"].get("resident_bytes", math.nan)
+def _pace(step_title: str) -> Columns:
+    return {
+        step_title: lambda r: number(1e3 * r["seconds"]),
+        "ns/day": lambda r: number(r["metrics"]["ns_per_day"]),
+    }
 
 
 def _ranks(row: Row) -> int:

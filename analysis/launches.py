@@ -11,7 +11,7 @@ from forcebench.integrations import PACKAGES
 
 from . import learning
 from .identity import EQUAL_SUBJECT
-from .listings import Columns, Listing, Row, listing_of, ratio, verbatim
+from .listings import Columns, Listing, Row, listing_of, ratio, resident_bytes, verbatim
 from .names import FAMILIES
 from .units import error, number, times
 
@@ -55,7 +55,7 @@ def listings(cells: pd.DataFrame) -> dict[str, Listing]:
             "launched (ms)": lambda r: number(1e3 * r["seconds"]),
             "speed-up": step,
             "with equal allocators": equal_step,
-            "peak memory": lambda r: times(_resident(r) / _resident(r["plain"])),
+            "peak memory": lambda r: times(resident_bytes(r) / resident_bytes(r["plain"])),
             "final forces differ by": lambda r: error(r["error"]),
         },
         "launch_runs": {
@@ -126,10 +126,6 @@ def _whole(row: Row) -> float:
     has_built = row["strategy"] != "eager" and not math.isnan(row["setup_cold_seconds"])
     is_short = _steps(row) < _STEPS_OF_A_RUN
     return math.nan if has_built or is_short else row["metrics"]["run_seconds"]
-
-
-def _resident(row: Row) -> float:
-    return row["metrics"].get("resident_bytes", math.nan)
 
 
 def _package(row: Row) -> str:

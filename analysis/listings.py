@@ -288,6 +288,10 @@ def pivoted(table: pd.DataFrame, by: list[str], across: str, sort: bool = True) 
     return pd.DataFrame(rows[0] | {"cells": {r[across]: r for r in rows}} for rows in groups)
 
 
+def resident_bytes(row: Row) -> float:
+    return row["metrics"].get("resident_bytes", math.nan)
+
+
 def verbatim(*columns: str) -> Columns:
     return {column: itemgetter(column) for column in columns}
 
