@@ -126,22 +126,17 @@ class UpstreamDeepPot(DeePMDPotential):
         sized.get_descriptor().sea.stddev[:] = self.network.get_descriptor().sea.stddev
         return sized
 
-    def _sections(self, topology: Topology) -> list[Tensor]:
-        return [topology[f"neighbours_{index}"] for index in range(len(self.elements))]
-
     def neighbours(self, topology: Topology, extended: Tensor) -> Tensor:
-        sections = self._sections(topology)
+        sections = _sections(self, topology, extended)
         block = self.network.get_descriptor().sea
         block.sec = [sum(rows.shape[1] for rows in sections[:n]) for n in range(len(sections) + 1)]
         block.nnei = block.sec[-1]
-        if block.compress:  # its kernel stops at the first neighbour that weighs nothing
-            sections = [nearest_first(rows, extended) for rows in sections]
         return torch.cat(sections, dim=1)
 
     def for_recipe(self, topology: Topology, extended: Tensor) -> tuple[Any, Tensor]:
         from forcebench.integrations.deepmd.recipe import exportable_view
 
-        sections = self._sections(topology)
+        sections = _sections(self, topology, extended)
         needed = [rows.shape[1] for rows in sections]
         if self._fixed is None or any(map(int.__gt__, needed, self._fixed[0])):
             # The recipe compiles `sel` in. This is the margin of upstream's `"sel": "auto"`.
@@ -164,6 +159,15 @@ def normalised_as_if_full(module: nn.Module, inputs: Any, outputs: Any) -> Any:
     return descriptor * slots * slots / _FULL**2, *others, switch
 
 
+def _sections(model: DeePMDPotential, topology: Topology, extended: Tensor) -> list[Tensor]:
+    """The padded list of each element."""
+    sections = [topology[f"neighbours_{index}"] for index in range(len(model.elements))]
+    # The compressed kernel stops at the first neighbour that weighs nothing.
+    if model.network.get_descriptor().sea.compress:
+        return [nearest_first(rows, extended) for rows in sections]
+    return sections
+
+
 def _by_element(elements: list[int]) -> dict[str, Any]:
     return {"numbers": elements, "elements": sorted(elements)}
 
@@ -176,17 +180,25 @@ class SavedDeepPot(DeePMDPotential):
     ) -> None:
         descriptor = model["descriptor"]
         super().__init__(elements, descriptor["rcut"], descriptor, model["fitting_net"])
-        self.network.load_state_dict(state)
+        # The state also holds each tensor under its aliases, which our network has given up.
+        self.network.load_state_dict({name: state[name] for name in self.network.state_dict()})
         _drop_placeholders(self.network.get_descriptor().sea)
+        self._state, self._views = state, list[Any]()
 
     def topology(self, batch: Batch) -> Topology:
         return sections_by_element(batch, self.elements, self.network.get_sel())
 
     def neighbours(self, topology: Topology, extended: Tensor) -> Tensor:
-        return torch.cat([topology[f"neighbours_{n}"] for n in range(len(self.elements))], dim=1)
+        return torch.cat(_sections(self, topology, extended), dim=1)
 
     def for_recipe(self, topology: Topology, extended: Tensor) -> tuple[Any, Tensor]:
-        raise Unsupported("the makers' recipe is not set up for a checkpoint")
+        from forcebench.integrations.deepmd.recipe import exportable_view
+
+        if not self._views:
+            template = get_model(self.settings).cpu()
+            template.load_state_dict(self._state)  # for its statistics
+            self._views.append(exportable_view(template, self.network))
+        return self._views[0], self.neighbours(topology, extended)
 
     def package_model(self) -> tuple[nn.Module, dict[str, Any]]:
         return self.network, _by_element(self.elements)
