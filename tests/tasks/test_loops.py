@@ -3,9 +3,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from ase import units
+from ase.md.verlet import VelocityVerlet
 from toy_potential import Toy, job, workload
 
-from forcebench import Batch, prepare
+from forcebench import Batch, Calculator, prepare
 from forcebench.gate.probe import Probe
 from forcebench.targets import Target
 from forcebench.tasks.md import Dynamics
@@ -40,6 +42,22 @@ def test_md_conserves_energy_to_second_order():
         return np.ptp(task._last.energies)
 
     assert energy_error(0.5) / energy_error(0.25) == pytest.approx(4, rel=0.1)
+
+
+def test_unconfined_dynamics_follow_the_models_own_forces():
+    torch.manual_seed(0)
+    model, system = Toy().double(), workload("water", atoms=24)
+    task = Dynamics(steps=11, timestep=1.0, temperature=0.0, confined=False)
+    probe = Probe(system, torch.float64, torch.device("cpu"), seed=0)
+    list(task.run(prepare(model, "eager"), probe))
+
+    (atoms,) = system.to_atoms()
+    atoms.calc = Calculator(model, "eager")
+    dynamics, temperatures = VelocityVerlet(atoms, units.fs), []
+    dynamics.attach(lambda: temperatures.append(atoms.get_temperature()))
+    dynamics.run(10)
+    assert task._last.positions == pytest.approx(atoms.positions, abs=1e-6)
+    assert task._last.temperatures == pytest.approx(temperatures, rel=1e-4)
 
 
 def test_md_rebuilds_its_list_as_edges_come_and_go(tmp_path):

@@ -1,8 +1,8 @@
 """Velocity Verlet at constant energy, on a neighbour list with a skin.
 
 A model with random weights is no bound potential: left alone, its atoms fall onto each other. So
-its energy is scaled to give gentle forces, and each atom moves in a soft well around its start.
-Neither changes the work in a step, and the sum is still conserved.
+`confined` scales its energy to give gentle forces, and holds each atom in a soft well around its
+start. Neither changes the work in a step, and the sum is still conserved.
 """
 
 from collections.abc import Iterator
@@ -33,6 +33,7 @@ _WELL = 6.0  # eV/Å⁴; kT at 0.26 Å and room temperature, so lists go stale b
 @dataclass
 class _Trajectory:
     energies: list[float] = field(default_factory=list)  # total, eV per atom
+    temperatures: list[float] = field(default_factory=list)
     edges: list[int] = field(default_factory=list)  # of each list that was built
     positions: Floats | None = None  # of the last step, with the model's outputs there
     outputs: Quantities = field(default_factory=dict)
@@ -42,13 +43,19 @@ class Dynamics(Forces, Loop):
     """`timestep` is in fs, `temperature` in K and `skin` in Å."""
 
     def __init__(
-        self, steps: int = 100, timestep: float = 0.5, temperature: float = 300.0, skin: float = 0.5
+        self,
+        steps: int = 100,
+        timestep: float = 0.5,
+        temperature: float = 300.0,
+        skin: float = 0.5,
+        confined: bool = True,
     ) -> None:
         require_count("task.steps", steps, least=2)
         require_positive("task.timestep", timestep)
         require_positive("task.temperature", temperature, or_zero=True)
         require_positive("task.skin", skin, or_zero=True)
         self.steps, self.timestep, self.temperature, self.skin = steps, timestep, temperature, skin
+        self.confined = confined
 
     def first_probe(self, whole: Probe) -> Probe:
         return replace(whole, skin=self.skin)
@@ -74,6 +81,7 @@ class Dynamics(Forces, Loop):
 
         return {
             "ns_per_day": self.timestep * 1e-6 * 86400 / step_seconds,
+            "temperature_kelvin": float(np.mean(last.temperatures)),
             "rebuilds": len(last.edges) - 1,
             "fewest_edges": min(last.edges),
             "most_edges": max(last.edges),
@@ -90,7 +98,8 @@ class Dynamics(Forces, Loop):
         masses = _DALTON * probe.workload.masses[numbers, None]
         velocities = probe.noise(3) * np.sqrt(_BOLTZMANN * self.temperature / masses)
         positions = start = listed_at = probe.positions()
-        batch, scale = None, 0.0
+        scale, well = (0.0, _WELL) if self.confined else (1.0, 0.0)
+        batch = None
         yield
         for step in range(self.steps):
             if batch is None or _squares(positions - listed_at).max() > (self.skin / 2) ** 2:
@@ -111,13 +120,14 @@ class Dynamics(Forces, Loop):
 
             scale = scale or _LARGEST_FORCE / np.sqrt(_squares(forces).max())
             stretch = _squares(positions - start)
-            forces = scale * forces - 4 * _WELL * stretch * (positions - start)
+            forces = scale * forces - 4 * well * stretch * (positions - start)
             half_kick = self.timestep / 2 * forces / masses
             if step:
                 velocities = velocities + half_kick
             kinetic = (masses * _squares(velocities)).sum() / 2
-            total = kinetic + scale * energy.sum() + _WELL * (stretch**2).sum()
+            total = kinetic + scale * energy.sum() + well * (stretch**2).sum()
             into.energies.append(total / len(positions))
+            into.temperatures.append(2 * kinetic / (_BOLTZMANN * velocities.size))
             velocities = velocities + half_kick
             positions = positions + self.timestep * velocities
             yield
