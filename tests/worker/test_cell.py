@@ -2,14 +2,17 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 import toy_potential
 from toy_potential import Toy, job, workload
 
+from forcebench import Batch, prepare
 from forcebench.core.cache import cached_file
 from forcebench.errors import InputError
 from forcebench.records import blank_record
@@ -75,6 +78,17 @@ def test_overhead_is_timed_and_sampling_lasts_long_enough(run):
     record = run(Searching, min_seconds=0.05)
     assert len(record["overhead_seconds"]) >= 3
     assert sum(record["seconds"]) >= 0.05
+
+
+def test_a_labelled_system_gives_the_error_of_the_forces(run):
+    torch.manual_seed(0)
+    system = workload("water", atoms=24)
+    forces = prepare(Toy(), "eager")(Batch.from_atoms(system.frames, Toy.cutoff))["forces"]
+    labelled = replace(system, energies=np.zeros(1), forces=forces.detach().numpy() + 0.25)
+    assert run(Toy, "train", labelled)["metrics"]["label_rmse_ev_per_angstrom"] == pytest.approx(
+        0.25, rel=1e-4
+    )
+    assert not run(Toy, "train", system)["metrics"]
 
 
 def test_a_wrong_cell_keeps_its_errors_and_is_not_timed(run):

@@ -11,6 +11,7 @@ from statistics import fmean, median
 from time import perf_counter
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -29,6 +30,7 @@ from forcebench.systems.workload import Workload
 from forcebench.targets import Target
 from forcebench.tasks import Loop, Task
 from forcebench.tasks.simulation import Simulation
+from forcebench.verify.comparison import Quantities
 from forcebench.verify.precision import default_dtype
 from forcebench.verify.verdict import Verdict
 from forcebench.worker import caches, environment
@@ -122,7 +124,7 @@ class _Cell:
         self.verdict, batch = gate.verdict, gate.case.batch
         fields.update(atoms=len(batch.numbers), edges=len(batch.shifts), structures=len(batch.cell))
 
-        def step() -> object:
+        def step() -> Quantities:
             return self.task.step(fast, gate.case)
 
         if folder := self.job.get("profile"):
@@ -186,7 +188,11 @@ class _Cell:
         if usage.retained_bytes is not None and one_step.retained_bytes is not None:
             metrics["memory_growth_bytes"] = max(usage.retained_bytes - one_step.retained_bytes, 0)
 
-    def _measure_extras(self, step: Callable[[], object], gate: Gate) -> None:
+    def _measure_extras(self, step: Callable[[], Quantities], gate: Gate) -> None:
+        labels = None if gate.probe.rattle else gate.probe.workload.expanded().forces
+        if labels is not None and (forces := step().get("forces")) is not None:
+            squares = np.square(forces.detach().cpu().numpy() - labels)
+            self.fields["metrics"]["label_rmse_ev_per_angstrom"] = float(squares.mean() ** 0.5)
         untimed_work = offered(gate.model, "untimed_work")
         if untimed_work and (work := untimed_work(gate.case.batch)):
             work()
