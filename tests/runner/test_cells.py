@@ -5,6 +5,7 @@ import pytest
 from forcebench.errors import InputError
 from forcebench.runner.catalog import options
 from forcebench.runner.cells import plan
+from forcebench.runner.jobs import validate
 from forcebench.runner.overrides import parse_jobs
 from forcebench.runner.suites import GROUPS, expand_suite
 
@@ -98,13 +99,23 @@ def test_a_checkpoint_replaces_the_presets_sizes():
         ("model=mace model.hidden_l=4", "cannot exceed"),
         ("model=schnet model.layers=0", "at least 1"),
         ("model=pme model.checkpoint=a.pt", "unknown key"),
-        ("model=mace model.checkpoint=missing.pt", "no file missing.pt"),
         (f"model=mace model.checkpoint={__file__} model.channels=8", "fixes the architecture"),
     ],
 )
 def test_bad_input_names_its_cause(command, message):
     with pytest.raises(InputError, match=message):
         cells(command)
+
+
+def test_a_missing_checkpoint_is_refused_before_a_run_and_not_by_the_plan():
+    planned = cells("model=mace model.checkpoint=missing.pt")  # so its suite can still be listed
+    with pytest.raises(InputError, match=r"no file missing\.pt"):
+        validate(planned)
+
+
+def test_a_list_that_is_empty_by_default_may_be_given_empty():
+    (cell,) = cells("task=trainer task.options=[]")
+    assert cell.config["task"]["options"] == []
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from forcebench.core.cache import cache_directory, digest, file_hash
 from forcebench.core.machine import gpu_label, machine_label, processor
-from forcebench.errors import Unavailable
+from forcebench.errors import InputError, Unavailable
 from forcebench.factories import own_module
 from forcebench.kernels.build import toolchain
 from forcebench.records.identity import BOOKKEEPING
@@ -63,9 +63,17 @@ class Job:
 
 
 def validate(cells: Sequence[Cell]) -> None:
-    """Refuses bad structures, as a run would before its first cell."""
+    """Refuses bad structures and a missing checkpoint, as a run would before its first cell."""
     with TemporaryDirectory(prefix="forcebench-") as scratch:
         JobFactory(Path(scratch)).validate(cells)
+
+
+def _checkpoint(config: dict[str, Any]) -> Path | None:
+    if not (given := config["model"].get("checkpoint")):
+        return None
+    if not (path := Path(given).expanduser()).is_file():
+        raise InputError(f"model.checkpoint: there is no file {given}")
+    return path
 
 
 class JobFactory:
@@ -88,6 +96,7 @@ class JobFactory:
     def validate(self, cells: Sequence[Cell]) -> None:
         for cell in cells:
             self._workload(cell.config)
+            _checkpoint(cell.config)
 
     def jobs(self, cells: Sequence[Cell]) -> list[Job]:
         return [self._job(cell) for cell in cells]
@@ -95,8 +104,7 @@ class JobFactory:
     def _job(self, cell: Cell) -> Job:
         config = cell.config
         workload = self._workload(config)
-        checkpoint = config["model"].get("checkpoint")
-        checkpoint = Path(checkpoint).expanduser() if checkpoint else None
+        checkpoint = _checkpoint(config)
         inputs = {"workload": workload.hash, "checkpoint": checkpoint and file_hash(checkpoint)}
         hardware = self._hardware + (gpu_label() if config["target"]["name"] == "cuda" else "")
         machine = config["machine"] or hardware

@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Mapping
 from difflib import get_close_matches
-from pathlib import Path
 from typing import Any
 
 from forcebench.errors import InputError
@@ -131,7 +130,8 @@ def _checked(key: str, value: Any, like: object) -> Any:
         wanted = f"a {'whole ' * whole}number {'of 0 or more' if may_be_zero else 'above 0'}"
         value = type(like)(value) if sound else value
     elif isinstance(like, list):
-        sound, wanted = isinstance(value, list) and bool(value), f"a list such as {spelled(like)}"
+        sound = isinstance(value, list) and bool(value or not like)
+        wanted = f"a list such as {spelled(like)}"
         if sound and like:
             value = [_checked(f"each entry of {key}", entry, like[0]) for entry in value]
     elif isinstance(like, str):
@@ -168,8 +168,6 @@ def _check_model(model: Mapping[str, Any], settings: Settings) -> None:
         locate(model["factory"])
         return  # its other keys mean what the factory takes them for
     if model.get("checkpoint"):
-        if not Path(model["checkpoint"]).expanduser().is_file():
-            raise InputError(f"model.checkpoint: there is no file {model['checkpoint']}")
         for key in architecture_keys(model):
             if f"model.{key}" in settings:
                 raise InputError(f"model.{key} cannot be set: a checkpoint fixes the architecture")
