@@ -102,6 +102,13 @@ def test_a_model_without_a_trainer_is_unsupported(tmp_path):
     assert (record["status"], "no trainer" in record["reason"]) == ("unsupported", True)
 
 
+def test_the_final_model_is_the_newest_file_and_not_the_last_by_name(tmp_path):
+    for epoch in (9, 10):
+        (path := tmp_path / f"epoch={epoch}.ckpt").touch()
+        os.utime(path, (epoch, epoch))
+    assert Training("toy", [], "*.ckpt").final_model(tmp_path) == path
+
+
 def assert_same_validation(*records):
     (plain,), (launched,) = (record["curves"]["force_rmse_ev_per_angstrom"] for record in records)
     assert 0.01 < plain < 100 and launched == pytest.approx(plain, rel=1e-2)

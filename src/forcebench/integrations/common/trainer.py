@@ -29,7 +29,7 @@ class Training(NamedTuple):
     steps_per_epoch: int = 1  # between two validations
 
     def final_model(self, folder: Path) -> Path:
-        return max(folder.glob(self.model))
+        return max(folder.glob(self.model), key=lambda path: path.stat().st_mtime_ns)
 
 
 def logged_by_epoch(path: Path, column: str, first_epoch: int = 0) -> dict[int, float]:

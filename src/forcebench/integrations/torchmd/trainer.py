@@ -1,7 +1,8 @@
-"""The files and the command with which `torchmd-train` trains on frames of one molecule."""
+"""The files and the command with which `torchmd-train` trains on frames of one system."""
 
 # mypy: disable-error-code="import-not-found"
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,9 @@ def training(
 ) -> Training:
     require_same_atoms(frames)
     if frames[0].pbc.any():
-        raise Unsupported("this trainer's files hold no periodic cell")
+        if any(not atoms.pbc.all() or (atoms.cell != frames[0].cell).any() for atoms in frames):
+            raise Unsupported("this trainer takes one cell for all frames, periodic on every axis")
+        options += " --box-vecs " + json.dumps(frames[0].cell.tolist(), separators=(",", ":"))
     files = {
         "coord": np.array([atoms.positions for atoms in frames], dtype=np.float32),
         "embed": frames[0].numbers,
@@ -54,7 +57,12 @@ def requested(folder: Path, request: Request) -> Training:
         f"--val-size {validated} --test-size {tested}"
     )
     steps = -((validated + tested - len(request.frames)) // request.batch_size)
-    written = training(folder, request.frames, options, request.model["family"])
+    # It fits no offset, and would spend the whole run on learning one.
+    frames = [atoms.copy() for atoms in request.frames]
+    offset = np.mean([atoms.info["REF_energy"] for atoms in frames])
+    for atoms in frames:
+        atoms.info["REF_energy"] -= offset
+    written = training(folder, frames, options, request.model["family"])
     return written._replace(steps_per_epoch=steps)
 
 
