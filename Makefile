@@ -28,8 +28,11 @@ bench-hessian: $(INSTALLED) ## time a whole Hessian beside mace-torch's own `get
 bench-releases: $(INSTALLED) ## run the pitfalls and each family's training under torch's RELEASES; it resumes
 	$(BIN)/python -m peers.releases results/local/releases $(RELEASES)
 
-study: $(INSTALLED) ## run the matrix behind docs/study.md into results/local/study; it resumes
-	$(BIN)/python peers/build.py deepmd
+study: export FORCEBENCH_STRUCTURES ?= results/local/structures
+study: $(INSTALLED) ## fetch the data, train the weights and run the matrix behind docs/study.md; it resumes
+	$(BIN)/python peers/build.py mace torchmd deepmd
+	$(BIN)/forcebench fetch "$$FORCEBENCH_STRUCTURES"
+	$(BIN)/python -m devtools.trained_models results/local/models
 	$(BIN)/forcebench run suite=study out=results/local/study $(ARGS); status=$$?; \
 	    [ $$status -gt 1 ] || $(BIN)/forcebench report results/local/study && exit $$status
 

@@ -25,7 +25,7 @@ blocks:
       model.channels: 256
       model.layers: 6
       model.radial_functions: 64
-      task.epochs: 1
+      task.epochs: 2
       task.batch_size: 32
       min_samples: 12
 
@@ -46,6 +46,6 @@ blocks:
     overrides:
       system.path: ${oc.env:FORCEBENCH_STRUCTURES,structures}/mlearn_si/train.extxyz
       system.structures: 53
-      task.epochs: 1
+      task.epochs: 3
       task.batch_size: 4
       min_samples: 11

@@ -2,67 +2,11 @@ name: peers
 description: Our strategies beside the upstream packages, at the reference sizes. Needs `make peers`.
 overrides: {repeats: 3, min_samples: 3}
 blocks:
-  # Water. Each of our models stands next to its package, so that both meet the same noise.
-  - axes:
-      task: &tasks [forces, train]
-      model: [mace]
-      strategy: &ours [custom_op, custom_op_compile, tabulated, tabulated_compile]
-      system: [water]
+  # DPA-3 at its full size. `study` has the other families on water, with trained weights.
+  - axes: {model: [dpa3], task: [train], strategy: [custom_op, custom_op_compile], system: [water]}
     overrides: &water {system.atoms: 192}
-  - axes: {model: [upstream_mace], task: *tasks, strategy: [eager], system: [water]}
+  - axes: {model: [upstream_dpa3], task: [train], strategy: [eager, custom_op], system: [water]}
     overrides: *water
-  - axes: {model: [tensornet], task: *tasks, strategy: *ours, system: [water]}
-    overrides: *water
-  - axes: {model: [upstream_tensornet], task: *tasks, strategy: [eager], system: [water]}
-    overrides: *water
-  - axes: {model: [schnet], task: *tasks, strategy: *ours, system: [water]}
-    overrides: *water
-  - axes: {model: [upstream_schnet], task: *tasks, strategy: [eager], system: [water]}
-    overrides: *water
-  - axes: {model: [deepmd], task: *tasks, strategy: *ours, system: [water]}
-    overrides: *water
-  - axes: {model: [upstream_deepmd], task: *tasks, strategy: [eager], system: [water]}
-    overrides: *water
-  - axes:
-      model: [dpa3]
-      task: [train]
-      strategy: &kernels [custom_op, custom_op_compile]
-      system: [water]
-    overrides: *water
-  - axes: {model: [upstream_dpa3], task: [train], strategy: [eager], system: [water]}
-    overrides: *water
-  - axes: {model: [pme], task: *tasks, strategy: *kernels, system: [water]}
-    overrides: &charges {system.atoms: 3000}
-  - axes: {model: [upstream_pme], task: *tasks, strategy: [eager], system: [water]}
-    overrides: *charges
-
-  # The packages' own models under `accelerate`.
-  - axes:
-      model: [upstream_mace, upstream_tensornet, upstream_schnet, upstream_deepmd]
-      task: [train]
-      strategy: [custom_op, tabulated]
-      system: [water]
-    overrides: *water
-  - axes: {model: [upstream_dpa3], task: [train], strategy: [custom_op], system: [water]}
-    overrides: *water
-
-  # Every way of compiling a package that passes the gate; `recipes` has those that do not.
-  - axes:
-      model: [upstream_mace, upstream_deepmd]
-      task: *tasks
-      strategy: [makers_compile]
-      system: [water]
-    overrides: *water
-  - axes: {model: [upstream_tensornet], task: [forces], strategy: [makers_compile], system: [water]}
-    overrides: *water
-  - axes:
-      model: [upstream_tensornet, upstream_schnet, upstream_deepmd]
-      task: [forces]
-      strategy: [compile_naive]
-      system: [water]
-    overrides: *water
-  - axes: {model: [upstream_pme], task: [forces], strategy: [compile_naive], system: [water]}
-    overrides: *charges
 
   # `dp compress`. In float32 its kernel takes a neighbour whose weight rounds to zero for padding.
   - axes: {model: [upstream_deepmd], task: [forces], strategy: [makers_compress], system: [water]}
@@ -90,7 +34,7 @@ blocks:
   # A batch of molecules, and a crystal of eight elements.
   - axes:
       system: &others [molecules, crystal]
-      task: *tasks
+      task: &tasks [forces, train]
       model: &tables [mace, tensornet, schnet, deepmd]
       strategy: &uncompiled [custom_op, tabulated]
   - axes: {system: *others, task: *tasks, model: [pme], strategy: [custom_op]}

@@ -48,11 +48,11 @@ def test_local_jobs_end_with_their_submitter(worker):
 
 
 def test_cells_that_are_compared_share_a_job():
-    shares = launchers.parts(plan([{"suite": "peers"}]))
+    shares = launchers.parts(plan([{"suite": "study"}]))
     (share,) = (
         cells
         for cells in shares
-        if any(cell.name.startswith("mace/custom_op/train/water") for cell in cells)
+        if any(cell.name.startswith("mace/custom_op/train/file") for cell in cells)
     )
     assert {cell.axes["model"] for cell in share} == {"mace", "upstream_mace"}
     assert {"eager", "custom_op", "makers_compile"} < {cell.axes["strategy"] for cell in share}
