@@ -71,7 +71,7 @@ class MACEPotential(nn.Module):
         """As upstream's ASE calculator does it: Dynamo traces the model's own `autograd.grad`."""
         recipe.configure_autograd_for_compile(allow_autograd=True)
         with recipe.disable_e3nn_codegen():
-            simplified = recipe.simplify(with_same_parameters(self.network))
+            simplified = recipe.simplify(self._for_recipe())
         network = torch.compile(simplified, mode="default", fullgraph=not self.cuequivariance)
         names = ["energy", "forces", *(["stress"] if stress else [])]
 
@@ -84,6 +84,16 @@ class MACEPotential(nn.Module):
             return {name: out[name] if differentiable else out[name].detach() for name in names}
 
         return call
+
+    def _for_recipe(self) -> nn.Module:
+        """Built anew around the same parameters, since a saved model holds TorchScript."""
+        from mace.tools.scripts_utils import extract_model
+
+        rebuilt: nn.Module = extract_model(self.network, self.network.r_max.device)
+        for name, parameter in self.network.named_parameters():
+            owner, _, field = name.rpartition(".")
+            setattr(rebuilt.get_submodule(owner), field, parameter)
+        return rebuilt
 
 
 class UpstreamMACE(MACEPotential):
@@ -159,6 +169,9 @@ class UpstreamMACE(MACEPotential):
             )
         super().__init__(network)
         self.cutoff, self.cuequivariance = cutoff, cuequivariance
+
+    def _for_recipe(self) -> nn.Module:
+        return with_same_parameters(self.network)
 
 
 @contextmanager
