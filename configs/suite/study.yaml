@@ -65,9 +65,9 @@ blocks:
   # The packages' slower ways to compile, once each; `recipes` has those that fail.
   - axes: {task: [forces], model: [upstream_tensornet], strategy: [compile_naive]}
     overrides: {<<: [&once {repeats: 1}, *tensornet]}
-  - axes: {task: [train], model: [upstream_deepmd], strategy: [makers_compile, compile]}
+  - axes: {task: *tasks, model: [upstream_deepmd], strategy: [makers_compile]}
     overrides: {<<: [*once, *deepmd]}
-  - axes: {task: [forces], model: [upstream_deepmd], strategy: [makers_compile, compile_naive]}
+  - axes: {task: [forces], model: [upstream_deepmd], strategy: [compile_naive]}
     overrides: {<<: [*once, *deepmd]}
 
   # The packages' own models under `accelerate`.
