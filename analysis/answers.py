@@ -13,7 +13,8 @@ from .names import ENGINES, FAMILIES, TARGETS, config_name, family_of, rival_of,
 from .tables import winners
 from .units import MEGABYTE, MISSING, count, number, times
 
-SIMULATION = ("simulation", "md", "stress", "forces")  # the first two move the atoms
+_MOVING = ("simulation", "nve", "md")
+SIMULATION = (*_MOVING, "stress", "forces")
 _IN_TORCH = ("cpu", "cuda")
 
 
@@ -97,7 +98,7 @@ def _answer(
             x for x in (gain["command"], *gain["upstream_commands"]) if x != cell["command"]
         ]
         commands.append("forcebench report results/local")
-    pages = ["simulation"] * (simulates or task in SIMULATION[:2]) + ["strategies"]
+    pages = ["simulation"] * (simulates or task in _MOVING) + ["strategies"]
     pages.append("accelerate" if cell["upstream"] or _launch(cell) else "own-model")
     text, caveats = "\n".join(dict.fromkeys(commands)), _caveats(cell)
     lines = {caption: line for caption, line in lines.items() if line}
@@ -190,7 +191,7 @@ def _line(cell: Row, simulates: bool) -> str:
     if cell["upstream"]:
         is_ours = strategy.startswith(WITH_KERNELS)
         return f'model = forcebench.accelerate(model, "{strategy}")' * is_ours
-    if simulates or task == "md":
+    if simulates or task in _MOVING:
         skin = f", skin={cell['settings']['task.skin']}" if "task.skin" in cell["settings"] else ""
         return f'atoms.calc = forcebench.Calculator(model, "{strategy}"{skin})'
     if task == "hessian":

@@ -12,7 +12,7 @@ def gain_table(cells: pd.DataFrame) -> pd.DataFrame:
     """Our fastest cell on each piece of work that a package did too, with `over_best`.
 
     `rank` is 0 for the comparison that best stands for its model and task: one with an interval, in
-    the usual conditions, from the suite that compares most, and on water.
+    the usual conditions, on real structures, from the suite that compares most, and on water.
     """
     rows = []
     if len(ladders := ladder_table(cells)):
@@ -29,6 +29,7 @@ def gain_table(cells: pd.DataFrame) -> pd.DataFrame:
         {
             "has_interval": table["over_best_low"].notna(),
             "is_usual": (table["dtype"] == "float32") & (table["allocator"] == "warm"),
+            "is_real": table["system"] == "file",
             "compared": table.groupby("suite")["suite"].transform("size"),
             "is_water": table["system"] == "water",
             "is_ours": ~table["upstream"],

@@ -87,7 +87,8 @@ def with_labels(table: pd.DataFrame) -> pd.DataFrame:
     """Add `workload`, and extend names until cells that cannot be compared read differently."""
     table = table.copy()
     for group in ("model", "strategy", "task", "target"):
-        for name, rows in table.groupby(group):
+        # No ratio spans two families, so each may have a task's keys at values of its own.
+        for (name, *_), rows in table.groupby([group, *["family"] * (group == "task")]):
             table.loc[rows.index, group] = variants(str(name), list(rows[f"{group}_config"]))
     for _, rows in table.groupby("model"):
         for column, form in (("torch", " (torch {})"), ("torch_build", " (build {:.12})")):
@@ -208,9 +209,11 @@ def variants(name: str, configs: list[str]) -> list[str]:
 
 def workload(row: Mapping[Any, Any]) -> str:
     path = row["settings"].get("system.path")
-    parts = [str(path).rpartition("/")[2] if path else row["system"]]
+    parts = ["/".join(str(path).split("/")[-2:]) if path else row["system"]]
     if pd.notna(row["structures"]) and row["structures"] > 1:
         parts.append(f"{row['structures']:,.0f} structures")
     if pd.notna(row["atoms"]):
         parts.append(f"{row['atoms']:,.0f} atoms")
+    if row["settings"].get("model.checkpoint"):
+        parts.append("saved weights")
     return ", ".join([*parts, row["conditions"]] if row["conditions"] else parts)

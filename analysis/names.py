@@ -34,6 +34,7 @@ TASKS = {
     "hvp": "Hessian-vector product (hvp)",
     "hessian": "whole Hessian",
     "md": "molecular dynamics",
+    "nve": "dynamics on trained weights",
     "train_loop": "training loop",
     "fit": "training to convergence",
     "trainer": "the package's trainer",
@@ -119,6 +120,7 @@ def _with_sizes(row: Mapping[Any, Any]) -> str:
     """A model that is not as we ship it says so, even if no other of its name was measured."""
     words = shlex.split(row["command"])
     keys = [word.removeprefix("model.") for word in words if word.startswith("model.")]
+    keys = [key for key in keys if "checkpoint=" not in key]  # which the workload tells of
     return (
         f"{row['model']} ({', '.join(keys)})" if keys and " " not in row["model"] else row["model"]
     )

@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from forcebench.records import read_records
+from forcebench.runner.pairing import PROCESSES_FOR_INTERVAL
 
 from . import (
     convergence,
@@ -25,10 +26,9 @@ from .figures import growth, ratios
 from .figures import study as study_figures
 from .figures.bars import drawn
 from .figures.style import Chart
-from .gains import gain_table, leading
 from .identity import workload
 from .listings import Listing
-from .names import readable
+from .names import model_title, readable
 from .quotes import quoted
 from .scaling import scaling_table
 from .tables import cell_table
@@ -39,8 +39,12 @@ _SUITES = (
     *("peers", "scaling", "cpu", "targets", "pitfalls", "recipes", "cue", "study"),
     *("launch", "dynamics", "so2", "hessian", "convergence"),
 )
-_ONE_STEP, _PORTED = "task in ('forces', 'train')", "family not in ('sevennet', 'nequip')"
+_ONE_STEP = "task in ('forces', 'train')"
 _WINNERS = ("exact strategy", "their fastest")
+
+
+def _fastest(cells: pd.DataFrame) -> pd.DataFrame:
+    return with_both_kinds(lambda some: headlines(ladder_table(some)), cells)
 
 
 class Published:
@@ -48,10 +52,11 @@ class Published:
 
     def __init__(self, results: Path) -> None:
         self.cells = {suite: cell_table(read_records(results / suite)) for suite in _SUITES}
-        # performance.md says once which machine measured what, and in which dtype.
-        peers = self.cells["peers"]
-        peers["workload"] = [workload({**row, "conditions": ""}) for _, row in peers.iterrows()]
+        # The pages say once which machine measured what, and in which conditions.
+        for cells in (self.cells["peers"], self.cells["study"]):
+            cells["workload"] = [workload({**row, "conditions": ""}) for _, row in cells.iterrows()]
         self._study = study.described(self.cells["study"])
+        self._usual = self._study[self._study["condition"] == study.USUAL]
         self._noise = noise.noise_table(results / "noise")
         self._listings = launches.listings(self.cells["launch"])
         self._listings |= dynamics.listings(self.cells["dynamics"])
@@ -71,10 +76,11 @@ class Published:
     def value(self, source: str, column: str, *filters: str) -> str:
         """`source` is `study` (in the usual conditions), or another key of the table below."""
         sources: dict[str, Callable[[], pd.DataFrame]] = {
-            "study": lambda: self._study[self._study["condition"] == study.USUAL],
+            "study": lambda: self._usual,
             "families": lambda: study.ours(self._study),
             "conditions": lambda: self._study,
-            "peers": lambda: self._headlines,
+            "headline": lambda: self._headline,
+            "peers": lambda: self._beside_peers,
             "pitfalls": lambda: pitfalls.named(self.cells["pitfalls"]),
             "targets": lambda: study.over_cpu(self.cells["targets"]),
             "scaling": lambda: scaling_table(self.cells["scaling"]).query("axis == 'atoms'"),
@@ -85,9 +91,10 @@ class Published:
     def charts(self) -> Iterator[Chart]:
         water = {
             suite: readable(self.cells[suite].query("system == 'water'").assign(suite=suite))
-            for suite in ("peers", "scaling", "cpu", "targets")
+            for suite in ("scaling", "cpu", "targets")
         }
-        yield drawn("upstream-train", ratios.over_packages(leading(gain_table(water["peers"]))))
+        headline = readable(self._headline.query("task == 'train'").assign(suite="study"))
+        yield drawn("upstream-train", ratios.over_packages(headline))
         yield convergence.chart(self._convergence)
         yield learning.chart(launches.paired_runs(self.cells["launch"]))
         yield from growth.scaling(water["scaling"].query("task == 'forces'"))
@@ -112,22 +119,28 @@ class Published:
         return gpu_counts.trainings(self._results / "gpu-counts")
 
     @cached_property
-    def _headlines(self) -> pd.DataFrame:
-        cells = self.cells["peers"].query("dtype == 'float32'")
-        return with_both_kinds(lambda some: headlines(ladder_table(some)), cells)
+    def _headline(self) -> pd.DataFrame:
+        """A single process of ours cannot win it, but one of the package can."""
+        cells = self._usual.query(f"{_ONE_STEP} and family != 'dpa3'")
+        return _fastest(cells.query(f"upstream or processes >= {PROCESSES_FOR_INTERVAL}"))
+
+    @cached_property
+    def _beside_peers(self) -> pd.DataFrame:
+        return _fastest(self.cells["peers"].query("dtype == 'float32'"))
 
     def _gains(self, query: str, *order: str) -> Listing:
-        return listings.by_exactness(self._headlines.query(query).sort_values([*order]))
+        return listings.by_exactness(self._beside_peers.query(query).sort_values([*order]))
 
     def _cells(self, suite: str, query: str) -> Listing:
         return listings.all_cells(self.cells[suite].query(query))
 
-    def water(self) -> Listing:
-        gains = self._gains(f"system == 'water' and {_ONE_STEP}", "model", "task")
-        return gains.without("workload")
+    def headline(self) -> Listing:
+        rows = self._headline.sort_values("task", ascending=False, kind="stable")
+        gains = listings.by_exactness(rows.assign(model=rows["model"].map(model_title)))
+        return gains.without("workload", "exact strategy")
 
     def other_systems(self) -> Listing:
-        gains = self._gains("system != 'water'", "system", "task", "model")
+        gains = self._gains(_ONE_STEP, "system", "task", "model")
         return gains.without("over their fastest", *_WINNERS)
 
     def whole_steps(self) -> Listing:
@@ -149,9 +162,8 @@ class Published:
         return releases.listing(self._results / "releases")
 
     def accelerated(self) -> Listing:
-        best = with_both_kinds(accelerated_table, self.cells["peers"])
-        gains = listings.by_exactness(best.sort_values(["model", "atoms"]))
-        return gains.without("task", "exact strategy")
+        gains = pd.concat(map(accelerated_table, (self._usual, self.cells["peers"])))
+        return listings.over_their_fastest(gains).without("task")
 
     def so2(self) -> Listing:
         gains = accelerated_table(self.cells["so2"])
@@ -168,8 +180,7 @@ class Published:
         return convergence.listing(self._convergence)
 
     def packages(self) -> Listing:
-        usual = f"system == 'water' and dtype == 'float32' and {_ONE_STEP} and {_PORTED}"
-        cells = self.cells["peers"].query(usual)
+        cells = self._usual.query(f"{_ONE_STEP} and family != 'dpa3'")
         return listings.all_cells(cells[is_theirs(cells)]).only(
             "model", "task", "strategy", "status", "step (ms)", "spread (ms)", "peak (MB)"
         )

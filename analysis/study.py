@@ -12,11 +12,11 @@ from .identity import in_order
 from .listings import Listing, Row, all_cells, break_even, entries, listing_of, ratio, verbatim
 from .names import model_title
 from .tables import interval, time_ratio
-from .units import MEGABYTE, error, number
+from .units import MEGABYTE, count, error, number, times
 
 USUAL = "usual"
 _FAMILIES = ["mace", "tensornet", "schnet", "deepmd", "pme"]
-_OTHER_TASKS = ["stress", "hvp", "hessian", "md", "train_loop"]
+_OTHER_TASKS = ["stress", "hvp", "hessian"]
 _CONDITION_TITLES = {"one_thread": "one thread", "stock": "stock heap"}
 
 
@@ -122,7 +122,7 @@ def conditions(cells: pd.DataFrame) -> Listing:
 
 def deepmd_kit(cells: pd.DataFrame) -> Listing:
     """The package's two models, and our DPA-3, which has the same two layers."""
-    chosen = cells[cells["upstream"] | (cells["family"] == "dpa3")]
+    chosen = cells.query("task == 'train' and (family == 'dpa3' or model == 'upstream_deepmd')")
     chosen = chosen.sort_values(["family", "upstream"], ascending=[True, False], kind="stable")
     return all_cells(chosen.assign(model=chosen["model"].map(model_title))).only(
         *("model", "strategy", "status", "step (ms)", "speed-up", "peak (MB)"),
@@ -138,6 +138,47 @@ def pme_cache(cells: pd.DataFrame) -> Listing:
         "error": lambda r: error(r["error"]),
     }
     return listing_of("The safe cache", "", cells.query("model == 'pme_cached'"), columns)
+
+
+def trained_models(cells: pd.DataFrame) -> Listing:
+    def rmse(row: Row) -> str:
+        return number(1e3 * row["metrics"]["label_rmse_ev_per_angstrom"])
+
+    columns = {
+        "model": lambda r: model_title(r["model"]),
+        "held-out frames": lambda r: r["workload"].removesuffix(", saved weights"),
+        "force RMSE, package (meV/Å)": lambda r: rmse(r["package"]),
+        "ours, tabulated": rmse,
+    }
+    return listing_of("The trained models", "", _beside_packages(cells, "forces"), columns)
+
+
+def trajectories(cells: pd.DataFrame) -> Listing:
+    def both(row: Row, metric: str, scale: float = 1.0) -> str:
+        return " / ".join(number(scale * x["metrics"][metric]) for x in (row, row["package"]))
+
+    def picoseconds(row: Row) -> str:
+        return number(row["settings"]["task.steps"] * row["settings"]["task.timestep"] / 1e3)
+
+    columns = {
+        "model": lambda r: model_title(r["model"]),
+        "atoms": lambda r: count(r["atoms"]),
+        "ps": picoseconds,
+        "ns/day": lambda r: both(r, "ns_per_day"),
+        "speed-up": lambda r: times(*time_ratio(r["package"], r, "net_seconds")),
+        "mean temperature (K)": lambda r: both(r, "temperature_kelvin"),
+        "drift (meV/atom/ps)": lambda r: both(r, "energy_drift_ev_per_atom_ps", 1e3),
+    }
+    return listing_of("Dynamics, ours / the package's", "", _beside_packages(cells, "nve"), columns)
+
+
+def _beside_packages(cells: pd.DataFrame, task: str) -> pd.DataFrame:
+    """Our tabulated cells, each with its package's eager one in `package`."""
+    cells = cells[(cells["task.name"] == task) & (cells["status"] == "ok")]
+    theirs = cells.query("upstream and strategy == 'eager'").to_dict("records")
+    packages = {row["family"]: row for row in theirs}
+    tabulated = cells.query("strategy == 'tabulated_compile'")
+    return tabulated.assign(package=tabulated["family"].map(packages.get))
 
 
 def over_cpu(cells: pd.DataFrame) -> pd.DataFrame:
@@ -174,4 +215,6 @@ TABLES: dict[str, Callable[[pd.DataFrame], Listing]] = {
     "deepmd_kit": deepmd_kit,
     "pme_cache_gain": pme_cache,
     "conditions": conditions,
+    "trained_models": trained_models,
+    "trajectories": trajectories,
 }

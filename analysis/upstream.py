@@ -27,7 +27,8 @@ def ladder_table(table: pd.DataFrame) -> pd.DataFrame:
     - `over_best` (`_low`, `_high`), `outcome`: against `upstream_best`, the fastest upstream model
       and strategy that passed. The outcome is `faster`, `slower` or, where they overlap, `tie`.
     """
-    sized = table.assign(sizes=table["model_config"].map(_sizes)).dropna(subset="sizes")
+    sizes = map(_sizes, table["model_config"], table["description"])
+    sized = table.assign(sizes=list(sizes)).dropna(subset="sizes")
     ladders: list[list[dict[Any, Any]]] = []
     for _, rivals in sized.groupby([*EQUAL_WORK, "family", "sizes"], sort=False):
         theirs = rivals[rivals["upstream"]].to_dict("records")
@@ -117,13 +118,15 @@ def _ratios(
     return ratios
 
 
-def _sizes(model_config: str) -> str | None:
+def _sizes(model_config: str, described: Mapping[str, Any]) -> str | None:
     """The model's sizes as text that can be compared, or None where they are not known."""
     config = json.loads(model_config)
+    if config.get("checkpoint"):
+        return described["checkpoint"]  # its hash, since the file sets them
     reference = {
         k: v for k, v in shipped("model", config.get("family")).items() if k not in _NOT_SIZES
     }
-    if not reference or config.get("checkpoint"):
+    if not reference:
         return None
     # Any other key may be a size under upstream's own name, unless it is the value that we ship.
     others = config.keys() - reference.keys() - _NOT_SIZES

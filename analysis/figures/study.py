@@ -54,4 +54,4 @@ def _points(name: str, title: str, cells: pd.DataFrame, labels: "pd.Series[str]"
     axes.grid(axis="y")
     log_ticks(axes.yaxis, "×")
     strategy_legend(figure, strategies, columns=min(len(strategies), 4))
-    return Chart(name, title, "Lines span the ratios between processes.", figure)
+    return Chart(name, title, "Lines span the 95 % intervals.", figure)

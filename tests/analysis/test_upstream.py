@@ -84,6 +84,15 @@ def test_unequal_models_or_work_are_not_paired(record, ours):
     assert ladder_table(cell_table([record(model="upstream_mace"), record(**ours)])).empty
 
 
+@pytest.mark.parametrize(("content", "ratios"), [("same", [3]), ("retrained", [])])
+def test_two_sides_of_a_checkpoint_pair_by_its_content(record, content, ratios):
+    saved = {"sizes": {"checkpoint": "trained.model"}}
+    theirs = record("eager", 3, model="upstream_mace", environment={"checkpoint": "same"}, **saved)
+    ours = record(environment={"checkpoint": content}, **saved)
+    ladders = ladder_table(cell_table([theirs, ours])).to_dict("records")
+    assert [row["over_best"] for row in ladders if not row["upstream"]] == ratios
+
+
 @pytest.mark.parametrize(
     "theirs, ours",
     [({}, {"channels": 128, "cutoff": 5, "checkpoint": None}), ({"layers": 1}, {"layers": 1})],
