@@ -96,8 +96,6 @@ blocks:
   - {axes: {task: [nve], model: [upstream_tensornet], strategy: [eager]}, overrides: *molecule}
   - {axes: {task: [nve], model: [schnet], strategy: [tabulated_compile]}, overrides: {<<: [*nve, *schnet]}}
   - {axes: {task: [nve], model: [upstream_schnet], strategy: [eager]}, overrides: {<<: [*nve, *schnet]}}
-  - {axes: {task: [nve], model: [deepmd], strategy: [tabulated_compile]}, overrides: {<<: [*nve, *deepmd]}}
-  - {axes: {task: [nve], model: [upstream_deepmd], strategy: [eager]}, overrides: {<<: [*nve, *deepmd]}}
 
   # DPA-3 has random weights, and two of its six layers, or each cell compiles for many minutes.
   - axes: {task: [train], model: [upstream_dpa3], strategy: [eager, makers_compile, compile]}

@@ -59,17 +59,17 @@ def test_each_failure_of_a_recipe_is_declared_and_explained_on_its_page(publishe
 
 
 def test_an_edited_number_is_put_right(published):
-    page = "before\n<!-- table: water -->\n| mace | 1000× |\n<!-- end -->\nafter"
+    page = "before\n<!-- table: headline -->\n| MACE | 1000× |\n<!-- end -->\nafter"
     lines = filled(page, published).splitlines()
     assert (lines[0], lines[-1]) == ("before", "after")
-    assert "| mace | 1000× |" not in lines
-    assert any(line.startswith("| mace |") for line in lines)
+    assert "| MACE | 1000× |" not in lines
+    assert any(line.startswith("| MACE |") for line in lines)
 
 
 def test_a_number_in_prose_is_put_right_and_needs_a_record(published):
     page = "on <!-- value: study atoms task=train model={} -->7<!-- end --> atoms"
-    assert "-->192<!--" in filled(page.format("mace"), published)
-    assert "-->192 to 3,000<!--" in filled(page.format("mace,pme"), published)
+    assert "-->191<!--" in filled(page.format("mace"), published)
+    assert "-->191 to 3,072<!--" in filled(page.format("mace,pme"), published)
     with pytest.raises(LookupError, match="no record has model=nequip"):
         filled(page.format("mace,nequip"), published)
 

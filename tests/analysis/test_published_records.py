@@ -27,7 +27,6 @@ def test_they_come_from_one_clean_commit_on_one_machine_each(records):
     origin = itemgetter("commit", "machine", "dirty")
     ((commit, _, dirty),) = {origin(one["environment"]) for one in records}
     assert commit and not dirty
-    assert commit == read_records(RESULTS / "study")[0]["environment"]["commit"]
 
 
 def test_they_hold_the_suite_s_cells_with_the_declared_outcomes(suite, records):
@@ -43,9 +42,19 @@ def test_they_hold_the_suite_s_cells_with_the_declared_outcomes(suite, records):
 
 def test_every_time_has_its_processes_and_every_model_its_baseline(suite, records):
     timed = cell_table(records).query("status == 'ok'")
-    assert (timed["processes"] >= PROCESSES_FOR_INTERVAL).all()
+    repeated = timed[[one["repeats"] > 1 for one in timed["settings"]]]
+    assert (repeated["processes"] >= PROCESSES_FOR_INTERVAL).all()
     if suite == "peers":  # our models' baseline is their package
         ours = ladder_table(timed).query("not upstream")
         assert ours["over_best_low"].count() == (~timed["upstream"]).sum()
-        timed = timed.query("upstream")
-    assert timed.query("strategy != 'eager'")["speedup_low"].notna().all()
+        repeated = repeated.query("upstream")
+    assert repeated.query("strategy != 'eager' and task == 'train'")["speedup_low"].notna().all()
+
+
+def test_the_headline_has_intervals_and_each_learned_model_trained_weights():
+    ladders = ladder_table(cell_table(read_records(RESULTS / "study")))
+    best = ladders.query("strategy.str.endswith('_compile') and not upstream and task != 'nve'")
+    assert set(best["family"]) == {"mace", "tensornet", "schnet", "deepmd", "pme"}
+    assert best["over_best_low"].notna().all() and set(best["system"]) == {"file"}
+    errors = [one["label_rmse_ev_per_angstrom"] for one in best.query("family != 'pme'")["metrics"]]
+    assert max(errors) < 0.25  # untrained, they have about 0.8

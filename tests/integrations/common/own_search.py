@@ -78,7 +78,7 @@ def deepmd():
 def mace():
     from mace.data import get_neighborhood
 
-    from forcebench.integrations.mace.benchmark import UpstreamMACE
+    from forcebench.integrations.mace.benchmark import MACEPotential, UpstreamMACE
 
     adapter = UpstreamMACE(ELEMENTS, CUTOFF, channels=4, max_l=2, correlation=2, radial_hidden=[8])
     found = get_neighborhood(FRAME.positions, CUTOFF, (True, True, True), CELL.copy())
@@ -91,7 +91,12 @@ def mace():
     def energy_of(positions):
         return adapter.network(data | {"positions": positions}, compute_force=False)["energy"]
 
-    return {"mace": error(adapter, energy_of)}
+    # What a saved model's recipe compiles: a new network, which must follow the weights.
+    rebuilt = MACEPotential(MACEPotential(adapter.network)._for_recipe())
+    with torch.no_grad():
+        for parameter in adapter.parameters():
+            parameter.mul_(1.1)
+    return {"mace": error(adapter, energy_of), "rebuilt": error(rebuilt, energy_of)}
 
 
 if __name__ == "__main__":
