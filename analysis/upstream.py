@@ -28,7 +28,7 @@ def ladder_table(table: pd.DataFrame) -> pd.DataFrame:
       and strategy that passed. The outcome is `faster`, `slower` or, where they overlap, `tie`.
     """
     sizes = map(_sizes, table["model_config"], table["description"])
-    sized = table.assign(sizes=list(sizes)).dropna(subset="sizes")
+    sized = table.assign(sizes=pd.Series([*sizes], table.index, object)).dropna(subset="sizes")
     ladders: list[list[dict[Any, Any]]] = []
     for _, rivals in sized.groupby([*EQUAL_WORK, "family", "sizes"], sort=False):
         theirs = rivals[rivals["upstream"]].to_dict("records")
