@@ -40,6 +40,7 @@ _SUITES = (
     *("launch", "dynamics", "so2", "hessian", "convergence"),
 )
 _ONE_STEP = "task in ('forces', 'train')"
+_HEADLINE = f"{_ONE_STEP} and family != 'dpa3'"
 _WINNERS = ("exact strategy", "their fastest")
 
 
@@ -121,7 +122,7 @@ class Published:
     @cached_property
     def _headline(self) -> pd.DataFrame:
         """A single process of ours cannot win it, but one of the package can."""
-        cells = self._usual.query(f"{_ONE_STEP} and family != 'dpa3'")
+        cells = self._usual.query(_HEADLINE)
         return _fastest(cells.query(f"upstream or processes >= {PROCESSES_FOR_INTERVAL}"))
 
     @cached_property
@@ -140,7 +141,7 @@ class Published:
         return gains.without("workload", "exact strategy")
 
     def other_systems(self) -> Listing:
-        gains = self._gains(_ONE_STEP, "system", "task", "model")
+        gains = self._gains("system != 'water'", "system", "task", "model")
         return gains.without("over their fastest", *_WINNERS)
 
     def whole_steps(self) -> Listing:
@@ -180,7 +181,7 @@ class Published:
         return convergence.listing(self._convergence)
 
     def packages(self) -> Listing:
-        cells = self._usual.query(f"{_ONE_STEP} and family != 'dpa3'")
+        cells = self._usual.query(_HEADLINE)
         return listings.all_cells(cells[is_theirs(cells)]).only(
             "model", "task", "strategy", "status", "step (ms)", "spread (ms)", "peak (MB)"
         )

@@ -48,7 +48,9 @@ def test_every_time_has_its_processes_and_every_model_its_baseline(suite, record
         ours = ladder_table(timed).query("not upstream")
         assert ours["over_best_low"].count() == (~timed["upstream"]).sum()
         repeated = repeated.query("upstream")
-    assert repeated.query("strategy != 'eager' and task == 'train'")["speedup_low"].notna().all()
+    else:  # our eager forces have one process
+        repeated = repeated.query("upstream or task == 'train'")
+    assert repeated.query("strategy != 'eager'")["speedup_low"].notna().all()
 
 
 def test_the_headline_has_intervals_and_each_learned_model_trained_weights():
