@@ -10,6 +10,11 @@ repaired: null
 # `when` picks cells by model, strategy, task, system, target or dtype, and `reason` is text that
 # the record's reason must contain. The first match counts, and a model's list comes before this.
 expect:
-  - when: {task: [train, hvp, hessian, train_loop]}
+  # torch's other wording of that refusal, if its backward pass reuses what the forward one saved.
+  - when: {task: &second_order [train, hvp, hessian, train_loop], target: cuda}
+    status: error
+    reason: donated buffers
+    optional: true
+  - when: {task: *second_order}
     status: error
     reason: double backward

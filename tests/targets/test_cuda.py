@@ -60,7 +60,8 @@ def test_graphs_pass_the_gate_and_count_their_pool(tmp_path, task, strategy):
 @pytest.mark.cuda
 def test_plain_torch_compile_gives_forces_but_cannot_train(tmp_path):
     assert measured(tmp_path, "forces", "compile_naive")["status"] == "ok"
-    assert "double backward" in measured(tmp_path, "train", "compile_naive")["reason"]
+    refusal = measured(tmp_path, "train", "compile_naive")["reason"]
+    assert "double backward" in refusal or "donated buffers" in refusal  # torch has both wordings
 
 
 @pytest.mark.cuda
