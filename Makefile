@@ -6,7 +6,7 @@ INSTALLED := .venv/installed
 # Idle OpenMP threads must sleep, or they take the cores from the other test processes.
 PYTEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: help bench bench-launch bench-convergence bench-hessian bench-releases study gpu-counts gpu-pack compare dashboard test test-slow test-peers differential peers known-code docs lint
+.PHONY: help bench bench-launch bench-noise bench-convergence bench-hessian bench-releases study gpu-counts gpu-pack compare dashboard test test-slow test-peers differential peers known-code docs lint
 
 help: ## list these targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-17s %s\n", $$1, $$2}'
@@ -17,6 +17,9 @@ bench: $(INSTALLED) ## run SUITE=quick (`forcebench list` has the others) into a
 bench-launch: $(INSTALLED) ## time the packages' own trainers with and without `forcebench launch`; it resumes
 	$(BIN)/python peers/build.py mace torchmd deepmd pretrained nequip
 	$(BIN)/forcebench run suite=launch out=results/local/launch $(subst --out ,out=,$(ARGS))
+
+bench-noise: $(INSTALLED) ## have `asv continuous` judge unchanged code, and a planted slowdown; it resumes
+	$(BIN)/python -m devtools.false_alarms results/local/noise
 
 bench-convergence: $(INSTALLED) ## train a MACE under eager and tabulated, three seeds each; it resumes
 	$(BIN)/forcebench run suite=convergence out=results/local/convergence $(ARGS)
@@ -29,12 +32,18 @@ bench-releases: $(INSTALLED) ## run the pitfalls and each family's training unde
 	$(BIN)/python -m peers.releases results/local/releases $(RELEASES)
 
 study: export FORCEBENCH_STRUCTURES ?= results/local/structures
-study: $(INSTALLED) ## fetch the data, train the weights and run the matrix behind docs/study.md; it resumes
+study: $(INSTALLED) ## fetch the data, train the weights and measure the models, the trainers and the noise; it resumes
 	$(BIN)/python peers/build.py mace torchmd deepmd
 	$(BIN)/forcebench fetch "$$FORCEBENCH_STRUCTURES"
 	$(BIN)/python -m devtools.trained_models results/local/models
 	$(BIN)/forcebench run suite=study out=results/local/study $(ARGS); status=$$?; \
 	    [ $$status -gt 1 ] || $(BIN)/forcebench report results/local/study && exit $$status
+ifndef ARGS
+	$(MAKE) bench-launch
+	$(BIN)/forcebench run -m suite=study task=train strategy=tabulated machine=a,b,c,d out=results/local/noise/twins
+	$(MAKE) bench-noise
+	$(BIN)/asv run --skip-existing-commits 'HEAD^!'
+endif
 
 gpu-counts: $(INSTALLED) ## count what a training step would ask of a GPU, without one; it resumes
 	$(BIN)/python -m devtools.gpu_counts results/gpu-counts $(ARGS)

@@ -1,41 +1,85 @@
-"""What `asv continuous` saw on scratch commits: a folder for each, with `base` and `head` in it."""
+"""Ratios whose true value is known, and what their intervals and `asv continuous` made of them.
 
+The folder holds `twins`, which are equal cells under several machine labels, and the comparisons of
+`devtools/false_alarms.py`: `planted-PERCENT`, each with a `base` and a `head`.
+"""
+
+from collections.abc import Iterator
+from itertools import combinations
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from forcebench.records import read_records
 
-from .listings import Listing
-from .tables import cell_table
+from .listings import Listing, Row
+from .tables import cell_table, is_faster, time_ratio
+from .units import number
 
-_MEASURES = {"raw": "seconds", "relative": "relative", "memory": "peak_bytes"}
+_CELL = ["model", "strategy", "task"]
+_FACTORS = (1.1, 1.05)  # asv's default, and a narrower one
 
 
-def noise_table(folder: Path) -> pd.DataFrame:
-    """For each comparison and cell, head over base in `raw` time, `relative` time and `memory`.
+def known_ratios(folder: Path) -> pd.DataFrame:
+    """A row for each two cells that took turns. `is_apart` if their interval leaves out 1."""
+    return pd.DataFrame([*_twins(folder / "twins"), *_planted(folder)])
 
-    The columns that end in `_change` hold the ratio's distance from 1, as a factor above 1.
-    """
-    found = []
-    for comparison in sorted(folder.iterdir()):
-        base, head = (
-            cell_table(read_records(comparison / side)).set_index(["model", "strategy", "task"])
-            for side in ("base", "head")
+
+def between_runs(folder: Path) -> pd.DataFrame:
+    """The factors by which each cell's `raw` and `relative` time moved, with the code unchanged."""
+    one, other = (_cells(path / "base") for path in _comparisons(folder)[:2])
+    ratios = (one[["seconds", "relative"]] / other[["seconds", "relative"]]).dropna()
+    return ratios.where(ratios > 1, 1 / ratios).rename(columns={"seconds": "raw"})
+
+
+def listing(ratios: pd.DataFrame) -> Listing:
+    rows = []
+    for name, some in ratios.groupby("comparison", sort=False):
+        covered = some["truth"].between(some["low"], some["high"])
+        change = some["ratio"].where(some["ratio"] > 1, 1 / some["ratio"])
+        rows.append(
+            [
+                str(name),
+                f"{some['ratio'].min():.2f} to {some['ratio'].max():.2f}",
+                f"±{number(100 * ((some['high'] / some['low']).median() ** 0.5 - 1), 2)} %",
+                f"{covered.sum()} of {len(some)}",
+                *(str((some["is_apart"] & (change > factor)).sum()) for factor in _FACTORS),
+            ]
         )
-        ratios = pd.DataFrame({name: head[key] / base[key] for name, key in _MEASURES.items()})
-        changes = ratios.where(ratios > 1, 1 / ratios).add_suffix("_change")
-        names = {"comparison": comparison.name, "kind": comparison.name.rstrip("-0123456789")}
-        found.append(ratios.join(changes).assign(**names).reset_index())
-    return pd.concat(found, ignore_index=True)
+    header = ["compared", "ratios", "median interval", "it holds the truth"]
+    alarms = [f"flagged at {factor}" for factor in _FACTORS]
+    return Listing("Ratios whose true value is known", "", header + alarms, rows)
 
 
-def listing(table: pd.DataFrame) -> Listing:
-    def span(ratios: "pd.Series[float]") -> str:
-        return f"{ratios.min():.2f} to {ratios.max():.2f}"
+def _twins(folder: Path) -> Iterator[dict[str, Any]]:
+    for _, cells in cell_table(read_records(folder)).groupby([f"{key}.name" for key in _CELL]):
+        for one, other in combinations(cells.to_dict("records"), 2):
+            yield _compared("equal cells of the study", 1, one, other)
 
-    rows = [
-        [str(name).replace("-", " "), *(span(cells[measure]) for measure in _MEASURES)]
-        for name, cells in table.groupby("comparison", sort=False)
-    ]
-    return Listing("Head over base", "", ["head", "raw time", "relative time", "memory"], rows)
+
+def _planted(folder: Path) -> Iterator[dict[str, Any]]:
+    for path in _comparisons(folder):
+        base, head = (_cells(path / side).to_dict("index") for side in ("base", "head"))
+        for cell in filter(head.__contains__, base):
+            percent = _percent(path) if cell[_CELL.index("task")] == "train" else 0
+            name = f"watched cells, {percent} % slower" if percent else "watched cells, unchanged"
+            yield _compared(name, 1 + percent / 100, base[cell], head[cell])
+
+
+def _compared(name: str, truth: float, base: Row, head: Row) -> dict[str, Any]:
+    ratio = dict(zip(("ratio", "low", "high"), time_ratio(head, base), strict=True))
+    is_apart = is_faster(base, head) or is_faster(head, base)
+    return {"comparison": name, "truth": truth, "is_apart": is_apart, **ratio}
+
+
+def _comparisons(folder: Path) -> list[Path]:
+    return sorted(folder.glob("planted-*"), key=_percent)
+
+
+def _percent(comparison: Path) -> int:
+    return int(comparison.name.partition("-")[2])
+
+
+def _cells(folder: Path) -> pd.DataFrame:
+    return cell_table(read_records(folder)).query("status == 'ok'").set_index(_CELL)

@@ -58,7 +58,6 @@ class Published:
             cells["workload"] = [workload({**row, "conditions": ""}) for _, row in cells.iterrows()]
         self._study = study.described(self.cells["study"])
         self._usual = self._study[self._study["condition"] == study.USUAL]
-        self._noise = noise.noise_table(results / "noise")
         self._listings = launches.listings(self.cells["launch"])
         self._listings |= dynamics.listings(self.cells["dynamics"])
         self._results = results
@@ -85,7 +84,7 @@ class Published:
             "pitfalls": lambda: pitfalls.named(self.cells["pitfalls"]),
             "targets": lambda: study.over_cpu(self.cells["targets"]),
             "scaling": lambda: scaling_table(self.cells["scaling"]).query("axis == 'atoms'"),
-            "noise": lambda: self._noise,
+            "noise": lambda: noise.between_runs(self._results / "noise"),
         }
         return quoted(sources[source](), column, *filters)
 
@@ -106,7 +105,7 @@ class Published:
         yield study_figures.conditions(study.varied(self._study))
 
     def noise(self) -> Listing:
-        return noise.listing(self._noise)
+        return noise.listing(noise.known_ratios(self._results / "noise"))
 
     def targets(self) -> Listing:
         return listings.by_target(
@@ -172,7 +171,8 @@ class Published:
 
     def gpu(self) -> Listing:
         columns = "step (ms)", "noisy", "peak (MB)", "error"
-        return self._cells("gpu", "status == 'ok'").only("model", "task", "strategy", *columns)
+        cells = self._cells("gpu", "status == 'ok'")
+        return cells.only("model", "task", "workload", "strategy", *columns)
 
     def cue(self) -> Listing:
         return self._cells("cue", "upstream").only("workload", "strategy", "status", "error")

@@ -14,7 +14,7 @@ blocks:
         system: file
         system.path: ${oc.env:FORCEBENCH_STRUCTURES,structures}/mlearn_si/test.extxyz
         system.frames: [0, 11, 15] # a vacancy, a hot crystal and the liquid
-      repeats: 5
+      repeats: 9
   - axes: {task: *tasks, model: [upstream_mace], strategy: [eager, makers_compile]}
     overrides: *mace_headline
 
@@ -25,7 +25,7 @@ blocks:
         system: file
         system.path: ${oc.env:FORCEBENCH_STRUCTURES,structures}/acac/test_MD_300K.xyz
         system.frames: "0:640:20"
-      repeats: 5
+      repeats: 9
   - axes: {task: *tasks, model: [upstream_tensornet], strategy: [eager]}
     overrides: *tensornet_headline
   - axes: {task: [forces], model: [upstream_tensornet], strategy: [makers_compile]}
@@ -39,7 +39,7 @@ blocks:
           system: file
           system.path: ${oc.env:FORCEBENCH_STRUCTURES,structures}/deepmd_water_dft/data_3
           system.frames: 0
-      repeats: 5
+      repeats: 9
   - axes: {task: *tasks, model: [upstream_schnet], strategy: [eager]}
     overrides: *schnet_headline
   - axes: {task: [forces], model: [upstream_schnet], strategy: [compile_naive]}
@@ -48,7 +48,7 @@ blocks:
   - axes: {task: *tasks, model: [deepmd], strategy: *best}
     overrides: &deepmd_headline
       <<: &deepmd {<<: *water, model.checkpoint: results/local/models/deepmd.pt}
-      repeats: 5
+      repeats: 9
   - axes: {task: *tasks, model: [upstream_deepmd], strategy: [eager]}
     overrides: *deepmd_headline
 
@@ -56,7 +56,7 @@ blocks:
   - axes: {task: *tasks, model: [pme], strategy: [custom_op_compile]}
     overrides: &pme_headline
       <<: &pme {<<: *water, system.repeat: [2, 2, 4]}
-      repeats: 5
+      repeats: 9
   - axes: {task: *tasks, model: [upstream_pme], strategy: [eager]}
     overrides: *pme_headline
   - axes: {task: [forces], model: [upstream_pme], strategy: [compile_naive]}

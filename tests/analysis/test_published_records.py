@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from forcebench.analysis.history import read_history
 from forcebench.analysis.tables import PROCESSES_FOR_INTERVAL, cell_table
 from forcebench.analysis.upstream import ladder_table
 from forcebench.records import read_records
@@ -27,6 +28,15 @@ def test_they_come_from_one_clean_commit_on_one_machine_each(records):
     origin = itemgetter("commit", "machine", "dirty")
     ((commit, _, dirty),) = {origin(one["environment"]) for one in records}
     assert commit and not dirty
+
+
+def test_all_that_make_study_measures_is_of_one_commit():
+    folders = "study", "launch", "noise/twins", "noise/planted-0/base", "noise/planted-10/base"
+    origin = itemgetter("commit", "dirty")
+    origins = [{origin(one["environment"]) for one in read_records(RESULTS / x)} for x in folders]
+    ((commit, _),) = origins[0]
+    assert origins == [{(commit, False)}] * len(folders)
+    assert commit in set(read_history(RESULTS / "asv")["hash"])
 
 
 def test_they_hold_the_suite_s_cells_with_the_declared_outcomes(suite, records):
