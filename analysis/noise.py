@@ -62,7 +62,7 @@ def _planted(folder: Path) -> Iterator[dict[str, Any]]:
     for path in _comparisons(folder):
         base, head = (_cells(path / side).to_dict("index") for side in ("base", "head"))
         for cell in filter(head.__contains__, base):
-            percent = _percent(path) if cell[_CELL.index("task")] == "train" else 0
+            percent = _percent(path) if base[cell]["task.name"] == "train" else 0
             name = f"watched cells, {percent} % slower" if percent else "watched cells, unchanged"
             yield _compared(name, 1 + percent / 100, base[cell], head[cell])
 

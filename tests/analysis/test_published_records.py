@@ -30,8 +30,9 @@ def test_they_come_from_one_clean_commit_on_one_machine_each(records):
     assert commit and not dirty
 
 
-def test_all_that_make_study_measures_is_of_one_commit():
-    folders = "study", "launch", "noise/twins", "noise/planted-0/base", "noise/planted-10/base"
+def test_the_study_and_its_companions_are_of_one_commit():
+    folders = ["study", "launch", "dynamics", "targets"]
+    folders += ["noise/twins", "noise/planted-0/base", "noise/planted-10/base"]
     origin = itemgetter("commit", "dirty")
     origins = [{origin(one["environment"]) for one in read_records(RESULTS / x)} for x in folders]
     ((commit, _),) = origins[0]
