@@ -46,7 +46,7 @@ def planted_commit() -> str:
 
 def compare(head: str, out: Path) -> None:
     before = set(_KEPT.glob("*"))
-    # With -b, asv stores nothing in the history. Its exit status is the verdict under study.
+    # With -b, asv stores nothing in the history. A slowdown makes it exit 1, which is no error.
     subprocess.run([sys.executable, "-m", "asv", "continuous", "-b", "Watched", "HEAD", head])
     sides = [side for run in set(_KEPT.glob("*")) - before for side in run.iterdir()]
     if len(sides) != 2:
@@ -62,9 +62,9 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     out = parser.parse_args().out
     unchanged = subprocess.check_output(["git", "rev-parse", "HEAD"], text=True).strip()
-    for percent, head in ((0, unchanged), (PERCENT, planted_commit())):
+    for percent in (0, PERCENT):
         if not (folder := out / f"planted-{percent}").exists():
-            compare(head, folder)
+            compare(planted_commit() if percent else unchanged, folder)
 
 
 if __name__ == "__main__":
