@@ -16,6 +16,11 @@ from forcebench.runner.privacy import public_text
         ("cannot open /home/ada/work/a.xyz", "cannot open a.xyz"),
         ("cannot write to /home/ada", "cannot write to ~"),
         ("ada@node7.example: adaptive", "USER@HOST: adaptive"),
+        (
+            "g++ a.cpp -I/scratch/lab/include -L/home/ada/secret/lib -isystem/opt/lab/cuda",
+            "g++ a.cpp -Iinclude -Llib -isystemcuda",
+        ),
+        ("F = -dE/dx/2", None),
         ("3 eV/Å, a / b, ../data/a.xyz, https://example.org/a/b", None),
     ],
 )

@@ -16,7 +16,8 @@ from forcebench.records import Record, write_json
 from forcebench.runner.catalog import named_folders
 from forcebench.runner.overrides import PATH_KEYS
 
-_FOLDERS = re.compile(r"(?<![\w.~/)\]])~?/(?:[^\s/'\"]+/)+")
+# A compiler's command has paths that follow their option without a space.
+_FOLDERS = re.compile(r"(?:(?<![\w.~/)\]])|(?<=-[IL])|(?<=-isystem))~?/(?:[^\s/'\"]+/)+")
 # In a traceback's quotes, where a folder's name may have spaces, or bare.
 _MODULES = re.compile(r"(?<=\")~?/[^\"\n]+\.py(?=\")|(?<![\w.~/)\]])~?/[^\s'\"]+\.py\b")
 _INSTALLED = re.compile(r".*/(?:(?:site|dist)-packages|lib/python3[\d.]*)/")
