@@ -37,10 +37,11 @@ from .upstream import accelerated_table, headlines, is_theirs, ladder_table, wit
 _SUITES = (
     "gpu",
     *("peers", "scaling", "cpu", "targets", "pitfalls", "recipes", "cue", "study"),
-    *("launch", "dynamics", "so2", "hessian", "convergence"),
+    *("launch", "dynamics", "hessian", "convergence"),
 )
 _ONE_STEP = "task in ('forces', 'train')"
 _HEADLINE = f"{_ONE_STEP} and family != 'dpa3'"
+_SO2 = "model in ('upstream_dpa4', 'upstream_esen')"
 _WINNERS = ("exact strategy", "their fastest")
 
 
@@ -162,11 +163,12 @@ class Published:
         return releases.listing(self._results / "releases")
 
     def accelerated(self) -> Listing:
-        gains = pd.concat(map(accelerated_table, (self._usual, self.cells["peers"])))
+        peers = self.cells["peers"].query(f"not {_SO2}")
+        gains = pd.concat(map(accelerated_table, (self._usual, peers)))
         return listings.over_their_fastest(gains).without("task")
 
     def so2(self) -> Listing:
-        gains = accelerated_table(self.cells["so2"])
+        gains = accelerated_table(self.cells["peers"].query(_SO2))
         return listings.over_their_fastest(gains.sort_values(["model", "task", "atoms"]))
 
     def gpu(self) -> Listing:

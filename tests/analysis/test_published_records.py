@@ -31,7 +31,7 @@ def test_they_come_from_one_clean_commit_on_one_machine_each(records):
 
 
 def test_the_study_and_its_companions_are_of_one_commit():
-    folders = ["study", "launch", "dynamics", "targets"]
+    folders = ["study", "launch", "dynamics", "targets", "peers", "pitfalls", "cpu"]
     folders += ["noise/twins", "noise/planted-0/base", "noise/planted-10/base"]
     origin = itemgetter("commit", "dirty")
     origins = [{origin(one["environment"]) for one in read_records(RESULTS / x)} for x in folders]
@@ -45,8 +45,6 @@ def test_they_hold_the_suite_s_cells_with_the_declared_outcomes(suite, records):
         return *axes.values(), config["system"].get("atoms"), config["threads"], config["allocator"]
 
     planned = {identity(cell.axes, cell.config) for cell in plan([{"suite": suite}])}
-    if suite == "peers":  # its last cells lie apart, since they have one process each
-        records = records + read_records(RESULTS / "so2")
     assert {identity(one["cell"], one["config"]) for one in records} == planned
     assert cell_table(records)["as_declared"].all()
 
