@@ -12,9 +12,10 @@ from typing import Any
 import pandas as pd
 
 from forcebench.records import read_records
+from forcebench.runner.pairing import alarms
 
 from .listings import Listing, Row
-from .tables import cell_table, is_faster, time_ratio
+from .tables import cell_table, time_ratio
 from .units import number
 
 _CELL = ["model", "strategy", "task"]
@@ -22,7 +23,7 @@ _FACTORS = (1.1, 1.05)  # asv's default, and a narrower one
 
 
 def known_ratios(folder: Path) -> pd.DataFrame:
-    """A row for each two cells that took turns. `is_apart` if their interval leaves out 1."""
+    """A row for each two cells that took turns."""
     return pd.DataFrame([*_twins(folder / "twins"), *_planted(folder)])
 
 
@@ -37,19 +38,19 @@ def listing(ratios: pd.DataFrame) -> Listing:
     rows = []
     for name, some in ratios.groupby("comparison", sort=False):
         covered = some["truth"].between(some["low"], some["high"])
-        change = some["ratio"].where(some["ratio"] > 1, 1 / some["ratio"])
+        intervals = list(zip(some["ratio"], some["low"], some["high"], strict=True))
         rows.append(
             [
                 str(name),
                 f"{some['ratio'].min():.2f} to {some['ratio'].max():.2f}",
                 f"±{number(100 * ((some['high'] / some['low']).median() ** 0.5 - 1), 2)} %",
                 f"{covered.sum()} of {len(some)}",
-                *(str((some["is_apart"] & (change > factor)).sum()) for factor in _FACTORS),
+                *(str(sum(any(alarms(*x, factor)) for x in intervals)) for factor in _FACTORS),
             ]
         )
     header = ["compared", "ratios", "median interval", "it holds the truth"]
-    alarms = [f"flagged at {factor}" for factor in _FACTORS]
-    return Listing("Ratios whose true value is known", "", header + alarms, rows)
+    flagged = [f"flagged at {factor}" for factor in _FACTORS]
+    return Listing("Ratios whose true value is known", "", header + flagged, rows)
 
 
 def _twins(folder: Path) -> Iterator[dict[str, Any]]:
@@ -69,8 +70,7 @@ def _planted(folder: Path) -> Iterator[dict[str, Any]]:
 
 def _compared(name: str, truth: float, base: Row, head: Row) -> dict[str, Any]:
     ratio = dict(zip(("ratio", "low", "high"), time_ratio(head, base), strict=True))
-    is_apart = is_faster(base, head) or is_faster(head, base)
-    return {"comparison": name, "truth": truth, "is_apart": is_apart, **ratio}
+    return {"comparison": name, "truth": truth, **ratio}
 
 
 def _comparisons(folder: Path) -> list[Path]:

@@ -7,6 +7,7 @@ from typing import Any
 from forcebench.analysis.tables import cell_table, time_ratio
 from forcebench.regressions.commits import Commit
 from forcebench.regressions.project import Project
+from forcebench.runner.pairing import alarms
 
 # Head over base, with its interval, by the cell's name.
 Ratios = dict[str, tuple[float, float, float]]
@@ -37,9 +38,7 @@ def judged(
     if ratios:
         print("\nTime, head over base (95 % interval)")
     for name, (ratio, low, high) in ratios.items():
-        # Without an interval, the factor alone decides.
-        slower = ratio > options["factor"] and not low <= 1
-        faster = ratio < 1 / options["factor"] and not high >= 1
+        slower, faster = alarms(ratio, low, high, options["factor"])
         is_worse, is_better = is_worse or slower, is_better or faster
         mark = "+" if slower else "-" if faster else "~" if low > 1 or high < 1 else " "
         interval = "no interval" if math.isnan(low) else f"{low:.3f} to {high:.3f}"

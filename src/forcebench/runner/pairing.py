@@ -46,6 +46,11 @@ def paired_ratio(above: Bursts, below: Bursts) -> tuple[float, float, float]:
     return math.exp(mean), math.exp(mean - half), math.exp(mean + half)
 
 
+def alarms(ratio: float, low: float, high: float, factor: float) -> tuple[bool, bool]:
+    """Whether it is surely slower, and surely faster. Without an interval, the factor decides."""
+    return ratio > factor and not low <= 1, ratio < 1 / factor and not high >= 1
+
+
 def needs_more_processes(above: Bursts, below: Bursts, factor: float | None = None) -> bool:
     """With a `factor`, only until it is clear whether the two differ by more than that."""
     _, low, high = paired_ratio(above, below)
