@@ -7,7 +7,6 @@ from pathlib import Path
 import pandas as pd
 
 from forcebench.records import read_records
-from forcebench.runner.pairing import PROCESSES_FOR_INTERVAL
 
 from . import (
     convergence,
@@ -121,9 +120,9 @@ class Published:
 
     @cached_property
     def _headline(self) -> pd.DataFrame:
-        """A single process of ours cannot win it, but one of the package can."""
+        """A route of ours with fewer processes cannot win it by luck, but the package's can."""
         cells = self._usual.query(_HEADLINE)
-        return _fastest(cells.query(f"upstream or processes >= {PROCESSES_FOR_INTERVAL}"))
+        return _fastest(cells.query("upstream or processes == processes.max()"))
 
     @cached_property
     def _beside_peers(self) -> pd.DataFrame:

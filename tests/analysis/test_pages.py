@@ -32,6 +32,12 @@ def test_the_site_s_own_tables_exist_and_the_releases_agree_as_the_docs_say(publ
     assert f"every release from {releases.header[0]} to {releases.header[-1]}." in text
 
 
+def test_each_headline_ratio_is_of_a_route_with_nine_processes(published):
+    headline = published._headline
+    assert len(headline) == 10 and set(headline["processes"]) == {9}
+    assert {row["processes"] for row in headline["exact"]} == {9}
+
+
 def test_a_page_may_give_a_table_on_the_site_its_title_and_note(tmp_path):
     marks = ["a", "b. Times", "c. Times, in ms. One process each. They are rough."]
     page = "".join(f"<!-- on the site: {mark} -->\n\n" for mark in marks)
