@@ -17,8 +17,16 @@ blocks:
       - {when: {strategy: makers_compile, task: train}, status: wrong}
       # Inductor's backward pass corrupts the heap; eager is right on the same inputs.
       - {when: {strategy: compile_naive, torch: "<2.12"}, status: error, reason: killed by signal}
-  - axes: {model: [upstream_mace_cue], task: *tasks, strategy: *strategies, system: [water]}
-    overrides: {model.channels: 16, model.max_l: 2, model.correlation: 2}
-    expect:
+  - axes: {model: [upstream_mace_cue], task: [forces], strategy: *strategies, system: [water]}
+    overrides: &small {model.channels: 16, model.max_l: 2, model.correlation: 2}
+    expect: &replaced_to
       # cuEquivariance replaces `to` on its tensors, and a trace would call the stock one.
       - {when: {strategy: compile}, status: unsupported, reason: an attribute of a tensor}
+  # Its makers' recipe unrolls every path on a CPU, and has never finished compiling for training.
+  - axes:
+      model: [upstream_mace_cue]
+      task: [train]
+      strategy: [eager, compile_naive, compile]
+      system: [water]
+    overrides: *small
+    expect: *replaced_to
