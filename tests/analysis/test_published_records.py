@@ -1,5 +1,6 @@
 """The committed records are what docs/study.md and docs/performance.md say they are."""
 
+import json
 from operator import itemgetter
 from pathlib import Path
 
@@ -32,12 +33,15 @@ def test_they_come_from_one_clean_commit_on_one_machine_each(records):
 
 def test_the_study_and_its_companions_are_of_one_commit():
     folders = ["study", "launch", "dynamics", "targets", "peers", "pitfalls", "cpu"]
+    folders += ["gpu", "recipes", "cue", "convergence", *(RESULTS / "releases").iterdir()]
     folders += ["noise/twins", "noise/planted-0/base", "noise/planted-10/base"]
     origin = itemgetter("commit", "dirty")
     origins = [{origin(one["environment"]) for one in read_records(RESULTS / x)} for x in folders]
     ((commit, _),) = origins[0]
     assert origins == [{(commit, False)}] * len(folders)
     assert commit in set(read_history(RESULTS / "asv")["hash"])
+    counts = (RESULTS / "gpu-counts").rglob("*.json")
+    assert {json.loads(path.read_bytes())["commit"] for path in counts} == {commit}
 
 
 def test_they_hold_the_suite_s_cells_with_the_declared_outcomes(suite, records):
