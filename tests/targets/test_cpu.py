@@ -25,6 +25,26 @@ def test_memory_has_the_known_answer():
     assert Cpu().observe(first, second) == Usage(6000, retained_bytes=2000, matmul_flops=0)
 
 
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the holes are in glibc's heap")
+def test_observing_a_long_step_does_not_take_the_sum_of_its_tensors():
+    code = (
+        "import re, torch\n"
+        "from forcebench.targets.cpu import Cpu\n"
+        "x = torch.ones(1_000_000)\n"
+        "def work():\n"
+        "    for _ in range(1000):\n"
+        "        y = torch.zeros(1_000_000)\n"
+        "        z = (y + x) * x\n"
+        "print(Cpu().observe(work).peak_bytes)\n"
+        "print(re.search(r'VmHWM:\\s+(\\d+)', open('/proc/self/status').read())[1])"
+    )
+    environment = worker_environment(sys.executable, plan([{}])[0].config, None)
+    printed = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
+    tensor_bytes, process_kilobytes = map(int, printed.split())
+    assert tensor_bytes == 16_000_000
+    assert process_kilobytes < 2_500_000  # the holes alone would be 4 GB
+
+
 def test_every_form_of_product_counts_once():
     a, b, out = torch.rand(5, 7), torch.rand(7, 11), torch.zeros(5, 11)
 

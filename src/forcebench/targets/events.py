@@ -13,6 +13,7 @@ from torch.autograd.profiler import profile
 
 from forcebench._torch.dispatch import EventType
 from forcebench.targets import Usage
+from forcebench.targets.heap import trimming_heap
 
 # Where the first factor stands among the arguments. The `out=` forms have the same names.
 _FIRST_FACTOR = {
@@ -21,6 +22,9 @@ _FIRST_FACTOR = {
 }
 
 
+# With shapes, the profiler keeps a small block for each tensor. These pin the holes that tensors
+# leave, and the heap would grow towards the sum of all that the work ever allocated.
+@trimming_heap()
 def profiled_usage(work: Iterable[Callable[[], object]]) -> Usage:
     # By address, so that freeing a tensor from before the work does not count in its favour.
     sizes: dict[int, int] = {}

@@ -1,6 +1,5 @@
 """A cell of `task=simulation`. Every timed step is checked against the plain model in float64."""
 
-import ctypes
 import gc
 import re
 from collections.abc import Callable, Mapping
@@ -28,6 +27,7 @@ from forcebench.gate.reference import CACHE_FOLDER
 from forcebench.integrations.common.engine import Engine, Request, Results, Step, ase_step
 from forcebench.systems.workload import Floats, Workload
 from forcebench.targets import Target
+from forcebench.targets.heap import trim_heap
 from forcebench.tasks.simulation import Simulation
 from forcebench.verify.comparison import Quantities, relative_errors
 from forcebench.verify.precision import default_dtype
@@ -161,8 +161,8 @@ def _judge(
 def _forget_peak() -> None:
     """What the reference and a conversion took is not the engine's. Only Linux can tell."""
     gc.collect()
-    with suppress(OSError, AttributeError):
-        ctypes.CDLL(None).malloc_trim(0)
+    trim_heap()
+    with suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")
 
 
