@@ -173,7 +173,6 @@ def hessians(ladders: pd.DataFrame) -> Listing:
         return f"get_hessian{by_rows}" if row["upstream"] else row["strategy"]
 
     columns: Columns = {
-        "heap": itemgetter("allocator"),
         "computed by": way,
         "time (s)": lambda r: number(r["seconds"]),
         "speed-up": lambda r: ratio(r, "over_best"),

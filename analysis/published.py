@@ -152,8 +152,7 @@ class Published:
         return cells.only("model", "strategy", "step (ms)", "spread (ms)", "peak (MB)", "error")
 
     def hessians(self) -> Listing:
-        ladders = ladder_table(self.cells["hessian"])
-        return listings.hessians(ladders.sort_values("allocator", ascending=False, kind="stable"))
+        return listings.hessians(ladder_table(self.cells["hessian"]))
 
     def recipes(self) -> Listing:
         return recipes.listing(self.cells["recipes"])

@@ -44,6 +44,12 @@ def test_the_study_and_its_companions_are_of_one_commit():
     assert {json.loads(path.read_bytes())["commit"] for path in counts} == {commit}
 
 
+def test_the_hessians_and_the_scaling_share_a_clean_commit():
+    records = [*read_records(RESULTS / "hessian"), *read_records(RESULTS / "scaling")]
+    ((commit, dirty),) = {itemgetter("commit", "dirty")(one["environment"]) for one in records}
+    assert commit and not dirty
+
+
 def test_they_hold_the_suite_s_cells_with_the_declared_outcomes(suite, records):
     def identity(axes, config):
         return *axes.values(), config["system"].get("atoms"), config["threads"], config["allocator"]
