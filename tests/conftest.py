@@ -25,6 +25,16 @@ def pytest_unconfigure():
     gc.unfreeze()
 
 
+@pytest.fixture(autouse=True)
+def no_log_handler_outlives_its_test():
+    """A handler would write to a closed stream, in whichever test the same process runs next."""
+    root = logging.getLogger()
+    level, handlers = root.level, list(root.handlers)
+    yield
+    root.setLevel(level)
+    root.handlers = handlers
+
+
 @pytest.fixture(scope="session", autouse=True)
 def cells_in_this_process_skip_what_none_of_them_tests():
     """The installed packages are read once, and the product that rates the machine is small.

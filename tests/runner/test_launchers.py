@@ -1,4 +1,6 @@
 import json
+import logging
+import os
 import re
 import subprocess
 import sys
@@ -25,6 +27,17 @@ def test_local_jobs_run_a_suite_without_overlapping(worker, capsys):
     assert all(earlier[1] < later[0] for earlier, later in pairwise(spans))
     assert len({call["env"]["SUBMITIT_LOCAL_JOB_ID"] for call in worker.calls}) == 2
     assert "train, water, 24 atoms: custom_op" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("launcher", "status"), [("basic", 0), ("no_such_launcher", 2)])
+def test_hydra_leaves_the_process_as_it_was(launcher, status, worker):
+    def state():
+        root = logging.getLogger()
+        return root.level, list(root.handlers), list(sys.argv), os.getenv("HYDRA_FULL_ERROR")
+
+    before = state()
+    assert worker.run(f"hydra/launcher={launcher}") == status
+    assert state() == before
 
 
 def test_a_job_that_dies_costs_only_its_own_cells(worker, capsys):

@@ -1,5 +1,6 @@
 """Hands a run's cells to a Hydra launcher, in parts that can each have a node of their own."""
 
+import logging
 import os
 import pickle
 import sys
@@ -159,15 +160,30 @@ def _all_jobs_ended() -> Iterator[None]:
         raise
 
 
+@contextmanager
+def _logging_restored() -> Iterator[None]:
+    """Hydra gives the root logger its own handler and level, and never takes them back."""
+    root = logging.getLogger()
+    level, handlers = root.level, list(root.handlers)
+    try:
+        yield
+    finally:
+        root.setLevel(level)
+        root.handlers = handlers
+
+
 def _call_hydra(main: Callable[[], object], arguments: list[str]) -> str | None:
     """The first line of a job's failure, if there is one.
 
     Hydra reads sys.argv, and without HYDRA_FULL_ERROR turns every error into exit status 1.
     """
-    os.environ["HYDRA_FULL_ERROR"] = "1"
-    argv, sys.argv = sys.argv, ["forcebench", *arguments]
     try:
-        with _all_jobs_ended() if find_spec("submitit") else nullcontext():
+        with (
+            patch.dict(os.environ, HYDRA_FULL_ERROR="1"),
+            patch.object(sys, "argv", ["forcebench", *arguments]),
+            _logging_restored(),
+            _all_jobs_ended() if find_spec("submitit") else nullcontext(),
+        ):
             main()
     except (HydraException, OmegaConfBaseException) as error:
         message = " ".join(str(error).partition("Config search path")[0].split())
@@ -176,6 +192,4 @@ def _call_hydra(main: Callable[[], object], arguments: list[str]) -> str | None:
         raise InputError(message) from error
     except RuntimeError as error:  # submitit's errors, for a job that was refused or killed
         return " ".join(str(error).split())[:300]
-    finally:
-        sys.argv = argv
     return None
