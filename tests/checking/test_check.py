@@ -1,5 +1,6 @@
 import copy
 
+import custom_op_models
 import faulty_models
 import pytest
 import torch
@@ -61,7 +62,7 @@ FAULTS = {
 
 def made(name):
     torch.manual_seed(0)
-    return getattr(faulty_models, name)()
+    return (getattr(custom_op_models, name, None) or getattr(faulty_models, name))()
 
 
 @pytest.mark.parametrize("name", FAULTS)
@@ -111,7 +112,7 @@ def test_our_models_pass(family):
 def test_a_strategy_that_is_refused_a_derivative_fails():
     """`torch.func.grad` raises at a custom op that has only a backward."""
     model = made("Sound")
-    model.activation = faulty_models._tanh_op
+    model.activation = custom_op_models.tanh_op
     assert check(model).ok
     assert "forces" in {one.quantity for one in check(model, "functional").failures}
 

@@ -371,24 +371,6 @@ class BakedAtomCount(Sound):
         return super().total(self.traced(energies) * len(energies), batch)
 
 
-@torch.library.custom_op("faulty_models::tanh", mutates_args=())
-def _tanh_op(values: torch.Tensor) -> torch.Tensor:
-    return values.tanh()
-
-
-_tanh_op.register_autograd(
-    lambda context, gradient: gradient * (1 - context.saved_tensors[0] ** 2),
-    setup_context=lambda ctx, inputs, output: ctx.save_for_backward(output),
-)
-
-
-class ForwardModeThroughCustomOp(ForwardModeThroughLayerNorm):
-    def __init__(self):
-        super().__init__()
-        del self.norm
-        self.norm = _tanh_op
-
-
 class MissingGradientAsZeros(Sound):
     def forward(self, batch):
         energy, other = super().forward(batch), batch.positions.clone()
