@@ -8,6 +8,8 @@ from unittest.mock import Mock
 import pytest
 import torch
 
+from forcebench.runner.launchers import _logging_restored
+
 # pytest gives a handler to each logger that does not propagate, and for a handler of this one
 # torch prints every graph that it traces.
 logging.getLogger("torch.__trace").propagate = True
@@ -28,11 +30,8 @@ def pytest_unconfigure():
 @pytest.fixture(autouse=True)
 def no_log_handler_outlives_its_test():
     """A handler would write to a closed stream, in whichever test the same process runs next."""
-    root = logging.getLogger()
-    level, handlers = root.level, list(root.handlers)
-    yield
-    root.setLevel(level)
-    root.handlers = handlers
+    with _logging_restored():
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)
